@@ -1,0 +1,1 @@
+"""What runs next, and why the rest waits. No I/O, no clock, no Airflow."""

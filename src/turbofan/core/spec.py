@@ -1,0 +1,213 @@
+"""A DAG as plain, immutable data. The bridge makes specs, and the store keeps them as JSON."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Literal, dataclass_transform
+
+from msgspec import Struct
+
+DEFAULT_POOL = "default_pool"
+
+TriggerRule = Literal[
+    "all_success",
+    "all_failed",
+    "all_done",
+    "all_done_min_one_success",
+    "all_done_setup_success",
+    "all_skipped",
+    "always",
+    "none_failed",
+    "none_failed_min_one_success",
+    "none_skipped",
+    "one_done",
+    "one_failed",
+    "one_success",
+]
+
+
+@dataclass_transform(frozen_default=True)
+class Spec(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Output(Spec, tag=True):
+    """The length of a task's return value or, for a mapped task, its number of results."""
+
+    task_id: str
+
+
+class Combined(Spec, tag=True):
+    """A cross product, a concatenation, or a zip without or with a fill value."""
+
+    how: Literal["product", "sum", "shortest", "longest"]
+    parts: tuple[Length, ...]
+
+
+Length = int | Output | Combined
+"""How many instances a mapped task has."""
+
+
+class TriggerSpec(Spec):
+    """A trigger to wait for and the method to resume in. Arguments are in the SDK's serde form."""
+
+    classpath: str
+    kwargs: Any
+    next_method: str
+    next_kwargs: Any = None
+    timeout_s: float | None = None
+
+
+class StreamSpec(Spec):
+    concurrency: int = 1
+
+
+class AssetSpec(Spec):
+    """An asset, an alias, or a reference to an asset by its name or URI alone."""
+
+    kind: Literal["asset", "alias", "name_ref", "uri_ref"]
+    name: str = ""
+    uri: str = ""
+    group: str = ""
+    extra: dict[str, Any] = {}
+
+
+class AssetCondition(Spec):
+    how: Literal["all", "any"]
+    assets: tuple[AssetSpec, ...] = ()
+    nested: tuple[AssetCondition, ...] = ()
+
+
+class TaskSpec(Spec):
+    task_id: str
+    upstream: tuple[str, ...] = ()
+    trigger_rule: TriggerRule = "all_success"
+
+    pool: str = DEFAULT_POOL
+    pool_slots: int = 1
+    priority: int = 1
+    """`priority_weight` after `weight_rule`."""
+    queue: str = "default"
+    max_active_tis_per_dag: int | None = None
+    max_active_tis_per_dagrun: int | None = None
+
+    retries: int = 0
+    retry_delay_s: float = 300
+    retry_backoff: float = 0
+    """The multiplier of `retry_exponential_backoff`; 0 and 1 keep the delay constant."""
+    max_retry_delay_s: float = 86_400
+    """The smaller of `max_retry_delay` and `[core] max_task_retry_delay`."""
+
+    depends_on_past: bool = False
+    wait_for_downstream: bool = False
+    ignore_first_depends_on_past: bool = False
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+
+    is_setup: bool = False
+    is_teardown: bool = False
+    on_failure_fail_dagrun: bool = False
+    setups: tuple[str, ...] = ()
+    """The setup tasks in whose scope this task is, direct parents included."""
+
+    length: Length | None = None
+    """Set for a mapped task, and for each task of a mapped group."""
+    mapped_group: str | None = None
+    stream: StreamSpec | None = None
+
+    is_empty: bool = False
+    """Needs no process: an `EmptyOperator` with no callbacks, inlets or outlets."""
+    can_skip: bool = False
+    """A branch, a short circuit or another operator that can skip the tasks after it."""
+    start_trigger: TriggerSpec | None = None
+    """With `start_from_trigger`, what each try waits for before it gets a process."""
+    has_failure_hooks: bool = False
+    """A callback, an e-mail or a listener must hear of a try whose process died."""
+    reuse_process: bool = False
+    inlets: tuple[AssetSpec, ...] = ()
+    outlets: tuple[AssetSpec, ...] = ()
+
+    operator: str = ""
+    group: str | None = None
+    """The id of the innermost task group."""
+    details: dict[str, Any] = {}
+    """For display only, under the field names of the REST API's `TaskResponse`."""
+
+
+class GroupSpec(Spec):
+    group_id: str
+    label: str
+    parent: str | None = None
+    tooltip: str = ""
+    is_mapped: bool = False
+
+
+class ParamSpec(Spec):
+    schema: dict[str, Any] = {}
+    description: str | None = None
+    has_default: bool = False
+    default: Any = None
+
+
+class ScheduleSpec(Spec):
+    timetable: dict[str, Any] = {}
+    """Airflow's encoding of the timetable. Only the bridge reads it."""
+    summary: str | None = None
+    description: str = ""
+    is_timed: bool = False
+    """The timetable makes runs by itself as time passes."""
+    has_intervals: bool = False
+    """A manual run's data interval must be asked of the timetable; else it is an instant."""
+    catchup: bool = False
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    """These two bound the timetable, and take the tasks' own dates into account."""
+    timezone: str = "UTC"
+    assets: AssetCondition | None = None
+
+
+class DagSpec(Spec):
+    dag_id: str
+    tasks: tuple[TaskSpec, ...] = ()
+    """In topological order."""
+    groups: tuple[GroupSpec, ...] = ()
+    schedule: ScheduleSpec = ScheduleSpec()
+    params: dict[str, ParamSpec] = {}
+
+    max_active_runs: int = 16
+    max_active_tasks: int = 16
+    max_consecutive_failed_runs: int = 0
+    run_timeout_s: float | None = None
+    fail_fast: bool = False
+    is_paused_upon_creation: bool = True
+    allowed_run_types: tuple[str, ...] | None = None
+    hooked_states: tuple[Literal["running", "success", "failed"], ...] = ()
+    """The run states that a DAG callback or a listener must hear of."""
+
+    display_name: str | None = None
+    description: str | None = None
+    doc_md: str | None = None
+    tags: tuple[str, ...] = ()
+    owners: tuple[str, ...] = ()
+    details: dict[str, Any] = {}
+    """For display only, under the field names of the REST API's `DAGDetailsResponse`."""
+
+
+class DagSource(Spec):
+    """Where a DAG file is."""
+
+    bundle_name: str
+    file: str
+    """Relative to the bundle's folder."""
+    bundle_version: str | None = None
+    root: str | None = None
+    """The folder itself, for a bundle that Airflow's settings do not list."""
+
+
+class RunSlot(Spec):
+    """One run of a schedule."""
+
+    run_after: datetime
+    logical_date: datetime | None = None
+    data_interval_start: datetime | None = None
+    data_interval_end: datetime | None = None

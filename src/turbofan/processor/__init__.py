@@ -1,0 +1,1 @@
+"""Keeps the scheduler's specs and schedules in step with the DAG files."""

@@ -1,0 +1,1 @@
+"""The messages between Turbofan's processes, and the link that carries them."""

@@ -1,0 +1,101 @@
+"""Frames on a connection: a 4-byte length, then msgpack."""
+
+import asyncio
+import socket
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Raw, Struct
+
+from turbofan import errors
+from turbofan.protocol.messages import REGISTRY, Message
+
+MAX_FRAME_BYTES = 256 * 1024 * 1024
+REPLY = ""
+ERROR = "!"
+
+
+class Frame(Struct, array_like=True):
+    id: int
+    kind: str
+    """A message's class name, `REPLY` or `ERROR`."""
+    body: Raw
+    lazy: bool = False
+    """Nobody waits for the reply, so the message needs no commit of its own."""
+
+    def message(self) -> Message:
+        if self.kind not in REGISTRY:
+            raise errors.Invalid(f"Unknown message {self.kind!r}. Run one release everywhere.")
+        try:
+            return msgspec.msgpack.decode(self.body, type=REGISTRY[self.kind])
+        except msgspec.ValidationError as error:
+            raise errors.Invalid(f"Malformed {self.kind}: {error}") from None
+
+    def error(self) -> errors.TurbofanError:
+        name, text = msgspec.msgpack.decode(self.body, type=tuple[str, str])
+        kind: type[errors.TurbofanError] = getattr(errors, name, errors.TurbofanError)
+        return kind(text)
+
+
+_encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder(Frame).decode
+
+
+def encode_message(id: int, message: Message, *, lazy: bool = False) -> bytes:
+    name = type(message).__name__
+    try:
+        data = _encode((id, name, message, lazy))
+    except (OverflowError, UnicodeEncodeError) as error:
+        raise errors.Invalid(f"A value in this {name} cannot be sent: {error}") from None
+    if len(data) > MAX_FRAME_BYTES:
+        raise errors.Invalid(f"This {name} has {len(data):,} bytes, over {MAX_FRAME_BYTES:,}.")
+    return data
+
+
+def encode_reply(id: int, value: Any) -> bytes:
+    return _encode((id, REPLY, value))
+
+
+def encode_error(id: int, error: errors.TurbofanError) -> bytes:
+    return _encode((id, ERROR, (type(error).__name__, str(error))))
+
+
+class Channel(Protocol):
+    """An ordered, two-way connection."""
+
+    def send(self, frame: bytes) -> None:
+        """Never blocks or raises. A broken connection shows in `receive`."""
+
+    async def receive(self) -> bytes:
+        """Raises `ConnectionError` when the connection has ended."""
+
+    def close(self) -> None: ...
+
+
+class TcpChannel:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+    @classmethod
+    async def connect(cls, host: str, port: int, token: str) -> "TcpChannel":
+        channel = cls(*await asyncio.open_connection(host, port, limit=2**20))
+        channel.send(token.encode())
+        return channel
+
+    def send(self, frame: bytes) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(len(frame).to_bytes(4, "big") + frame)
+
+    async def receive(self, limit: int = MAX_FRAME_BYTES) -> bytes:
+        try:
+            size = int.from_bytes(await self._reader.readexactly(4), "big")
+            if size > limit:
+                raise ConnectionError(f"a frame of {size:,} bytes is too large")
+            return await self._reader.readexactly(size)
+        except (asyncio.IncompleteReadError, OSError) as error:
+            raise ConnectionError(str(error)) from None
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,270 @@
+"""What the CLI, the API and the web UI ask of the scheduler.
+
+A command that cannot be applied raises `Invalid`, `NotFound` or `Conflict`, and changes nothing.
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+from turbofan.core.reasons import Reason, Ref, Waiter
+from turbofan.core.spec import RunSlot
+from turbofan.core.states import RunState, RunType, TaskState
+from turbofan.protocol.messages import Call, Repeatable
+
+
+class TriggerRun(Call[str]):
+    """Replies with the run's id. Sent by `turbofan run`, it makes a run that only it executes."""
+
+    dag_id: str
+    run_id: str | None = None
+    logical_date: datetime | None = None
+    data_interval: tuple[datetime, datetime] | None = None
+    run_after: datetime | None = None
+    conf: dict[str, Any] = {}
+    note: str | None = None
+    user: str | None = None
+    run_type: RunType = RunType.MANUAL
+    triggered_by: Literal["cli", "rest_api", "ui", "operator", "test"] = "cli"
+    only_task: str | None = None
+    """`tasks test`: run this task alone, whatever its dependencies."""
+    fresh_after: datetime | None = None
+    """`turbofan run`: when the command began, which lets the run use its first parse."""
+
+
+class AwaitRun(Repeatable[RunState]):
+    """Replies when the run has finished and its processes are gone."""
+
+    dag_id: str
+    run_id: str
+
+
+class AwaitOwnRuns(Repeatable[None]):
+    """Replies when the sender, a `turbofan run`, has no run or callback left."""
+
+
+class Selection(Struct, frozen=True):
+    """Task instances of some runs of one DAG."""
+
+    dag_id: str
+    run_ids: tuple[str, ...]
+    tasks: tuple[tuple[str, int | None], ...] | None = None
+    """Task ids, each with one map index or `None` for all of them. `None` is every task."""
+    upstream: bool = False
+    downstream: bool = False
+
+
+class Touched(Struct, frozen=True):
+    ref: Ref
+    state: TaskState
+    """Its state before the command."""
+
+
+class ClearTasks(Call[list[Touched]]):
+    selection: Selection
+    only_failed: bool = False
+    """Also keeps the finished items of streams."""
+    only_running: bool = False
+    retry_failed_items: bool = False
+    """The named tasks are streams, which keep their finished items; those downstream do not."""
+    latest_version: bool = False
+    """Move a run of a versioned bundle to its newest commit. Other runs always move on."""
+    dry_run: bool = False
+
+
+class MarkTasks(Call[list[Touched]]):
+    """Also clears the tasks downstream that had failed because of these."""
+
+    selection: Selection
+    state: Literal["success", "failed", "skipped"]
+    dry_run: bool = False
+
+
+class MarkRun(Call[list[Touched]]):
+    """Marking a run as failed cancels it."""
+
+    dag_id: str
+    run_id: str
+    state: Literal["success", "failed", "queued"]
+    dry_run: bool = False
+
+
+class SetNote(Repeatable[None]):
+    ref: Ref
+    note: str | None
+
+
+class DeleteRuns(Call[None]):
+    """Deletes runs with their XComs and logs. A running one is a conflict."""
+
+    dag_id: str
+    run_ids: tuple[str, ...]
+
+
+class DeleteDag(Call[None]):
+    dag_id: str
+
+
+class SetPaused(Repeatable[None]):
+    dag_ids: tuple[str, ...]
+    is_paused: bool
+
+
+class PoolSettings(Struct, frozen=True):
+    name: str
+    slots: int
+    """-1 is unlimited, and 0 holds everything."""
+    description: str | None = None
+    include_deferred: bool = False
+
+
+class PutPools(Call[None]):
+    """Creates pools, all or nothing."""
+
+    pools: tuple[PoolSettings, ...]
+    if_exists: Literal["fail", "overwrite", "resize"] = "overwrite"
+
+
+class EditPool(Call[None]):
+    name: str
+    new_name: str | UnsetType = UNSET
+    slots: int | UnsetType = UNSET
+    description: str | UnsetType | None = UNSET
+    include_deferred: bool | UnsetType = UNSET
+
+
+class DeletePool(Call[None]):
+    name: str
+
+
+class PoolEntry(Struct, frozen=True):
+    ref: Ref
+    slots: int
+    state: TaskState
+    count: int = 1
+    """How many instances of a mapped task wait here. `ref` is the first."""
+    reason: Reason | None = None
+
+
+class PoolUse(Struct, frozen=True):
+    name: str
+    settings: PoolSettings | None
+    """`None` for a pool that tasks name but that does not exist."""
+    occupied_slots: int
+    running_slots: int
+    queued_slots: int
+    deferred_slots: int
+    scheduled_slots: int
+    waiting_tasks: int
+    holders: tuple[PoolEntry, ...] = ()
+    waiters: tuple[PoolEntry, ...] = ()
+    """In the order in which they will start."""
+    history: tuple[tuple[datetime, int], ...] = ()
+    """The peak use in each minute of the last hour, as far as this scheduler has seen it."""
+
+
+class GetPools(Repeatable[list[PoolUse]]):
+    name: str | None = None
+    detail: bool = False
+    """Include the history, and the first 100 holders and waiters."""
+
+
+class Why(Repeatable[list[Waiter]]):
+    dag_id: str
+    run_id: str | None = None
+    task_id: str | None = None
+    map_index: int | None = None
+
+
+class Histogram(Struct):
+    bounds_s: tuple[float, ...]
+    counts: list[int]
+    """One for each bound and one for the rest; not cumulative."""
+    sum_s: float = 0
+
+
+class Stats(Struct, frozen=True):
+    """Counted since this scheduler took the lease."""
+
+    runs: dict[str, int]
+    """Unfinished runs by state."""
+    tasks: dict[str, int]
+    """Their unfinished task instances by state."""
+    finished_tasks: dict[str, int]
+    finished_runs: dict[str, int]
+    histograms: dict[str, Histogram]
+    """task_wait, task_duration, run_wait, run_duration and startup_PHASE."""
+
+
+class GetStats(Repeatable[Stats]):
+    pass
+
+
+class WorkerStatus(Struct, frozen=True):
+    id: str
+    kind: str
+    hostname: str
+    pid: int
+    queues: tuple[str, ...]
+    connected: bool
+    draining: bool
+    attempts: int
+    triggers: int
+    seen_at: datetime
+
+
+class GetWorkers(Repeatable[list[WorkerStatus]]):
+    pass
+
+
+class BackfillPlan(Struct, frozen=True):
+    backfill_id: int | None
+    """`None` for a dry run."""
+    slots: tuple[RunSlot, ...]
+    """The runs that it creates or runs again."""
+
+
+class CreateBackfill(Call[BackfillPlan]):
+    dag_id: str
+    from_date: datetime
+    to_date: datetime
+    reprocess_behavior: Literal["none", "failed", "completed"] = "none"
+    max_active_runs: int = 10
+    run_backwards: bool = False
+    conf: dict[str, Any] = {}
+    user: str | None = None
+    dry_run: bool = False
+
+
+class ControlBackfill(Call[None]):
+    backfill_id: int
+    action: Literal["pause", "unpause", "cancel"]
+
+
+class PastRun(Struct, frozen=True):
+    run_id: str
+    run_type: RunType
+    state: Literal["success", "failed"]
+    slot: RunSlot
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    conf: dict[str, Any] = {}
+    tasks: tuple[tuple[str, int, TaskState], ...] = ()
+    """Task id, map index and state, for `depends_on_past`."""
+
+
+class ImportDag(Repeatable[int]):
+    """History from another engine. The schedule goes on after the last scheduled run.
+
+    Replies with the number of runs that were new.
+    """
+
+    dag_id: str
+    is_paused: bool
+    runs: tuple[PastRun, ...] = ()
+    last_scheduled: RunSlot | None = None
+
+
+class StepDown(Repeatable[None]):
+    """A server asks a `turbofan run` that holds the lease to give it up."""

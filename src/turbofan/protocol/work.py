@@ -1,0 +1,241 @@
+"""What a worker and the scheduler say to each other.
+
+An attempt is one process of one try. A try has several when it defers or is rescheduled.
+
+    Start -> Claim -> Request* -> Finish -> Request* -> Gone
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from turbofan.core.outcomes import Outcome, TriggerOutcome
+from turbofan.core.spec import DagSource, RunSlot, ScheduleSpec, TriggerSpec
+from turbofan.core.states import TaskState
+from turbofan.processes import ProcessId
+from turbofan.protocol.messages import Order, Repeatable
+
+STREAM_PREFIX = "turbofan_stream."
+"""Starts the XCom and task state keys that belong to a stream and not to the user."""
+
+
+class InstanceKey(Struct, frozen=True):
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int = -1
+
+
+class WorkerInfo(Struct, frozen=True):
+    id: str
+    kind: Literal["server", "run", "remote"]
+    """The worker inside `turbofan serve`, `turbofan run` or `turbofan worker`."""
+    process: ProcessId
+    queues: tuple[str, ...] = ()
+    """A remote worker's queues."""
+    lease_s: float = 30
+    """After this long without contact, the scheduler takes the worker's attempts as lost."""
+
+
+class Welcome(Struct, frozen=True):
+    now: datetime
+    """The scheduler's clock, which the times in its orders are read against."""
+
+
+class Hello(Repeatable[Welcome]):
+    """Opens each of a worker's connections. The scheduler adopts what both sides know of,
+    kills what only the worker knows of, and takes the rest as lost."""
+
+    worker: WorkerInfo
+    attempts: tuple[str, ...] = ()
+    """Those whose `Gone` has not been acknowledged."""
+    triggers: tuple[str, ...] = ()
+    """Those whose `TriggerEnded` has not been acknowledged."""
+    draining: bool = False
+
+
+class Heartbeat(Repeatable[None]):
+    pass
+
+
+class Draining(Repeatable[None]):
+    """The worker wants no new work."""
+
+
+class Goodbye(Repeatable[None]):
+    """The worker has no process left and will not be back."""
+
+
+class Start(Order):
+    """Holds nothing secret, since it may pass through a broker."""
+
+    attempt: str
+    key: InstanceKey
+    try_number: int
+    queue: str
+    source: DagSource
+    fresh_after: datetime
+    """No parse that began before this may be used."""
+    ready_at: datetime
+    sent_at: datetime
+    reuse_process: bool = False
+
+
+class Grant(Struct, frozen=True):
+    ti: dict[str, Any]
+    """The SDK's `TaskInstance`."""
+    context: dict[str, Any]
+    """The SDK's `TIRunContext`."""
+    start_date: datetime
+
+
+class Claim(Repeatable[Grant]):
+    """Asks to run an attempt or a callback now. Raises `Stale` if it must not run."""
+
+    attempt: str
+    process: ProcessId | None = None
+
+
+class Request(Repeatable[dict[str, Any] | None]):
+    """A request of the SDK's supervisor protocol, answered with the SDK's reply body.
+
+    `attempt` is the id of an attempt, a trigger or a callback. It is `None` for a parse, which
+    may only use Variables and Connections. A missing thing is an `ErrorResponse` body, as the
+    SDK expects; a refusal is raised, and belongs in the frame's error.
+    """
+
+    attempt: str | None
+    body: dict[str, Any]
+
+
+class Startup(Struct, frozen=True):
+    """Where the time went between a task being ready and its first line."""
+
+    queued_ms: float
+    bundle_prepare_ms: float
+    dag_file_parse_ms: float
+    spawn_ms: float
+    warm: bool
+    cold_reason: str | None = None
+    slowest: tuple[str, ...] = ()
+    """What made a slow parse slow, each with its time."""
+    failed_phase: str | None = None
+
+
+class Started(Repeatable[None]):
+    attempt: str
+    startup: Startup
+
+
+class Finish(Repeatable[None]):
+    """The task reported its outcome. Its process may still be running callbacks."""
+
+    attempt: str
+    outcome: Outcome
+    rendered_map_index: str | None = None
+    ran_hooks: bool = True
+    """False when the worker reports for a process that will run no callback itself."""
+
+
+class Gone(Repeatable[None]):
+    """No process of the attempt is left, so its slots are free.
+
+    Without a `Finish`, a claimed attempt is a failed try and an unclaimed one is queued again.
+    """
+
+    attempt: str
+    cause: str = "its process ended without a result"
+
+
+class Kill(Order):
+    """SIGTERM, so that `on_kill` runs, and SIGKILL after a grace period. Answered by `Gone`."""
+
+    attempt: str
+    cause: str
+
+
+class StartTrigger(Order):
+    trigger: str
+    key: InstanceKey
+    try_number: int
+    source: DagSource
+    spec: TriggerSpec
+    grant: Grant
+
+
+class StopTrigger(Order):
+    trigger: str
+    cancelled: bool
+    """A user ended the task, so the trigger's `on_kill` runs."""
+
+
+class TriggerEnded(Repeatable[None]):
+    trigger: str
+    outcome: TriggerOutcome
+
+
+class RunCallback(Order):
+    """Run the callbacks, e-mail and listeners of a state that no task process saw.
+
+    The worker claims it, so that it runs at most once, and ends it with `Gone`. For a run,
+    `of_run` is set, and `key` names the task whose context the callback gets.
+    """
+
+    callback: str
+    key: InstanceKey
+    try_number: int
+    source: DagSource
+    fresh_after: datetime
+    of_run: bool
+    state: str
+    cause: str
+
+
+class NextSlot(Struct, frozen=True, tag=True):
+    """The run that follows `last`; none when the schedule is over."""
+
+    last: RunSlot | None
+
+
+class ManualSlot(Struct, frozen=True, tag=True):
+    """The data interval of a run that is triggered by hand."""
+
+    logical_date: datetime
+
+
+class SlotsBetween(Struct, frozen=True, tag=True):
+    """The first `limit` runs whose logical dates lie in this closed range."""
+
+    start: datetime
+    end: datetime
+    limit: int
+
+
+class Plan(Order):
+    """A question for a DAG's timetable. Answered by `Planned`."""
+
+    plan: int
+    schedule: ScheduleSpec
+    question: NextSlot | ManualSlot | SlotsBetween
+
+
+class Planned(Repeatable[None]):
+    plan: int
+    slots: tuple[RunSlot, ...] = ()
+    error: str | None = None
+
+
+class InstanceChange(Struct, frozen=True):
+    key: InstanceKey
+    state: TaskState
+    try_number: int
+    cause: str
+
+
+class Changes(Order):
+    """Tells `turbofan run` what one commit changed in its runs."""
+
+    instances: tuple[InstanceChange, ...]
+    dropped: tuple[InstanceKey, ...] = ()
+    """Placeholders of mapped tasks that have now expanded."""

@@ -1,0 +1,1 @@
+"""The loop around the core: recover, take messages, commit, act."""

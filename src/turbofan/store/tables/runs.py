@@ -1,0 +1,149 @@
+"""Runs, task instances and their tries."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+from turbofan.store.tables.base import Id, Instant, Json, metadata
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("dag_id", Text, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("run_type", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("version_id", Id),  # NULL for an imported run
+    Column("source", Json),  # a DagSource
+    Column("run_after", Instant, nullable=False),
+    Column("logical_date", Instant),
+    Column("data_interval_start", Instant),
+    Column("data_interval_end", Instant),
+    Column("queued_at", Instant),
+    Column("start_date", Instant),
+    Column("end_date", Instant),
+    Column("fresh_after", Instant),
+    Column("clear_number", Integer, nullable=False),
+    Column("conf", Json, nullable=False),
+    Column("note", Text),
+    Column("triggered_by", Text),
+    Column("triggering_user", Text),
+    Column("triggering_attempt", Text),
+    Column("backfill_id", Id),
+    Column("owner", Text),  # the worker of the `turbofan run` that alone executes it
+    Column("only_task", Text),
+    Column("revision", BigInteger, nullable=False),  # lease.revision when it or a task changed
+    UniqueConstraint("dag_id", "run_id"),
+    Index(None, "dag_id", "logical_date"),
+    Index(None, "dag_id", "run_after"),
+    Index(None, "state", "dag_id"),
+    Index(None, "run_after"),
+    sqlite_autoincrement=True,
+)
+
+
+def instance_key() -> list[Column[Any]]:
+    """The columns that name a task instance. Its rows go when the run is deleted."""
+    return [
+        Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+        Column("task_id", Text, primary_key=True),
+        Column("map_index", Integer, primary_key=True, autoincrement=False),
+    ]
+
+
+def _try_columns() -> list[Column[Any]]:
+    return [
+        Column("state", Text, nullable=False),
+        Column("cause", Text, nullable=False),
+        Column("max_tries", Integer, nullable=False),
+        Column("operator", Text, nullable=False),
+        Column("pool", Text, nullable=False),
+        Column("pool_slots", Integer, nullable=False),
+        Column("priority", BigInteger, nullable=False),
+        Column("queue", Text, nullable=False),
+        Column("scheduled_at", Instant),
+        Column("queued_at", Instant),
+        Column("start_date", Instant),
+        Column("end_date", Instant),
+        Column("process", Json),  # a ProcessId
+        Column("startup", Json),  # a Startup, of the try's latest attempt
+        Column("rendered_map_index", Text),
+    ]
+
+
+task_instances = Table(
+    "task_instances",
+    metadata,
+    *instance_key(),
+    Column("try_number", Integer, nullable=False),
+    *_try_columns(),
+    Column("note", Text),
+    # The rest lets a new scheduler go on where the last one stopped.
+    Column("try_open", Boolean, nullable=False),
+    Column("due", Instant),
+    Column("fresh_after", Instant),
+    Column("attempt", Json),  # set while a process may be alive
+    Column("slots_held", Integer, nullable=False),
+    Column("deferral", Text),  # encrypted
+    Column("reschedules", Integer, nullable=False),
+    Column("first_poke_at", Instant),
+    Column("output_length", BigInteger),
+    Column("skips", Json),
+    Index(None, "run", "task_id", "state"),
+    Index(
+        "ix_task_instances_live",
+        "run",
+        sqlite_where=text("attempt IS NOT NULL"),
+        postgresql_where=text("attempt IS NOT NULL"),
+    ),
+)
+
+# Earlier tries. A task instance's row is copied here when it fails with a retry to come, or is
+# cleared, so a try number in both tables is described by this one.
+tries = Table(
+    "tries",
+    metadata,
+    *instance_key(),
+    Column("try_number", Integer, primary_key=True, autoincrement=False),
+    *_try_columns(),
+)
+
+# Callbacks that are due and that no worker has claimed yet.
+callbacks = Table(
+    "callbacks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("body", Json, nullable=False),
+)
+
+backfills = Table(
+    "backfills",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("dag_id", Text, nullable=False),
+    Column("from_date", Instant, nullable=False),
+    Column("to_date", Instant, nullable=False),
+    Column("conf", Json, nullable=False),
+    Column("reprocess_behavior", Text, nullable=False),
+    Column("max_active_runs", Integer, nullable=False),
+    Column("run_backwards", Boolean, nullable=False),
+    Column("is_paused", Boolean, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Column("completed_at", Instant),
+    sqlite_autoincrement=True,
+)

@@ -1,0 +1,29 @@
+"""The progress of streams, for people to watch. Checkpoints are in the task state."""
+
+from sqlalchemy import BigInteger, Column, Float, Integer, Table, Text
+
+from turbofan.store.tables.base import Instant, metadata
+from turbofan.store.tables.runs import instance_key
+
+stream_progress = Table(
+    "stream_progress",
+    metadata,
+    *instance_key(),
+    Column("total", BigInteger),  # NULL while it is not known
+    Column("succeeded", BigInteger, nullable=False),
+    Column("failed", BigInteger, nullable=False),
+    Column("skipped", BigInteger, nullable=False),
+    Column("running", Integer, nullable=False),
+    Column("rate", Float, nullable=False),  # items a second, lately
+    Column("updated_at", Instant, nullable=False),
+)
+
+failed_items = Table(
+    "failed_items",
+    metadata,
+    *instance_key(),
+    Column("item", BigInteger, primary_key=True, autoincrement=False),
+    Column("try_number", Integer, nullable=False),
+    Column("input", Text, nullable=False),  # masked, like the error
+    Column("error", Text, nullable=False),
+)

@@ -1,0 +1,1 @@
+"""Processes on one machine: fork, supervise, kill, log, time."""

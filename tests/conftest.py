@@ -1,0 +1,17 @@
+import pytest
+
+from tests.support.product import Product
+
+
+@pytest.fixture
+def product(tmp_path):
+    """The installed command, with a home and a DAG folder of its own."""
+    with Product(tmp_path) as product:
+        yield product
+
+
+@pytest.fixture(scope="module")
+def shared_product(tmp_path_factory):
+    """The same for a whole module, which spares each test the start of a server."""
+    with Product(tmp_path_factory.mktemp("shared")) as product:
+        yield product
