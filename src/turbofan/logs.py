@@ -1,0 +1,128 @@
+"""Reading a try's log a piece at a time, so that its size does not matter."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from turbofan.errors import Invalid
+
+SCAN_BYTES = 4 * 1024 * 1024
+"""How much one call looks at. A search that finds nothing there says where to go on."""
+
+LEVELS = ("debug", "info", "warning", "error", "critical")
+
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class LogLine(Struct, frozen=True):
+    offset: int
+    timestamp: str | None
+    level: str
+    event: str
+    fields: dict[str, Any]
+    """All but the three above."""
+
+
+class LogPiece(Struct, frozen=True):
+    lines: list[LogLine]
+    """In the order of the file."""
+    start: int
+    end: int
+    """The bytes that were looked at: go on with `read_before(start)` or `read_after(end)`."""
+    has_more: bool
+    """Whether there are lines beyond, in the direction of the read."""
+
+
+class LogFilter(Struct, frozen=True):
+    min_level: str | None = None
+    text: str | None = None
+    """Found in the event or a field's value, in any letter case."""
+    item: int | None = None
+    """The index of a stream's item."""
+
+    def __post_init__(self) -> None:
+        if self.min_level not in (None, *LEVELS):
+            raise Invalid(f"A log level is one of {', '.join(LEVELS)}, not {self.min_level!r}.")
+
+    def accepts(self, line: LogLine) -> bool:
+        if self.item is not None and line.fields.get("item") != self.item:
+            return False
+        if self.min_level and line.level in LEVELS[: LEVELS.index(self.min_level)]:
+            return False
+        if not self.text:
+            return True
+        text = self.text.casefold()
+        return any(text in str(value).casefold() for value in (line.event, *line.fields.values()))
+
+
+EVERYTHING = LogFilter()
+
+
+def read_after(
+    path: Path, offset: int = 0, limit: int = 1000, wanted: LogFilter = EVERYTHING
+) -> LogPiece:
+    """The first lines from `offset` on. A line that is still being written is left for later."""
+    lines: list[LogLine] = []
+    end = offset
+    for raw in _whole_lines(path, offset):
+        if len(lines) >= limit or end - offset >= SCAN_BYTES:
+            return LogPiece(lines, offset, end, has_more=True)
+        if wanted.accepts(line := _parse(raw, end)):
+            lines.append(line)
+        end += len(raw)
+    return LogPiece(lines, offset, end, has_more=False)
+
+
+def read_before(
+    path: Path, offset: int | None = None, limit: int = 1000, wanted: LogFilter = EVERYTHING
+) -> LogPiece:
+    """The last lines that end by `offset`, or the last of the file."""
+    base, window = _window(path, offset)
+    lines: list[LogLine] = []
+    end = stop = window.rfind(b"\n") + 1
+    while stop > 0 and len(lines) < limit:
+        start = window.rfind(b"\n", 0, stop - 1) + 1
+        if start == 0 and base > 0 and stop < end:
+            break  # The window began in the middle of this line, so the next read takes it.
+        if wanted.accepts(line := _parse(window[start:stop], base + start)):
+            lines.append(line)
+        stop = start
+    return LogPiece(lines[::-1], base + stop, base + end, has_more=base + stop > 0)
+
+
+def _whole_lines(path: Path, offset: int) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            for raw in file:
+                if not raw.endswith(b"\n"):
+                    return
+                yield raw
+    except FileNotFoundError:
+        return
+
+
+def _window(path: Path, offset: int | None) -> tuple[int, bytes]:
+    try:
+        with path.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            end = size if offset is None else min(offset, size)
+            base = file.seek(max(0, end - SCAN_BYTES))
+            return base, file.read(end - base)
+    except FileNotFoundError:
+        return 0, b""
+
+
+def _parse(raw: bytes, offset: int) -> LogLine:
+    try:
+        fields = _decode(raw)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        # A full disk or a crash can leave half a line.
+        fields = {"event": raw.decode(errors="replace").rstrip("\n")}
+    timestamp = fields.pop("timestamp", None)
+    level, event = fields.pop("level", "info"), fields.pop("event", "")
+    return LogLine(offset, timestamp and str(timestamp), str(level), str(event), fields)

@@ -1,0 +1,1 @@
+"""What the CLI, the API and the web UI read from the store, as typed records."""

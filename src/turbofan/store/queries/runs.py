@@ -1,0 +1,89 @@
+"""Runs and backfills."""
+
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from turbofan.core.spec import DagSource
+from turbofan.core.states import RunState, RunType
+from turbofan.store.queries.listing import Listing, columns, json_text, seconds_between
+from turbofan.store.tables.dags import dag_versions
+from turbofan.store.tables.runs import backfills, runs
+
+
+class Run(Struct, frozen=True):
+    id: int
+    dag_id: str
+    run_id: str
+    run_type: RunType
+    state: RunState
+    cause: str
+    version_id: int | None
+    source: DagSource | None
+    run_after: datetime
+    logical_date: datetime | None
+    data_interval_start: datetime | None
+    data_interval_end: datetime | None
+    queued_at: datetime | None
+    start_date: datetime | None
+    end_date: datetime | None
+    duration: float | None
+    conf: dict[str, Any]
+    note: str | None
+    triggered_by: str | None
+    triggering_user: str | None
+    backfill_id: int | None
+
+
+class Backfill(Struct, frozen=True):
+    id: int
+    dag_id: str
+    from_date: datetime
+    to_date: datetime
+    conf: dict[str, Any]
+    reprocess_behavior: str
+    max_active_runs: int
+    run_backwards: bool
+    is_paused: bool
+    created_at: datetime
+    updated_at: datetime
+    completed_at: datetime | None
+
+
+VERSION_NUMBER = (
+    sa.select(dag_versions.c.number).where(dag_versions.c.id == runs.c.version_id).scalar_subquery()
+)
+
+RUNS = Listing(
+    Run,
+    runs,
+    columns(runs)
+    | {
+        "duration": seconds_between(runs.c.start_date, runs.c.end_date),
+        "version_number": VERSION_NUMBER,
+        "bundle_version": json_text(runs.c.source, "bundle_version"),
+    },
+    key=("id",),
+    filters={
+        "conf_contains": lambda text: sa.type_coerce(runs.c.conf, sa.Text).icontains(
+            text, autoescape=True
+        )
+    },
+)
+
+BACKFILLS = Listing(Backfill, backfills, columns(backfills), key=("id",))
+
+
+def get_run(connection: Connection, dag_id: str, run_id: str) -> Run:
+    return RUNS.where(dag_id=dag_id, run_id=run_id).require(
+        connection, f"DAG {dag_id!r} has no run {run_id!r}."
+    )
+
+
+def get_backfill(connection: Connection, backfill_id: int) -> Backfill:
+    return BACKFILLS.where(id=backfill_id).require(
+        connection, f"There is no backfill {backfill_id}."
+    )

@@ -1,0 +1,67 @@
+"""What a task instance has stored: XComs, rendered fields and a stream's progress."""
+
+from datetime import datetime
+from typing import Any
+
+from turbofan.protocol.work import STREAM_PREFIX
+from turbofan.store.queries.instances import INSTANCE_KEY, OfInstance, instance_fields
+from turbofan.store.queries.listing import Listing, has_prefix
+from turbofan.store.tables.runs import runs
+from turbofan.store.tables.streams import failed_items, stream_progress
+from turbofan.store.tables.taskdata import rendered_fields, xcoms
+
+
+class XComEntry(OfInstance, frozen=True):
+    key: str
+    created_at: datetime
+    logical_date: datetime | None
+    run_after: datetime
+
+
+class XCom(XComEntry, frozen=True):
+    value: Any
+    """As stored: in the SDK's serde form, or a custom backend's reference."""
+
+
+class Rendered(OfInstance, frozen=True):
+    fields: dict[str, Any]
+
+
+class Progress(OfInstance, frozen=True):
+    total: int | None
+    succeeded: int
+    failed: int
+    skipped: int
+    running: int
+    rate: float
+    updated_at: datetime
+
+
+class FailedItem(OfInstance, frozen=True):
+    item: int
+    try_number: int
+    input: str
+    error: str
+
+
+_XCOM_KEY = (*INSTANCE_KEY, "key")
+_USERS_OWN = (~has_prefix(xcoms.c.key, STREAM_PREFIX),)
+
+XCOM_ENTRIES = Listing(
+    XComEntry, xcoms.join(runs), instance_fields(xcoms), _XCOM_KEY, always=_USERS_OWN
+)
+"""Without their values, which can be large."""
+
+XCOMS = Listing(XCom, xcoms.join(runs), instance_fields(xcoms), _XCOM_KEY, always=_USERS_OWN)
+
+RENDERED = Listing(
+    Rendered, rendered_fields.join(runs), instance_fields(rendered_fields), INSTANCE_KEY
+)
+
+PROGRESS = Listing(
+    Progress, stream_progress.join(runs), instance_fields(stream_progress), INSTANCE_KEY
+)
+
+FAILED_ITEMS = Listing(
+    FailedItem, failed_items.join(runs), instance_fields(failed_items), (*INSTANCE_KEY, "item")
+)
