@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection
 
 from turbofan.errors import Invalid, Unavailable
 from turbofan.settings import Settings
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from sqlalchemy.dialects.sqlite import Insert
 
 BUSY_TIMEOUT_S = 30
+TOO_LARGE = "54000"
+"""PostgreSQL's code for a value past one of its limits, such as that of an index entry."""
 
 
 class Database:
@@ -24,34 +27,55 @@ class Database:
         """Open the store, creating or migrating it first if need be."""
         self.settings = settings
         settings.home.create()
-        self.engine = _create_engine(settings)
-        schema.bring_up_to_date(self)
+        url = _url(settings)
+        self._backend = _backend(url)
+        self.name = _name(url)
+        """Says which store this is, and holds no credentials."""
+        self.engine: sa.Engine = self._backend.create_engine(url, BUSY_TIMEOUT_S)
+        try:
+            self._key_proof = schema.bring_up_to_date(self)
+        except BaseException:
+            self.close()
+            raise
 
     @cached_property
     def cipher(self) -> Cipher:
-        return Cipher.load(self.settings)
+        """Raises `Invalid` if this process lacks the store's key."""
+        return Cipher.for_store(self.settings, self._key_proof)
 
     def read(self) -> AbstractContextManager[Connection]:
         """A transaction that sees one state of the store and blocks nobody."""
-        return self._transaction("BEGIN")
+        return self._transaction(write=False)
 
     def write(self) -> AbstractContextManager[Connection]:
-        """A transaction that is durable once the block ends."""
-        # A SQLite transaction that starts by reading cannot wait for the write lock later.
-        return self._transaction("BEGIN IMMEDIATE")
+        """A transaction that is durable once the block ends. Writers take turns."""
+        return self._transaction(write=True)
 
     def close(self) -> None:
         self.engine.dispose()
 
     @contextmanager
-    def _transaction(self, sqlite_begin: str) -> Iterator[Connection]:
+    def _transaction(self, write: bool) -> Iterator[Connection]:
         try:
-            with self.engine.begin() as connection:
-                if self.engine.name == "sqlite":
-                    connection.exec_driver_sql(sqlite_begin)
+            with self.engine.connect() as connection:
+                self._backend.begin(connection, write, BUSY_TIMEOUT_S)
                 yield connection
-        except sa.exc.OperationalError as error:
-            raise Unavailable(f"The store cannot be used: {error.orig}") from error
+                connection.commit()
+        except sa.exc.TimeoutError:
+            raise Unavailable(f"Every connection to the store {self.name} is busy.") from None
+        except sa.exc.DBAPIError as error:
+            cause = str(error.orig).partition("\n")[0]
+            if isinstance(error, sa.exc.DataError) or (
+                getattr(error.orig, "sqlstate", None) == TOO_LARGE
+            ):
+                raise Invalid(f"The store cannot hold this value: {cause}") from error
+            # SQLite raises a plain DatabaseError for a damaged file.
+            if error.connection_invalidated or type(error) in (
+                sa.exc.OperationalError,
+                sa.exc.DatabaseError,
+            ):
+                raise Unavailable(f"The store {self.name} cannot be used: {cause}") from error
+            raise
 
 
 def insert(connection: Connection, table: sa.Table) -> "Insert":
@@ -83,25 +107,41 @@ def _upsert_statement(connection: Connection, table: sa.Table, names: tuple[str,
     return _upserts[key]
 
 
-def _create_engine(settings: Settings) -> Engine:
-    try:
-        url = (
-            sa.make_url(settings.database_url)
-            if settings.database_url
-            else sa.URL.create("sqlite", database=str(settings.home.database_file))
-        )
-    except (sa.exc.ArgumentError, ValueError):
-        raise Invalid(
-            "TURBOFAN_DATABASE_URL is not a URL like postgresql://user@host/db."
-        ) from None
-    engine = sa.create_engine(
-        url, connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None}, max_overflow=-1
+def _url(settings: Settings) -> sa.URL:
+    if not settings.database_url:
+        return sa.URL.create("sqlite", database=str(settings.home.database_file))
+    # The URL is never quoted, because it may hold a password.
+    malformed = Invalid(
+        "The database URL must look like postgresql://user:password@host:5432/name or "
+        "sqlite:////path/to/file.db. In a password, write @ as %40."
     )
+    try:
+        url = sa.make_url(settings.database_url.strip())
+    except (sa.exc.ArgumentError, ValueError):
+        raise malformed from None
+    kind = url.drivername.lower().partition("+")[0]
+    if kind in ("postgres", "postgresql") and "@" not in f"{url.host}{url.database}":
+        return url.set(drivername="postgresql")
+    if kind == "sqlite" and url.database not in (None, "", ":memory:") and not url.host:
+        return url.set(drivername="sqlite")
+    raise malformed
 
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _record: Any) -> None:
-        connection.execute("PRAGMA journal_mode=WAL")
-        connection.execute("PRAGMA synchronous=FULL")
-        connection.execute("PRAGMA foreign_keys=ON")
 
-    return engine
+def _name(url: sa.URL) -> str:
+    if url.drivername == "sqlite":
+        return str(url.database)
+    return str(sa.URL.create(url.drivername, host=url.host, port=url.port, database=url.database))
+
+
+def _backend(url: sa.URL) -> ModuleType:
+    if url.drivername == "sqlite":
+        from turbofan.store import sqlite
+
+        return sqlite
+    try:
+        from turbofan.store import postgres
+    except ImportError as error:
+        raise Invalid(
+            f"PostgreSQL needs its driver ({error}). Install it: pip install 'turbofan[postgres]'"
+        ) from None
+    return postgres

@@ -1,28 +1,83 @@
 """Creating the schema, and migrating an older one."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
 from turbofan.core.spec import DEFAULT_POOL
+from turbofan.errors import Conflict
+from turbofan.store.cipher import Cipher
 from turbofan.store.tables import cluster, metadata
+from turbofan.store.tables.identity import key_proof, schema_version
+from turbofan.store.tables.logs import log_chunks  # noqa: F401
 
 if TYPE_CHECKING:
+    from alembic.config import Config
+
     from turbofan.store.database import Database
 
+VERSION = "0001"
+"""The newest migration. Stated here, so that opening a current store need not load Alembic."""
+MIGRATIONS = Path(__file__).with_name("migrations")
 
-def bring_up_to_date(database: "Database") -> None:
+
+def bring_up_to_date(database: "Database") -> str:
+    """Returns the proof of the store's key."""
     with database.read() as connection:
-        if sa.inspect(connection).has_table("lease"):
-            return
+        if (version := _version(database, connection)) == VERSION:
+            return _proof(connection)
+    # Loaded before the transaction, which may not stay silent for long.
+    if version is None:
+        proof = Cipher.load(database.settings).encrypt("turbofan")
+    else:
+        from alembic import command
     with database.write() as connection:
-        if sa.inspect(connection).has_table("lease"):
-            return
-        metadata.create_all(connection)
-        slots = database.settings.airflow.integer("core", "default_pool_task_slot_count", 128)
-        connection.execute(cluster.lease.insert().values(id=1, term=0, revision=0))
-        connection.execute(
-            cluster.pools.insert().values(
-                name=DEFAULT_POOL, slots=slots, description="Default pool", include_deferred=False
-            )
+        # Another process may have got here first.
+        if (found := _version(database, connection)) is None:
+            _create(database, connection, proof)
+        elif found != VERSION:
+            command.upgrade(alembic_config(connection), VERSION)
+        return _proof(connection)
+
+
+def alembic_config(connection: sa.Connection) -> "Config":
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    return config
+
+
+def _version(database: "Database", connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table(schema_version.name):
+        return None
+    version = connection.scalar(sa.select(schema_version.c.version_num))
+    if version is not None and version > VERSION:
+        raise Conflict(
+            f"The store {database.name} was written by a newer Turbofan (schema {version}; this "
+            f"release knows {VERSION}), and has been left as it is. Upgrade Turbofan."
         )
+    return version
+
+
+def _proof(connection: sa.Connection) -> str:
+    return str(connection.scalar(sa.select(key_proof.c.token)))
+
+
+def _create(database: "Database", connection: sa.Connection, proof: str) -> None:
+    if tables := sorted(sa.inspect(connection).get_table_names()):
+        raise Conflict(
+            f"The database {database.name} is not a Turbofan store, and has other tables "
+            f"({', '.join(tables[:3])}{', ...' if tables[3:] else ''}). Use an empty database."
+        )
+    metadata.create_all(connection, checkfirst=False)
+    slots = database.settings.airflow.integer("core", "default_pool_task_slot_count", 128)
+    connection.execute(schema_version.insert().values(version_num=VERSION))
+    connection.execute(key_proof.insert().values(token=proof))
+    connection.execute(cluster.lease.insert().values(id=1, term=0, revision=0))
+    connection.execute(
+        cluster.pools.insert().values(
+            name=DEFAULT_POOL, slots=slots, description="Default pool", include_deferred=False
+        )
+    )
