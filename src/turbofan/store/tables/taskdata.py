@@ -21,6 +21,7 @@ task_state = Table(
     *instance_key(),
     Column("key", Text, primary_key=True),
     Column("value", Json, nullable=False),
+    Column("updated_at", Instant, nullable=False),
     Column("expires_at", Instant),
 )
 

@@ -1,0 +1,163 @@
+"""XComs. Two keys also steer the run: a task's return value, and what a branch chose."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from turbofan.errors import Invalid
+from turbofan.protocol.work import InstanceKey
+from turbofan.scheduler.requests.registry import Reply, answers, missing, owner_of
+from turbofan.scheduler.turn import Caller, Turn
+from turbofan.store import taskdata
+from turbofan.store.taskdata import Owner
+from turbofan.store.taskdata_history import find_run_pk
+
+RETURN_KEY = "return_value"
+SKIP_KEY = "skipmixin_key"
+
+
+class _OfTask(Struct):
+    key: str
+    dag_id: str
+    run_id: str
+    task_id: str
+
+
+class _OfInstance(_OfTask):
+    map_index: int | None = None
+
+
+class GetXCom(_OfInstance):
+    include_prior_dates: bool = False
+
+
+class SetXCom(_OfInstance):
+    value: Any = None
+    dag_result: bool = False
+    mapped_length: int | None = None
+
+
+class DeleteXCom(_OfInstance):
+    pass
+
+
+class GetXComCount(_OfTask):
+    pass
+
+
+class GetXComSequenceItem(_OfTask):
+    offset: int
+
+
+class GetXComSequenceSlice(_OfTask):
+    start: int | None = None
+    stop: int | None = None
+    step: int | None = None
+    include_prior_dates: bool = False
+
+
+class _Choice(Struct):
+    followed: list[str] | None = None
+    skipped: list[str] | None = None
+
+
+@answers(GetXCom)
+def get_xcom(turn: Turn, caller: Caller, request: GetXCom) -> Reply:
+    read = taskdata.latest_xcom if request.include_prior_dates else taskdata.get_xcom
+    owner = _owner(turn, caller, request)
+    value = owner and read(turn.connection, owner, request.key)
+    return {"type": "XComResult", "key": request.key, "value": value}
+
+
+@answers(SetXCom)
+def set_xcom(turn: Turn, caller: Caller, request: SetXCom) -> Reply:
+    value = taskdata.encode("XCom", request.key, request.value)
+    _check_length(turn, request)
+    key = InstanceKey(request.dag_id, request.run_id, request.task_id, _map_index(request))
+    own = InstanceKey(caller.run.dag_id, caller.run.run_id, caller.task_id, caller.map_index)
+    if key == own and caller.instance is not None:
+        owner = owner_of(caller)
+        if request.key == RETURN_KEY:
+            turn.engine.record_output(caller.instance, request.mapped_length)
+        elif request.key == SKIP_KEY and isinstance(request.value, dict):
+            choice = msgspec.convert(request.value, _Choice)
+            turn.engine.record_skips(
+                caller.instance, followed=choice.followed, skipped=choice.skipped
+            )
+    else:
+        turn.flush()
+        owner = taskdata.get_owner(turn.connection, key)
+    taskdata.put_xcom(turn.connection, owner, request.key, value, turn.now, request.dag_result)
+    turn.sequences.forget(owner.run, owner.task_id, request.key)
+    return None
+
+
+@answers(DeleteXCom)
+def delete_xcom(turn: Turn, caller: Caller, request: DeleteXCom) -> Reply:
+    if owner := _owner(turn, caller, request):
+        taskdata.delete_xcom(turn.connection, owner, request.key)
+        turn.sequences.forget(owner.run, owner.task_id, request.key)
+    return None
+
+
+@answers(GetXComCount)
+def get_count(turn: Turn, caller: Caller, request: GetXComCount) -> Reply:
+    run = _run_pk(turn, caller, request)
+    return {"type": "XComCountResponse", "len": len(_indexes(turn, run, request)) if run else 0}
+
+
+@answers(GetXComSequenceItem)
+def get_item(turn: Turn, caller: Caller, request: GetXComSequenceItem) -> Reply:
+    if run := _run_pk(turn, caller, request):
+        indexes = _indexes(turn, run, request)
+        if -len(indexes) <= request.offset < len(indexes):
+            owner = Owner(run, request.task_id, indexes[request.offset])
+            value = taskdata.get_xcom(turn.connection, owner, request.key)
+            return {"type": "XComSequenceIndexResult", "root": value}
+    return missing("XCOM_NOT_FOUND", **msgspec.structs.asdict(request))
+
+
+@answers(GetXComSequenceSlice)
+def get_slice(turn: Turn, caller: Caller, request: GetXComSequenceSlice) -> Reply:
+    part = slice(request.start, request.stop, request.step or 1)
+    run = _run_pk(turn, caller, request)
+    if run is None:
+        values = []
+    elif request.include_prior_dates:
+        values = taskdata.xcoms_up_to(turn.connection, run, request.task_id, request.key)[part]
+    else:
+        indexes = _indexes(turn, run, request)[part]
+        values = taskdata.xcoms_at(turn.connection, run, request.task_id, request.key, indexes)
+    return {"type": "XComSequenceSliceResult", "root": values}
+
+
+def _check_length(turn: Turn, request: SetXCom) -> None:
+    if request.mapped_length is None:
+        return
+    limit = turn.settings.airflow.integer("core", "max_map_length", 1024)
+    if request.mapped_length > limit:
+        raise Invalid(
+            f"Task {request.task_id!r} returned {request.mapped_length:,} values to map over, and "
+            f"[core] max_map_length is {limit:,}. Raise it, or use .stream() in place of .expand()."
+        )
+
+
+def _run_pk(turn: Turn, caller: Caller, request: _OfTask) -> int | None:
+    if (request.dag_id, request.run_id) == (caller.run.dag_id, caller.run.run_id):
+        return caller.run.id
+    return find_run_pk(turn.connection, request.dag_id, request.run_id)
+
+
+def _owner(turn: Turn, caller: Caller, request: _OfInstance) -> Owner | None:
+    run = _run_pk(turn, caller, request)
+    return None if run is None else Owner(run, request.task_id, _map_index(request))
+
+
+def _map_index(request: _OfInstance) -> int:
+    return -1 if request.map_index is None else max(request.map_index, -1)
+
+
+def _indexes(turn: Turn, run: int, request: _OfTask) -> Sequence[int]:
+    return turn.sequences.indexes(turn.connection, run, request.task_id, request.key)

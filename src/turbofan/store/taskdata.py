@@ -1,0 +1,233 @@
+"""XComs, task state and rendered fields. Every task runs these, so statements are built once."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, Select, Table, and_, bindparam, func, select
+
+from turbofan.errors import Invalid, NotFound
+from turbofan.protocol.work import STREAM_PREFIX, InstanceKey
+from turbofan.store.database import upsert
+from turbofan.store.tables.runs import runs, task_instances
+from turbofan.store.tables.taskdata import rendered_fields, task_state, xcoms
+
+MAX_VALUE_BYTES = 64 * 1024 * 1024
+MAX_KEY_CHARS = 512
+
+
+class Owner(NamedTuple):
+    """The task instance that a value belongs to."""
+
+    run: int
+    task_id: str
+    map_index: int
+
+
+class StateEntry(Struct, frozen=True):
+    key: str
+    value: Any
+    updated_at: datetime
+    expires_at: datetime | None
+
+
+def encode(what: str, key: str, value: Any) -> msgspec.Raw:
+    """A value as JSON, once it and its key are known to be fit to store."""
+    if not 0 < len(key) <= MAX_KEY_CHARS or "\0" in key:
+        raise Invalid(
+            f"The key of {what} {key[:60]!r} needs 1 to {MAX_KEY_CHARS} characters and no NUL."
+        )
+    data = msgspec.json.encode(value)
+    if len(data) > MAX_VALUE_BYTES:
+        raise Invalid(
+            f"The value of {what} {key!r} has {len(data):,} bytes, and the limit is "
+            f"{MAX_VALUE_BYTES:,}. Write it to a file or to object storage and pass its path, "
+            "or set [core] xcom_backend."
+        )
+    # msgspec writes NaN and infinity as null, which would change the value in silence.
+    if b"null" in data:
+        try:
+            json.dumps(value, allow_nan=False, default=str)
+        except ValueError:
+            raise Invalid(
+                f"The value of {what} {key!r} holds NaN or infinity, which JSON cannot. "
+                "Replace them, with None for example."
+            ) from None
+    return msgspec.Raw(data)
+
+
+def _of_task(table: Table) -> ColumnElement[bool]:
+    return and_(table.c.run == bindparam("run"), table.c.task_id == bindparam("task_id"))
+
+
+def _of_owner(table: Table) -> ColumnElement[bool]:
+    return and_(_of_task(table), table.c.map_index == bindparam("map_index"))
+
+
+def _at_key(table: Table) -> ColumnElement[bool]:
+    return and_(_of_owner(table), table.c.key == bindparam("key"))
+
+
+def _params(owner: Owner, key: str) -> dict[str, Any]:
+    return {"run": owner.run, "task_id": owner.task_id, "map_index": owner.map_index, "key": key}
+
+
+def get_owner(connection: Connection, key: InstanceKey) -> Owner:
+    query = select(task_instances.c.run).join(runs)
+    run = connection.scalar(
+        query.where(runs.c.dag_id == key.dag_id, runs.c.run_id == key.run_id)
+        .where(task_instances.c.task_id == key.task_id)
+        .where(task_instances.c.map_index == key.map_index)
+    )
+    if run is None:
+        raise NotFound(
+            f"DAG {key.dag_id!r} has no run {key.run_id!r} with a task {key.task_id!r} "
+            f"at map index {key.map_index}."
+        )
+    return Owner(run, key.task_id, key.map_index)
+
+
+_XCOM = select(xcoms.c.value).where(_at_key(xcoms))
+_XCOM_KEYS = select(xcoms.c.key).where(_of_owner(xcoms))
+_DELETE_XCOM = xcoms.delete().where(_at_key(xcoms))
+_SEQUENCE = (_of_task(xcoms), xcoms.c.key == bindparam("key"))
+_INDEXES = select(xcoms.c.map_index).where(*_SEQUENCE).order_by(xcoms.c.map_index)
+_RANGE = (
+    select(xcoms.c.map_index, xcoms.c.value)
+    .where(*_SEQUENCE, xcoms.c.map_index.between(bindparam("first"), bindparam("last")))
+    .order_by(xcoms.c.map_index)
+)
+
+
+def get_xcom(connection: Connection, owner: Owner, key: str) -> Any:
+    """The value, or `None` if there is none."""
+    return connection.execute(_XCOM, _params(owner, key)).scalar()
+
+
+def has_xcom(connection: Connection, owner: Owner, key: str) -> bool:
+    return connection.execute(_XCOM, _params(owner, key)).first() is not None
+
+
+def put_xcom(
+    connection: Connection,
+    owner: Owner,
+    key: str,
+    value: msgspec.Raw,
+    now: datetime,
+    dag_result: bool = False,
+) -> None:
+    row = _params(owner, key) | {"value": value, "dag_result": dag_result, "created_at": now}
+    upsert(connection, xcoms, [row])
+
+
+def delete_xcom(connection: Connection, owner: Owner, key: str) -> bool:
+    return connection.execute(_DELETE_XCOM, _params(owner, key)).rowcount > 0
+
+
+def xcom_indexes(connection: Connection, run: int, task_id: str, key: str) -> Sequence[int]:
+    """The map indexes that have this XCom, in order."""
+    params = {"run": run, "task_id": task_id, "key": key}
+    return connection.execute(_INDEXES, params).scalars().all()
+
+
+def xcoms_at(
+    connection: Connection, run: int, task_id: str, key: str, indexes: Sequence[int]
+) -> list[Any]:
+    """The values at some of `xcom_indexes`, which must ascend or descend."""
+    if not indexes:
+        return []
+    first, last = sorted((indexes[0], indexes[-1]))
+    params = {"run": run, "task_id": task_id, "key": key, "first": first, "last": last}
+    values = dict(connection.execute(_RANGE, params).tuples().all())
+    return [values[index] for index in indexes]
+
+
+_DATE = func.coalesce(runs.c.logical_date, runs.c.run_after)
+
+
+def _up_to(run: int, task_id: str, key: str) -> Select[tuple[Any]]:
+    this = runs.alias("this")
+    return (
+        select(xcoms.c.value)
+        .join(runs, runs.c.id == xcoms.c.run)
+        .join(this, and_(this.c.id == run, this.c.dag_id == runs.c.dag_id))
+        .where(xcoms.c.task_id == task_id, xcoms.c.key == key)
+        .where(func.coalesce(this.c.logical_date, this.c.run_after) >= _DATE)
+    )
+
+
+def latest_xcom(connection: Connection, owner: Owner, key: str) -> Any:
+    """The value from this run or else from the latest earlier run that has one."""
+    query = _up_to(owner.run, owner.task_id, key).where(xcoms.c.map_index == owner.map_index)
+    return connection.scalar(query.order_by(_DATE.desc(), xcoms.c.created_at.desc()).limit(1))
+
+
+def xcoms_up_to(connection: Connection, run: int, task_id: str, key: str) -> list[Any]:
+    """The values from this run and all earlier ones, by map index and then by date."""
+    return list(connection.scalars(_up_to(run, task_id, key).order_by(xcoms.c.map_index, _DATE)))
+
+
+_STATE = select(task_state.c["key", "value", "updated_at", "expires_at"])
+_STATE_AT_KEY = _STATE.where(_at_key(task_state))
+_STATE_KEYS = select(task_state.c.key).where(_of_owner(task_state))
+_DELETE_STATE = task_state.delete().where(_at_key(task_state))
+_CLEAR_STATE = task_state.delete().where(_of_owner(task_state))
+
+
+def xcom_keys_to_clear(
+    connection: Connection, run_pk: int, task_id: str, map_index: int
+) -> list[str]:
+    """The XComs that a new try deletes. A stream's results stay while it has checkpoints."""
+    params = {"run": run_pk, "task_id": task_id, "map_index": map_index}
+    keys = list(connection.execute(_XCOM_KEYS, params).scalars())
+    users = [key for key in keys if not key.startswith(STREAM_PREFIX)]
+    if len(users) < len(keys):
+        state_keys = connection.execute(_STATE_KEYS, params).scalars().all()
+        if any(key.startswith(STREAM_PREFIX) for key in state_keys):
+            return users
+    return keys
+
+
+def find_task_state(connection: Connection, owner: Owner, key: str) -> StateEntry | None:
+    row = connection.execute(_STATE_AT_KEY, _params(owner, key)).first()
+    return None if row is None else StateEntry(*row)
+
+
+def page_task_state(
+    connection: Connection, owner: Owner, limit: int, offset: int
+) -> tuple[list[StateEntry], int]:
+    query = _STATE.where(_of_owner(task_state)).order_by(task_state.c.key)
+    rows = connection.execute(query.limit(limit).offset(offset), owner._asdict())
+    entries = [StateEntry(*row) for row in rows]
+    return entries, len(connection.execute(_STATE_KEYS, owner._asdict()).all())
+
+
+def put_task_state(
+    connection: Connection,
+    owner: Owner,
+    key: str,
+    value: Any,
+    now: datetime,
+    expires_at: datetime | None,
+) -> None:
+    row = {"value": encode("task state", key, value), "updated_at": now, "expires_at": expires_at}
+    upsert(connection, task_state, [_params(owner, key) | row])
+
+
+def delete_task_state(connection: Connection, owner: Owner, key: str) -> None:
+    connection.execute(_DELETE_STATE, _params(owner, key))
+
+
+def clear_task_state(connection: Connection, run_pk: int, task_id: str, map_index: int) -> None:
+    connection.execute(_CLEAR_STATE, {"run": run_pk, "task_id": task_id, "map_index": map_index})
+
+
+def delete_expired_task_state(connection: Connection, now: datetime) -> int:
+    return connection.execute(task_state.delete().where(task_state.c.expires_at < now)).rowcount
+
+
+def put_rendered_fields(connection: Connection, owner: Owner, fields: dict[str, Any]) -> None:
+    upsert(connection, rendered_fields, [owner._asdict() | {"fields": fields}])
