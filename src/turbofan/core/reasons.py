@@ -8,6 +8,7 @@ from msgspec import Struct
 
 class Blocker(StrEnum):
     PAUSED = "paused"
+    NOT_SERVED = "not_served"
     NOT_DUE = "not_due"
     MAX_ACTIVE_RUNS = "max_active_runs"
     BACKFILL_LIMIT = "backfill_limit"

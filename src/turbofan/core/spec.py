@@ -123,6 +123,8 @@ class TaskSpec(Spec):
     """With `start_from_trigger`, what each try waits for before it gets a process."""
     has_failure_hooks: bool = False
     """A callback, an e-mail or a listener must hear of a try whose process died."""
+    has_success_hooks: bool = False
+    """A callback or a listener must hear of a success or a skip that a trigger decided."""
     reuse_process: bool = False
     inlets: tuple[AssetSpec, ...] = ()
     outlets: tuple[AssetSpec, ...] = ()

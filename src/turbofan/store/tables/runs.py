@@ -45,6 +45,7 @@ runs = Table(
     Column("backfill_id", Id),
     Column("owner", Text),  # the worker of the `turbofan run` that alone executes it
     Column("only_task", Text),
+    Column("verdict", Text),  # the state that it will end in, once its teardowns have run
     Column("revision", BigInteger, nullable=False),  # lease.revision when it or a task changed
     UniqueConstraint("dag_id", "run_id"),
     Index(None, "dag_id", "logical_date"),

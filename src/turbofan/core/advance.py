@@ -1,0 +1,87 @@
+"""Moving a task instance on from waiting: to a verdict, an expansion or the task gate."""
+
+from turbofan.core import attempts, readiness
+from turbofan.core.model import UNMAPPED, Instance, Node
+from turbofan.core.rules import Verdict
+from turbofan.core.spec import DEFAULT_POOL
+from turbofan.core.states import RunState, TaskState
+from turbofan.core.world import WAITING, World
+
+GROWTH_STEP = 100
+"""A wide map gets this many instances in each commit, so that it holds up nothing else."""
+
+
+def advance(world: World, instance: Instance, *, past_is_met: bool = False) -> None:
+    node, task = instance.node, instance.spec
+    if node.run.state is not RunState.RUNNING or instance.attempt is not None:
+        return
+    if instance.state is TaskState.DEFERRED:
+        attempts.resume_if_over(world, instance)
+        return
+    if instance.state not in WAITING or node.instances.get(instance.map_index) is not instance:
+        return
+    if instance.due and instance.due > world.now:
+        return
+
+    verdict, cause, _ = readiness.judge(instance)
+    if verdict is Verdict.SKIP:
+        world.move(instance, TaskState.SKIPPED, cause)
+    elif verdict is Verdict.UPSTREAM_FAILED:
+        world.move(instance, TaskState.UPSTREAM_FAILED, cause)
+    elif verdict is Verdict.WAIT:
+        return
+    elif task.depends_on_past and not past_is_met:
+        node.run.past_waiters.setdefault(node, {})[instance] = None
+    elif task.length is not None and node.length is None:
+        _resize(world, node)
+        world.to_judge.append(instance)
+    elif instance.is_placeholder:
+        _expand(world, instance)
+    elif task.is_empty and task.pool == DEFAULT_POOL:
+        attempts.succeed_without_process(world, instance)
+    else:
+        attempts.schedule(world, instance, "its dependencies are met")
+
+
+def grow(world: World, node: Node) -> None:
+    """Give an expanding map its next instances. Its placeholder goes with the last of them."""
+    placeholder = node.instances.get(UNMAPPED)
+    if not node.length or placeholder is None or placeholder.state is not TaskState.NONE:
+        world.growing.pop(node, None)
+        world.to_review[node.run] = None
+        return
+    stop = min(node.grown + GROWTH_STEP, node.length)
+    _fill(world, node, range(node.grown, stop))
+    node.grown = stop
+    if stop == node.length:
+        world.growing.pop(node, None)
+        world.drop(placeholder)
+
+
+def _expand(world: World, placeholder: Instance) -> None:
+    node = placeholder.node
+    if not node.length:
+        world.move(placeholder, TaskState.SKIPPED, "it is mapped over nothing")
+    elif node not in world.growing:
+        node.grown = 0
+        world.growing[node] = None
+        grow(world, node)
+
+
+def _resize(world: World, node: Node) -> None:
+    """Learn a map's length, which may have changed since its instances were made."""
+    assert node.vertex.spec.length is not None
+    node.length = length = readiness.length(node.run, node.vertex.spec.length) or 0
+    for instance in list(node.instances.values()):
+        if instance.map_index >= length and instance.state is not TaskState.REMOVED:
+            attempts.impose(world, instance, TaskState.REMOVED, "its map has become shorter")
+        elif 0 <= instance.map_index < length and instance.state is TaskState.REMOVED:
+            attempts.reset(world, instance, "its map has become longer")
+    if UNMAPPED not in node.instances:
+        _fill(world, node, range(length))
+
+
+def _fill(world: World, node: Node, indexes: range) -> None:
+    for index in indexes:
+        if index not in node.instances:
+            world.create(node, index)

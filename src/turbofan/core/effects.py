@@ -1,0 +1,74 @@
+"""What comes out of the core: changes to store, and commands to carry out once they are stored."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from turbofan.core.model import Attempt, Deferral, Instance, Run
+from turbofan.core.states import TaskState
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    instance: Instance
+    attempt: Attempt
+
+
+@dataclass(frozen=True, slots=True)
+class KillAttempt:
+    attempt: Attempt
+
+
+@dataclass(frozen=True, slots=True)
+class RunTrigger:
+    instance: Instance
+    deferral: Deferral
+
+
+@dataclass(frozen=True, slots=True)
+class CancelTrigger:
+    trigger_id: str
+    by_user: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Notify:
+    """Run the callbacks and listeners of a run's state, or of a task instance's."""
+
+    run: Run
+    instance: Instance | None
+    state: str
+    cause: str
+
+
+Command = Launch | KillAttempt | RunTrigger | CancelTrigger | Notify
+
+
+@dataclass(frozen=True, slots=True)
+class EndedTry:
+    """A try that the next one is about to replace."""
+
+    instance: Instance
+    try_number: int
+    state: TaskState
+    cause: str
+    start_date: datetime | None
+    end_date: datetime | None
+
+
+@dataclass(slots=True)
+class Effects:
+    instances: dict[Instance, None] = field(default_factory=dict)
+    runs: dict[Run, None] = field(default_factory=dict)
+    dropped: list[Instance] = field(default_factory=list)
+    ended_tries: list[EndedTry] = field(default_factory=list)
+    finished: list[Instance] = field(default_factory=list)
+    started_runs: list[Run] = field(default_factory=list)
+    finished_runs: list[Run] = field(default_factory=list)
+    released_runs: list[Run] = field(default_factory=list)
+    """Finished, with no process left, and no longer in memory."""
+    commands: list[Command] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(
+            self.instances or self.runs or self.dropped or self.released_runs or self.commands
+        )

@@ -1,0 +1,222 @@
+"""The core's face: every event that can go in, and `settle`, which gives what comes out."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from turbofan.core import advance, attempts, edits, lanes, run_gate, runs
+from turbofan.core.effects import Effects
+from turbofan.core.model import Backfill, Instance, Run, Version
+from turbofan.core.outcomes import Outcome, TriggerOutcome
+from turbofan.core.states import RunState, TaskState
+from turbofan.core.world import WAITING, World
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    """Anyone may read `world`. Only these methods change it."""
+
+    def __init__(self, now: datetime, parallelism: int, new_id: Callable[[], str]) -> None:
+        self.world = World(now, parallelism, new_id)
+
+    # Time
+
+    def tick(self, now: datetime) -> None:
+        """Begin a batch of events that all happen at `now`."""
+        world = self.world
+        world.now = now
+        for key in world.instance_timers.due(now):
+            if instance := world.find(key):
+                world.to_judge.append(instance)
+        for run_id in world.run_timers.due(now):
+            run = world.runs[run_id]
+            world.to_review[run] = None
+            world.to_admit[run.dag] = None
+        if world.growing:
+            # One step of one map, in rotation.
+            node = next(iter(world.growing))
+            world.growing[node] = world.growing.pop(node)
+            advance.grow(world, node)
+
+    def next_tick(self) -> datetime | None:
+        world = self.world
+        if world.growing:
+            return world.now
+        times = (world.instance_timers.next(), world.run_timers.next(), world.gate.next_deadline())
+        return min(filter(None, times), default=None)
+
+    def settle(self) -> Effects:
+        """Follow the events so far to their end, and hand over what came of them.
+
+        Tasks are admitted last, so a task's successors are in line before its slot is given away.
+        """
+        world = self.world
+        while True:
+            if world.to_judge:
+                instance = world.to_judge.popleft()
+                self._confined(instance.run, advance.advance, instance)
+            elif world.to_review:
+                run, _ = world.to_review.popitem()
+                self._confined(run, runs.review, run)
+            elif world.to_admit:
+                dag, _ = world.to_admit.popitem()
+                while started := run_gate.admit(world, dag):
+                    self._confined(started, runs.start, started)
+            elif admitted := world.gate.admit(world.now):
+                self._confined(admitted.run, attempts.launch, admitted)
+            else:
+                effects, world.effects = world.effects, Effects()
+                return effects
+
+    def _confined(self, run: Run, step: Callable[[World, Any], None], subject: object) -> None:
+        try:
+            step(self.world, subject)
+        except Exception as error:
+            log.exception("Failing run %s of %s", run.run_id, run.dag_id)
+            runs.abort(self.world, run, f"a fault in Turbofan: {error!r}")
+
+    # DAGs, pools and workers
+
+    def serve(self, dag_id: str, version: Version | None) -> None:
+        world = self.world
+        dag = world.dag(dag_id)
+        dag.latest = version
+        world.gate.flip(dag.served, version is not None)
+        for task_id in list(dag.task_limits):
+            if version and (vertex := version.graph.tasks.get(task_id)):
+                world.gate.task_limit(dag, vertex.spec)
+        world.to_admit[dag] = None
+
+    def set_paused(self, dag_id: str, is_paused: bool) -> None:
+        dag = self.world.dag(dag_id)
+        self.world.gate.flip(dag.unpaused, not is_paused)
+        self.world.to_admit[dag] = None
+
+    def pause_backfill(self, dag_id: str, backfill: Backfill, is_paused: bool) -> None:
+        backfill.is_paused = is_paused
+        self.world.to_admit[self.world.dag(dag_id)] = None
+
+    def set_pool(self, name: str, slots: int, include_deferred: bool) -> None:
+        """`include_deferred` counts from each task's next deferral, so it overfills no pool."""
+        gate = self.world.gate
+        gate.set_pool(name, slots, include_deferred)
+        if not include_deferred:
+            for instance in list(gate.pool(name).holders):
+                if instance.state is TaskState.DEFERRED and instance.attempt is None:
+                    gate.give_up_slots(instance)
+                    self.world.touch(instance)
+
+    def delete_pool(self, name: str, *, successor: str | None = None) -> None:
+        """Its holders run on, and count against the pool that it was renamed to, if any."""
+        gate = self.world.gate
+        gate.delete_pool(name)
+        if successor:
+            self.world.effects.instances.update(gate.pool(name).holders)
+            gate.move_holders(gate.pool(name), gate.pool(successor))
+
+    def set_workers(
+        self, *, has_server: bool, owners: Iterable[str], queues: Iterable[str], every_queue: bool
+    ) -> None:
+        world = self.world
+        world.has_server = has_server
+        world.gate.set_workers(owners, queues, every_queue)
+        world.to_admit.update((dag, None) for dag in world.dags.values() if dag.queues)
+
+    def lose_owner(self, owner: str, cause: str) -> None:
+        for run in [run for run in self.world.runs.values() if run.owner == owner]:
+            runs.abort(self.world, run, cause)
+        self.world.gate.forget_owner(owner)
+
+    # Runs
+
+    def has_room(self, dag_id: str) -> bool:
+        return run_gate.has_room(self.world, self.world.dag(dag_id))
+
+    def add_run(self, run: Run) -> None:
+        runs.add(self.world, run)
+
+    def restore_run(
+        self, run: Run, load: Callable[[Run], Iterable[tuple[Instance, str, int]]]
+    ) -> None:
+        """Take up a stored run. `load` makes its instances, once the run has its nodes."""
+        runs.prepare(self.world, run)
+        runs.restore(self.world, run, load(run))
+
+    def delete_run(self, run: Run) -> None:
+        """Forget a run that is not running and has no process."""
+        runs.forget(self.world, run)
+
+    def rebind(self, run: Run, version: Version) -> None:
+        runs.rebind(self.world, run, version)
+
+    def clear(self, run: Run, instances: Sequence[Instance], cause: str) -> None:
+        edits.clear(self.world, run, instances, cause)
+
+    def mark(self, run: Run, instances: Sequence[Instance], state: TaskState, cause: str) -> None:
+        edits.mark(self.world, run, instances, state, cause)
+
+    def mark_run(self, run: Run, state: RunState, cause: str) -> None:
+        if state is RunState.QUEUED:
+            runs.requeue(self.world, run, cause)
+        else:
+            edits.mark_run(self.world, run, state, cause)
+
+    def set_past(self, run: Run, previous_run_id: str | None, unmet: Collection[str]) -> None:
+        """Answer `run.past_waiters`: these tasks have not succeeded in the previous run."""
+        run.previous_run_id = previous_run_id
+        for node in list(run.past_waiters):
+            if node.vertex.spec.task_id not in unmet:
+                for instance in run.past_waiters.pop(node):
+                    advance.advance(self.world, instance, past_is_met=True)
+            elif not any(i.state in WAITING for i in run.past_waiters[node]):
+                del run.past_waiters[node]
+        self.world.to_review[run] = None
+
+    # Attempts and triggers
+
+    def claim(self, attempt_id: str, worker: str, process: Any = None) -> Instance | None:
+        return attempts.claim(self.world, attempt_id, worker, process)
+
+    def record_output(self, instance: Instance, length: int | None) -> None:
+        """The task stored its return value, which has this length if a map needs it."""
+        if length is None and instance.spec.length is not None:
+            length = 1
+        if instance.output_length != length:
+            instance.output_length = length
+            self.world.touch(instance)
+
+    def record_skips(
+        self,
+        instance: Instance,
+        *,
+        followed: Collection[str] | None = None,
+        skipped: Collection[str] | None = None,
+    ) -> None:
+        """Remember a branch's choice, so that it holds for tasks that are cleared later."""
+        skips = set(skipped or ())
+        if followed is not None:
+            skips |= {child.spec.task_id for child in instance.node.vertex.children} - {*followed}
+        instance.skips = frozenset(skips)
+        self.world.touch(instance)
+
+    def skip_downstream(self, instance: Instance, task_ids: Iterable[str]) -> None:
+        edits.skip_downstream(self.world, instance, task_ids)
+
+    def adjust_lanes(self, attempt_id: str, held: int, wanted: int) -> int:
+        instance = self.world.attempts[attempt_id]
+        before = instance.slots_held
+        allowance = lanes.adjust(self.world.gate, instance, held, wanted)
+        if instance.slots_held != before:
+            self.world.touch(instance)
+        return allowance
+
+    def finish(self, attempt_id: str, outcome: Outcome, ran_hooks: bool = True) -> Instance | None:
+        return attempts.finish(self.world, attempt_id, outcome, ran_hooks)
+
+    def gone(self, attempt_id: str, cause: str) -> None:
+        attempts.gone(self.world, attempt_id, cause)
+
+    def end_trigger(self, trigger_id: str, outcome: TriggerOutcome) -> Instance | None:
+        return attempts.end_trigger(self.world, trigger_id, outcome)

@@ -1,0 +1,112 @@
+"""The relations between a DAG's tasks, worked out once for each version."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from turbofan.core.spec import Combined, DagSpec, Length, Output, TaskSpec
+
+
+@dataclass(slots=True, eq=False)
+class Vertex:
+    """A task and its relatives. Tasks of one mapped group are in *lanes*, one for each index."""
+
+    spec: TaskSpec
+    parents: list["Vertex"] = field(default_factory=list)
+    children: list["Vertex"] = field(default_factory=list)
+    lane_parents: list["Vertex"] = field(default_factory=list)
+    counted_children: list["Vertex"] = field(default_factory=list)
+    """The children outside its lanes, whose tallies it is in."""
+
+    far_setups: list["Vertex"] = field(default_factory=list)
+    """Setups that it needs but that are not its parents."""
+    scope: list["Vertex"] = field(default_factory=list)
+    """Of a teardown: the work between its setups and itself."""
+    gates: list["Vertex"] = field(default_factory=list)
+    """The tasks that may have asked to skip it."""
+    sources: list["Vertex"] = field(default_factory=list)
+    """The tasks that its length depends on."""
+
+    watchers: list["Vertex"] = field(default_factory=list)
+    lane_watchers: list["Vertex"] = field(default_factory=list)
+    """Between them, the tasks that look at this one other than through a tally."""
+
+    def shares_lanes(self, other: "Vertex") -> bool:
+        group = self.spec.mapped_group
+        return group is not None and group == other.spec.mapped_group
+
+
+class Graph:
+    def __init__(self, spec: DagSpec) -> None:
+        self.spec = spec
+        self.tasks = {task.task_id: Vertex(task) for task in spec.tasks}
+        for vertex in self.tasks.values():
+            vertex.parents = self._find(vertex.spec.upstream)
+            for parent in vertex.parents:
+                parent.children.append(vertex)
+                if vertex.shares_lanes(parent):
+                    vertex.lane_parents.append(parent)
+                else:
+                    parent.counted_children.append(vertex)
+        for vertex in self.tasks.values():
+            self._relate(vertex)
+        self.leaves = [
+            vertex
+            for vertex in self.tasks.values()
+            if _decides_run(vertex) and not any(map(_decides_run, vertex.children))
+        ]
+
+    def alone(self, task_id: str) -> "Graph":
+        """One task with no relatives and one try."""
+        task = replace(self.tasks[task_id].spec, retries=0, depends_on_past=False)
+        return Graph(replace(self.spec, tasks=(replace(task, is_teardown=False),)))
+
+    def _find(self, task_ids: Iterable[str]) -> list[Vertex]:
+        return [self.tasks[task_id] for task_id in dict.fromkeys(task_ids) if task_id in self.tasks]
+
+    def _relate(self, vertex: Vertex) -> None:
+        task = vertex.spec
+        vertex.sources = self._find(_outputs(task.length))
+        if task.is_teardown:
+            after_setups = relatives((p for p in vertex.parents if p.spec.is_setup), upstream=False)
+            before = relatives([vertex], upstream=True)
+            vertex.scope = [v for v in before if v in after_setups and v not in vertex.parents]
+        elif task.trigger_rule != "always":
+            vertex.far_setups = self._find(s for s in task.setups if s not in task.upstream)
+
+        # An unmapped gate skips its far descendants itself. In a lane it cannot, so they look.
+        gates = dict.fromkeys(parent for parent in vertex.parents if parent.spec.can_skip)
+        for parent in vertex.lane_parents:
+            gates.update(dict.fromkeys(g for g in parent.gates if vertex.shares_lanes(g)))
+        vertex.gates = list(gates)
+
+        setups = [parent for parent in vertex.parents if parent.spec.is_setup]
+        watched = (*vertex.lane_parents, *setups, *vertex.far_setups, *vertex.scope, *gates)
+        for other in dict.fromkeys((*watched, *vertex.sources)):
+            (other.lane_watchers if vertex.shares_lanes(other) else other.watchers).append(vertex)
+
+
+def relatives(start: Iterable[Vertex], *, upstream: bool) -> dict[Vertex, None]:
+    """All ancestors or all descendants, as an ordered set."""
+    found: dict[Vertex, None] = {}
+    stack = list(start)
+    while stack:
+        vertex = stack.pop()
+        for other in vertex.parents if upstream else vertex.children:
+            if other not in found:
+                found[other] = None
+                stack.append(other)
+    return found
+
+
+def _decides_run(vertex: Vertex) -> bool:
+    return not vertex.spec.is_teardown or vertex.spec.on_failure_fail_dagrun
+
+
+def _outputs(length: Length | None) -> Iterator[str]:
+    if isinstance(length, Output):
+        yield length.task_id
+    elif isinstance(length, Combined):
+        for part in length.parts:
+            yield from _outputs(part)

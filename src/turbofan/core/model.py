@@ -1,0 +1,210 @@
+"""The live state: DAGs, their unfinished runs, and the task instances of those."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from turbofan.core.graph import Graph, Vertex
+from turbofan.core.limits import Limit, Line, Pool
+from turbofan.core.outcomes import Crashed, Fired
+from turbofan.core.reasons import Blocker, Ref
+from turbofan.core.rules import PENDING, Tally
+from turbofan.core.spec import DagSource, DagSpec, RunSlot, TaskSpec, TriggerSpec
+from turbofan.core.states import RunState, RunType, TaskState
+
+UNMAPPED = -1
+"""The map index of a plain task, and of the placeholder of a map that has not expanded."""
+
+
+class Attempt(Struct, omit_defaults=True):
+    """One process of one try, from its admission until nothing of it is left."""
+
+    id: str
+    worker: str | None = None
+    claimed: bool = False
+    ran_hooks: bool = False
+    revoked: str | None = None
+    """Why it no longer speaks for its task instance."""
+
+
+class Deferral(Struct, omit_defaults=True):
+    """Kept from the deferral until the process that resumes from it has reported."""
+
+    id: str
+    trigger: TriggerSpec
+    result: Fired | Crashed | None = None
+    timed_out: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.timed_out or self.result is not None
+
+
+@dataclass(slots=True, eq=False)
+class Instance:
+    node: Node
+    map_index: int
+    max_tries: int
+    state: TaskState = TaskState.NONE
+    cause: str = "created"
+    try_number: int = 0
+    try_open: bool = False
+    """`try_number` is under way, so the next attempt continues it."""
+    scheduled_at: datetime | None = None
+    queued_at: datetime | None = None
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    due: datetime | None = None
+    """When its retry, its next poke or its deferral's timeout comes."""
+    fresh_after: datetime | None = None
+    attempt: Attempt | None = None
+    process: Any = None
+    """Where the latest attempt ran. The core only carries it."""
+    deferral: Deferral | None = None
+    reschedules: int = 0
+    first_poke_at: datetime | None = None
+    output_length: int | None = None
+    """`None` when it has no return value."""
+    skips: frozenset[str] | None = None
+
+    line: Line | None = None
+    held: tuple[Limit, ...] = ()
+    pool: Pool | None = None
+    slots_held: int = 0
+
+    @property
+    def run(self) -> Run:
+        return self.node.run
+
+    @property
+    def spec(self) -> TaskSpec:
+        return self.node.vertex.spec
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.map_index == UNMAPPED and self.spec.length is not None
+
+    @property
+    def key(self) -> tuple[int, str, int]:
+        return self.run.id, self.spec.task_id, self.map_index
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.run.dag_id, self.run.run_id, self.spec.task_id, self.map_index)
+
+    def __repr__(self) -> str:
+        return f"<{self.ref} of {self.run.run_id}: {self.state}>"
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Node:
+    """One task in one run."""
+
+    run: Run
+    vertex: Vertex
+    instances: dict[int, Instance] = field(default_factory=dict)
+    states: Tally = field(default_factory=Tally)
+    upstream: Tally = field(default_factory=Tally)
+    """The states of its parents outside its lanes."""
+    length: int | None = None
+    """Of a mapped task: how many instances it should have. Unknown again after a clear."""
+    grown: int = 0
+    limit: Limit | None = None
+    lines: dict[tuple[bool, bool], Line] = field(default_factory=dict)
+
+    @property
+    def mask(self) -> int:
+        # A task outside its own start and end dates has no instance, and never ends.
+        return self.states.mask or PENDING
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """A DAG as it was parsed once, and where its file was."""
+
+    id: int
+    graph: Graph
+    source: DagSource
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Run:
+    id: int
+    dag: Dag
+    run_id: str
+    run_type: RunType
+    version: Version
+    slot: RunSlot
+    state: RunState = RunState.QUEUED
+    cause: str = "created"
+    queued_at: datetime | None = None
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    fresh_after: datetime | None = None
+    clear_number: int = 0
+    conf: dict[str, Any] = field(default_factory=dict)
+    user: str | None = None
+    backfill: Backfill | None = None
+    owner: str | None = None
+    """The worker that alone executes it."""
+    verdict: RunState | None = None
+    """The state that it ends in whatever its leaves say, once its teardowns have run."""
+
+    nodes: dict[str, Node] = field(default_factory=dict)
+    counts: Counter[TaskState] = field(default_factory=Counter)
+    live_attempts: int = 0
+    limit: Limit = field(default_factory=lambda: Limit(Blocker.MAX_ACTIVE_TASKS))
+    past_waiters: dict[Node, dict[Instance, None]] = field(default_factory=dict)
+    """Instances that lack nothing but word on the previous run."""
+    previous_run_id: str | None = None
+
+    @property
+    def dag_id(self) -> str:
+        return self.dag.dag_id
+
+    @property
+    def spec(self) -> DagSpec:
+        return self.version.graph.spec
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.dag_id, self.run_id)
+
+    def node(self, vertex: Vertex) -> Node:
+        return self.nodes[vertex.spec.task_id]
+
+    def instances(self) -> list[Instance]:
+        return [instance for node in self.nodes.values() for instance in node.instances.values()]
+
+
+@dataclass(slots=True, eq=False)
+class Backfill:
+    id: int
+    max_active_runs: int
+    is_paused: bool = False
+    run_backwards: bool = False
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Dag:
+    dag_id: str
+    latest: Version | None = None
+    """`None` while no served file has the DAG."""
+    unpaused: Limit = field(default_factory=lambda: Limit.switch(Blocker.PAUSED))
+    served: Limit = field(default_factory=lambda: Limit.switch(Blocker.NOT_SERVED))
+    task_limits: dict[str, Limit] = field(default_factory=dict)
+
+    runs: dict[str, Run] = field(default_factory=dict)
+    queues: dict[tuple[Backfill | None, str | None], list[Run]] = field(default_factory=dict)
+    """Queued runs by backfill and owner, oldest first. The runs of one queue wait alike."""
+    active: dict[Backfill | None, dict[Run, None]] = field(default_factory=dict)
+    """The runs that are running or still have a process."""
+
+    @property
+    def is_paused(self) -> bool:
+        return self.unpaused.room <= 0

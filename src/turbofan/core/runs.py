@@ -1,0 +1,203 @@
+"""The life of a run: its task instances are made, it starts, and its leaves decide its state."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from turbofan.core import advance, attempts, readiness, run_gate
+from turbofan.core.effects import Notify, RunTrigger
+from turbofan.core.model import UNMAPPED, Instance, Node, Run, Version
+from turbofan.core.rules import BROKEN, PENDING
+from turbofan.core.spec import TaskSpec
+from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, RunType, TaskState
+from turbofan.core.world import World
+
+
+def add(world: World, run: Run) -> None:
+    run.queued_at = world.now
+    prepare(world, run)
+    _populate(world, run)
+    world.effects.runs[run] = None
+    run_gate.enqueue(world, run)
+
+
+def prepare(world: World, run: Run) -> None:
+    """Enter a run with a node for each task, and no instances yet."""
+    world.runs[run.id] = run.dag.runs[run.run_id] = run
+    run.limit.capacity = run.spec.max_active_tasks
+    run.counts.clear()
+    run.past_waiters.clear()
+    run.nodes = {name: Node(run, vertex) for name, vertex in run.version.graph.tasks.items()}
+    for node in run.nodes.values():
+        for child in node.vertex.counted_children:
+            run.node(child).upstream.replace(0, PENDING)
+
+
+def restore(world: World, run: Run, stored: Iterable[tuple[Instance, str, int]]) -> None:
+    """Go on with a prepared run. Each instance comes with the pool and slots that it held."""
+    for instance, pool, slots in stored:
+        world.attach(instance)
+        world.gate.restore(instance, pool, slots)
+        world.set_due(instance, instance.due)
+        if instance.attempt:
+            world.attempts[instance.attempt.id] = instance
+            run.live_attempts += 1
+        if instance.deferral and not instance.deferral.is_over:
+            world.triggers[instance.deferral.id] = instance
+            world.effects.commands.append(RunTrigger(instance, instance.deferral))
+        if instance.state is TaskState.SCHEDULED:
+            world.gate.enqueue(instance)
+        world.to_judge.append(instance)
+    if run.state is RunState.RUNNING or run.live_attempts:
+        run_gate.occupy(run)
+    if run.state is RunState.QUEUED:
+        run_gate.enqueue(world, run)
+    elif deadline := _deadline(run):
+        world.run_timers.set(deadline, run.id)
+    world.to_review[run] = None
+
+
+def start(world: World, run: Run) -> None:
+    latest = run.dag.latest
+    if latest and not run.owner and not run.clear_number:
+        rebind(world, run, latest)
+    # A `turbofan run` that starts at once may use the parse that it began with.
+    if not (run.owner and run.fresh_after and run.queued_at == world.now):
+        run.fresh_after = world.now
+    run.start_date = world.now
+    _set_state(world, run, RunState.RUNNING, "admitted")
+    world.effects.started_runs.append(run)
+    if deadline := _deadline(run):
+        world.run_timers.set(deadline, run.id)
+    world.to_judge.extend(run.instances())
+
+
+def review(world: World, run: Run) -> None:
+    """End a run that is over, and forget one that has ended and has no process left."""
+    if world.runs.get(run.id) is not run:
+        return
+    if run.state is RunState.RUNNING:
+        _conclude_if_over(world, run)
+    run_gate.release_if_idle(world, run)
+    if run.state in RUN_FINISHED and not run.live_attempts:
+        forget(world, run)
+        world.effects.released_runs.append(run)
+
+
+def end(world: World, run: Run, state: RunState, cause: str) -> None:
+    if run.state is RunState.QUEUED:
+        run_gate.withdraw(run)
+        world.to_admit[run.dag] = None
+    run.end_date = world.now
+    run.verdict = None
+    run.past_waiters.clear()
+    _set_state(world, run, state, cause)
+    world.effects.finished_runs.append(run)
+
+
+def abort(world: World, run: Run, cause: str) -> None:
+    """Fail a run at once, teardowns and all."""
+    if run.state not in RUN_FINISHED:
+        attempts.halt(world, run, cause, teardowns=True)
+        end(world, run, RunState.FAILED, cause)
+
+
+def requeue(world: World, run: Run, cause: str) -> None:
+    """Send a finished run back through the gate."""
+    if run.state in RUN_FINISHED:
+        run.clear_number += 1
+        run.queued_at = world.now
+        run.start_date = run.end_date = run.fresh_after = None
+        _set_state(world, run, RunState.QUEUED, cause)
+        run_gate.enqueue(world, run)
+
+
+def forget(world: World, run: Run) -> None:
+    if run.state is RunState.QUEUED:
+        run_gate.withdraw(run)
+    del world.runs[run.id], run.dag.runs[run.run_id]
+
+
+def rebind(world: World, run: Run, version: Version) -> None:
+    """Move a run to another version of its DAG, unless it has tasks under way."""
+    if version == run.version or run.state is RunState.RUNNING or run.live_attempts:
+        return
+    same_graph = version.id == run.version.id
+    world.effects.runs[run] = None
+    if same_graph:
+        run.version = Version(version.id, run.version.graph, version.source)
+        return
+    instances = run.instances()
+    for instance in instances:
+        vertex = version.graph.tasks.get(instance.spec.task_id)
+        is_gone = not vertex or (vertex.spec.length is None and instance.map_index != UNMAPPED)
+        if is_gone and instance.state is not TaskState.REMOVED:
+            attempts.impose(world, instance, TaskState.REMOVED, "it is no longer in the DAG")
+    run.version = version
+    prepare(world, run)
+    for instance in instances:
+        if node := run.nodes.get(instance.spec.task_id):
+            instance.node = node
+            world.attach(instance)
+            if instance.state is TaskState.NONE:
+                instance.max_tries = instance.try_number + instance.spec.retries
+                world.touch(instance)
+    _populate(world, run)
+
+
+def _populate(world: World, run: Run) -> None:
+    for node in run.nodes.values():
+        task = node.vertex.spec
+        if not _is_in_dates(task, run):
+            continue
+        if task.length is None:
+            if UNMAPPED not in node.instances:
+                world.create(node, UNMAPPED)
+        elif not node.instances:
+            known = None if node.vertex.sources else readiness.length(run, task.length)
+            is_small = known and known <= 10 * advance.GROWTH_STEP
+            for index in range(known) if known and is_small else [UNMAPPED]:
+                world.create(node, index)
+
+
+def _is_in_dates(task: TaskSpec, run: Run) -> bool:
+    date = run.slot.logical_date
+    if date is None or run.run_type is RunType.BACKFILL:
+        return True
+    return (task.start_date or date) <= date <= (task.end_date or date)
+
+
+def _deadline(run: Run) -> datetime | None:
+    if run.spec.run_timeout_s is None or run.start_date is None:
+        return None
+    return run.start_date + timedelta(seconds=run.spec.run_timeout_s)
+
+
+def _conclude_if_over(world: World, run: Run) -> None:
+    unfinished = sum(count for state, count in run.counts.items() if state not in FINISHED)
+    if unfinished and (deadline := _deadline(run)) and deadline <= world.now:
+        for instance in attempts.halting(run, teardowns=True):
+            attempts.impose(world, instance, TaskState.SKIPPED, "the run timed out")
+        end(world, run, RunState.FAILED, "timed_out")
+    elif not unfinished and run.verdict:
+        end(world, run, run.verdict, run.cause)
+    elif run.live_attempts:
+        return
+    elif not unfinished:
+        if any(run.node(leaf).mask & BROKEN for leaf in run.version.graph.leaves):
+            end(world, run, RunState.FAILED, "task_failure")
+        else:
+            end(world, run, RunState.SUCCESS, "success")
+    elif unfinished == run.counts[TaskState.NONE] and not _awaits_outside(world, run):
+        end(world, run, RunState.FAILED, "all_tasks_deadlocked")
+
+
+def _awaits_outside(world: World, run: Run) -> bool:
+    return bool(run.past_waiters) or any(node.run is run for node in world.growing)
+
+
+def _set_state(world: World, run: Run, state: RunState, cause: str) -> None:
+    run.state, run.cause = state, cause
+    world.effects.runs[run] = None
+    world.to_review[run] = None
+    if state in run.spec.hooked_states:
+        world.effects.commands.append(Notify(run, None, state, cause))

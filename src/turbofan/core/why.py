@@ -1,0 +1,215 @@
+"""Puts the gates' own answers into words."""
+
+import bisect
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from itertools import islice
+
+from turbofan.core import readiness, run_gate
+from turbofan.core.limits import Limit, Line, Pool
+from turbofan.core.model import Instance, Run
+from turbofan.core.reasons import Blocker, Reason, Ref, Waiter
+from turbofan.core.rules import PENDING
+from turbofan.core.states import FINISHED, RunState, TaskState
+from turbofan.core.world import World
+
+NAMED_HOLDERS = 10
+
+
+class Explainer:
+    """Good for one moment of one world."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._places: dict[Pool, dict[Line, tuple[int, int]]] = {}
+
+    def waiters(
+        self, run: Run, task_id: str | None = None, map_index: int | None = None
+    ) -> list[Waiter]:
+        if run.state is RunState.QUEUED:
+            return [Waiter(run.ref, run.state, self.run_reason(run))]
+        found = []
+        for name, node in run.nodes.items():
+            if task_id not in (None, name) or not node.mask & PENDING:
+                continue
+            # Instances of a map that are in one state wait alike, so the first speaks for all.
+            alike: dict[tuple[TaskState, Line | None], list[Instance]] = {}
+            for instance in node.instances.values():
+                if map_index in (None, instance.map_index):
+                    alike.setdefault((instance.state, instance.line), []).append(instance)
+            for group in alike.values():
+                first = min(group, key=lambda instance: instance.map_index)
+                if reason := self.task_reason(first):
+                    found.append(Waiter(first.ref, first.state, reason, len(group)))
+        return found
+
+    def run_reason(self, run: Run) -> Reason:
+        kind = run_gate.obstacle(self._world, run)
+        if kind in (Blocker.PAUSED, Blocker.NOT_SERVED):
+            return _dag_reason(kind, run)
+        if kind is Blocker.NO_WORKER:
+            return Reason(kind, "no server is running to execute it. Start one: turbofan serve")
+        if kind is Blocker.NOT_DUE:
+            due = run_gate.not_before(run)
+            return Reason(kind, f"is not due until {_time(due)}", until=due)
+        if kind is Blocker.BACKFILL_PAUSED and run.backfill:
+            return Reason(kind, f"backfill {run.backfill.id} is paused")
+        if kind is None:
+            return Reason(Blocker.STARTING, "follows the runs that were queued before it")
+
+        rivals = run_gate.rivals(run)
+        holders = tuple(rival.ref for rival in rivals[:NAMED_HOLDERS])
+        limit = run_gate.max_active_runs(run)
+        if rivals and all(self._is_stuck_behind_queue(rival) for rival in rivals):
+            return Reason(Blocker.DEADLOCK, _deadlock(rivals[0], limit), holders)
+        queue = run.dag.queues[run.backfill, run.owner]
+        position = bisect.bisect_left(queue, run_gate.rank(run), key=run_gate.rank) + 1
+        whose = f" of backfill {run.backfill.id}" if run.backfill else ""
+        text = f"max_active_runs{whose} is {limit}"
+        if rivals:
+            text += f", held by {_names(holders, len(rivals))}; {_ordinal(position)} in line"
+        return Reason(kind, text, holders, position=position)
+
+    def task_reason(self, instance: Instance) -> Reason | None:
+        state, due = instance.state, instance.due
+        if state in FINISHED or state is TaskState.RUNNING:
+            return None
+        if instance.line:
+            return self._gate_reason(instance, instance.line)
+        if state is TaskState.QUEUED:
+            return Reason(Blocker.STARTING, "has been admitted, and a worker is about to start it")
+        if state is TaskState.DEFERRED and instance.deferral:
+            text = f"is deferred until {instance.deferral.trigger.classpath} fires"
+            timeout = f", at most until {_time(due)}" if due else ""
+            return Reason(Blocker.DEFERRED, text + timeout, until=due)
+        if due and due > self._world.now:
+            if state is TaskState.UP_FOR_RESCHEDULE:
+                return Reason(Blocker.RESCHEDULE, f"checks again at {_time(due)}", until=due)
+            text = f"try {instance.try_number} failed; the next one is due at {_time(due)}"
+            return Reason(Blocker.RETRY_DELAY, text, until=due)
+        if instance.attempt:
+            return Reason(Blocker.PROCESS_ENDING, "waits for its last process to end")
+        return self._dependency_reason(instance)
+
+    def places(self, pool: Pool) -> dict[Line, tuple[int, int]]:
+        """The lines that only wait their turn, in order, with the tasks and slots before each."""
+        if pool not in self._places:
+            self._places[pool] = places = {}
+            tasks = slots = 0
+            for line in sorted(line for line in pool.lines if not line.obstacle()):
+                places[line] = tasks, slots
+                tasks += len(line.waiting)
+                slots += len(line.waiting) * line.slots
+        return self._places[pool]
+
+    def _dependency_reason(self, instance: Instance) -> Reason:
+        run = instance.run
+        judgement = readiness.judge(instance)
+        pending = [v for v in judgement.relatives if readiness.seen(instance, [v]) & PENDING]
+        if pending:
+            names = _names([f"'{vertex.spec.task_id}'" for vertex in pending[:1]], len(pending))
+            holders = tuple(
+                Ref(run.dag_id, run.run_id, v.spec.task_id) for v in pending[:NAMED_HOLDERS]
+            )
+            return Reason(Blocker.UPSTREAM, f"waits for {names} ({judgement.cause})", holders)
+        if instance.node not in run.past_waiters or run.previous_run_id is None:
+            return Reason(Blocker.STARTING, "is being expanded")
+        previous = (Ref(run.dag_id, run.previous_run_id, instance.spec.task_id),)
+        blocked = run.dag.runs.get(run.previous_run_id)
+        is_queued = blocked and blocked.state is RunState.QUEUED
+        if blocked and is_queued and (why := self.run_reason(blocked)).kind is Blocker.DEADLOCK:
+            return Reason(Blocker.DEADLOCK, why.text, previous)
+        also = " and the tasks after it" if instance.spec.wait_for_downstream else ""
+        text = f"depends_on_past: needs this task{also} to succeed in {run.previous_run_id}"
+        return Reason(Blocker.DEPENDS_ON_PAST, text, previous)
+
+    def _gate_reason(self, instance: Instance, line: Line) -> Reason:
+        obstacle, pool = line.obstacle(), line.pool
+        if isinstance(obstacle, Limit):
+            return _limit_reason(obstacle, instance)
+        if obstacle:
+            kind = Blocker.POOL_TOO_SMALL if pool.exists else Blocker.POOL_MISSING
+            return Reason(kind, unfit_text(pool, line.slots), pool=pool.name)
+        tasks_ahead, slots_ahead = self.places(pool)[line]
+        before = 0
+        if instance is not line.first():
+            before = sum(index < instance.map_index for index in line.waiting)
+        if slots_ahead + (before + 1) * line.slots <= pool.free:
+            return _limit_reason(self._world.gate.parallelism, instance)
+        position = tasks_ahead + before + 1
+        holders = _refs(pool.holders)
+        text = f"needs {_slots(line.slots)} of pool '{pool.name}'; "
+        if holders:
+            verb = "is" if pool.used == 1 else "are"
+            names = _names(holders, len(pool.holders))
+            text += f"{pool.used} of {pool.size:.0f} {verb} held by {names}; "
+        text += f"{_ordinal(position)} in line"
+        return Reason(Blocker.POOL_FULL, text, holders, pool.name, position)
+
+    @staticmethod
+    def _is_stuck_behind_queue(run: Run) -> bool:
+        """Whether only `depends_on_past` is left to wait for, and leads to a queued run."""
+        while run.state is RunState.RUNNING:
+            moving = any(n for s, n in run.counts.items() if s not in {*FINISHED, TaskState.NONE})
+            previous = run.dag.runs.get(run.previous_run_id or "")
+            if moving or not run.past_waiters or previous is None:
+                return False
+            run = previous
+        return run.state is RunState.QUEUED
+
+
+def unfit_text(pool: Pool, slots: int) -> str:
+    remedy = f'turbofan pools set {pool.name} {slots} ""'
+    if not pool.exists:
+        return f"needs pool '{pool.name}', which does not exist. Create it: {remedy}"
+    return f"needs {_slots(slots)}, but pool '{pool.name}' has {pool.size:.0f}. Raise it: {remedy}"
+
+
+def _limit_reason(limit: Limit, instance: Instance) -> Reason:
+    if limit.kind in (Blocker.PAUSED, Blocker.NOT_SERVED):
+        return _dag_reason(limit.kind, instance.run)
+    if limit.kind is Blocker.NO_WORKER:
+        if instance.run.owner:
+            return Reason(limit.kind, "the `turbofan run` that executes it is not connected")
+        return Reason(limit.kind, f"no worker takes tasks from queue '{instance.spec.queue}'")
+    holders = _refs(limit.holders)
+    text = f"{limit.kind} is {limit.capacity:.0f}"
+    if holders:
+        text += f", held by {_names(holders, len(limit.holders))}"
+    return Reason(limit.kind, text, holders)
+
+
+def _dag_reason(kind: Blocker, run: Run) -> Reason:
+    if kind is Blocker.PAUSED:
+        return Reason(kind, f"the DAG is paused. Unpause it: turbofan dags unpause {run.dag_id}")
+    return Reason(kind, "the DAG's file is gone or broken. See: turbofan dags list-import-errors")
+
+
+def _deadlock(holder: Run, limit: int) -> str:
+    return (
+        f"deadlock: max_active_runs is {limit}, and {holder.run_id} holds a place while it waits, "
+        f"through depends_on_past, for {holder.previous_run_id}, which cannot start. "
+        f"Raise max_active_runs, or mark {holder.run_id} as failed and then clear it"
+    )
+
+
+def _refs(instances: Iterable[Instance]) -> tuple[Ref, ...]:
+    return tuple(instance.ref for instance in islice(instances, NAMED_HOLDERS))
+
+
+def _names(some: Collection[object], total: int) -> str:
+    first = next(iter(some))
+    return f"{first} and {total - 1} other{'s' * (total > 2)}" if total > 1 else str(first)
+
+
+def _slots(count: int) -> str:
+    return f"{count} slot{'s' * (count != 1)}"
+
+
+def _ordinal(number: int) -> str:
+    is_teen = number % 100 in (11, 12, 13)
+    return f"{number}{'th' if is_teen else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
+
+
+def _time(moment: datetime) -> str:
+    return moment.isoformat(sep=" ", timespec="seconds")
