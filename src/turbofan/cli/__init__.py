@@ -1,1 +1,44 @@
-"""The command line."""
+"""The command line. Only the command that is asked for is imported, so that it starts fast."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from turbofan.cli.output import complain
+from turbofan.errors import TurbofanError
+
+COMMANDS = {
+    "run": "run:run",
+    "serve": "serve:serve",
+}
+"""Each is a function or a group in a module of this package."""
+
+
+def main() -> None:
+    try:
+        build(sys.argv[1:])(prog_name="turbofan")
+    except TurbofanError as error:
+        complain(str(error))
+        sys.exit(2)
+
+
+def build(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Run Apache Airflow DAG files on Turbofan's own scheduler, store and workers.",
+        callback=lambda: None,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    asked = [name for name in arguments[:1] if name in COMMANDS]
+    for name in asked or COMMANDS:
+        module, _, attribute = COMMANDS[name].partition(":")
+        command = getattr(import_module(f"{__name__}.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, no_args_is_help=True)
+        else:
+            app.command(name)(command)
+    return app

@@ -1,0 +1,3 @@
+from turbofan.cli import main
+
+main()

@@ -1,0 +1,94 @@
+"""A scheduler node and a worker that live as long as one command."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from turbofan.cli.local import Launch, stop_signals
+from turbofan.errors import TurbofanError
+from turbofan.processes import ProcessId
+from turbofan.protocol.commands import AwaitOwnRuns, AwaitRun, MarkRun, TriggerRun
+from turbofan.protocol.link import Link
+from turbofan.protocol.work import Changes, WorkerInfo
+from turbofan.scheduler.node import Node
+from turbofan.store.database import Database
+from turbofan.store.queries.runs import RUNS, Run
+from turbofan.worker.worker import Worker
+
+CANCEL_S = 5
+"""How long the scheduler gets to record an interruption before the tasks are killed anyway."""
+
+
+class Session:
+    def __init__(self, launch: Launch, on_changes: Callable[[Changes], None] | None = None) -> None:
+        self.settings = launch.settings
+        self.database = Database(launch.settings)
+        self.info = WorkerInfo(uuid.uuid4().hex, "run", ProcessId.of())
+        self.own_run: tuple[str, str] | None = None
+        """The DAG and id of the run that this session triggered."""
+        self.interrupted = False
+        self._launch = launch
+        self._node = Node(self.database)
+        self.link = Link(self._node.dial)
+        self.worker = Worker(self.settings, self.info, self.link, launch.zygote, on_changes)
+
+    def run(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Do the work, or as much as a signal allows. No process is left either way."""
+        logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
+        asyncio.run(self._supervise(work))
+
+    async def trigger(self, command: TriggerRun) -> str:
+        run_id = await self.link.call(replace(command, fresh_after=self._launch.started_at))
+        self.own_run = (command.dag_id, run_id)
+        return run_id
+
+    async def finish(self) -> None:
+        """Wait for the run, the runs that it triggers, and their callbacks."""
+        if self.own_run:
+            await self.link.call(AwaitRun(*self.own_run))
+        await self.link.call(AwaitOwnRuns())
+
+    def unfinished_runs(self) -> list[Run]:
+        with self.database.read() as connection:
+            return RUNS.where(owner=self.info.id, state=["queued", "running"]).fetch(connection)
+
+    async def _supervise(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        services = [asyncio.create_task(self.worker.run()), asyncio.create_task(self._node.run())]
+        job = asyncio.create_task(work())
+        for number in stop_signals():
+            asyncio.get_running_loop().add_signal_handler(number, self._interrupt, job)
+        try:
+            done, _ = await asyncio.wait([job, *services], return_when=asyncio.FIRST_COMPLETED)
+            await _cancel(job)
+            if self.interrupted:
+                await self._cancel_run()
+            stopping = asyncio.create_task(self.worker.stop("turbofan run was stopped"))
+            # Without the node or the link, the worker's goodbye would never be answered.
+            await asyncio.wait([stopping], timeout=None if job in done else CANCEL_S)
+            for task in done:
+                if not task.cancelled():
+                    task.result()
+        finally:
+            for service in services:
+                await _cancel(service)
+            await self._launch.zygote.close()
+
+    def _interrupt(self, job: asyncio.Task[None]) -> None:
+        if not self.interrupted and job.cancel():
+            self.interrupted = True
+
+    async def _cancel_run(self) -> None:
+        with suppress(TurbofanError, TimeoutError):
+            async with asyncio.timeout(CANCEL_S):
+                for run in self.unfinished_runs():
+                    await self.link.call(MarkRun(run.dag_id, run.run_id, "failed"))
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

@@ -1,0 +1,106 @@
+"""Ways to show a run as it goes: a table that redraws itself, or one line for each event."""
+
+import time
+from typing import TextIO
+
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from turbofan.cli.local.progress import TaskRow, word
+from turbofan.cli.local.table import draw, open_console
+from turbofan.cli.output import duration, one_line
+from turbofan.core.states import FINISHED, TaskState
+from turbofan.protocol.work import InstanceChange
+
+REPORT_EVERY_S = 5
+
+_TROUBLE = (TaskState.FAILED, TaskState.UP_FOR_RETRY)
+_UNREMARKABLE = (TaskState.NONE, TaskState.SCHEDULED, TaskState.QUEUED)
+
+
+class View:
+    """Shows nothing."""
+
+    def begin(self, title: str) -> None:
+        pass
+
+    def changed(self, row: TaskRow, change: InstanceChange) -> None:
+        pass
+
+    def waits(self, label: str, reason: str) -> None:
+        pass
+
+    def refresh(self, rows: list[TaskRow], notice: str) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
+
+
+class LiveView(View):
+    def __init__(self, file: TextIO) -> None:
+        self._console = open_console(file)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._title = ""
+        self._began = time.monotonic()
+
+    def begin(self, title: str) -> None:
+        self._title = one_line(title)
+        self._began = time.monotonic()
+        self._live.start()
+
+    def refresh(self, rows: list[TaskRow], notice: str) -> None:
+        elapsed = duration(time.monotonic() - self._began)
+        lines = [Text.assemble((self._title, "bold"), (f"  {elapsed}", "dim"))]
+        if notice:
+            lines.append(Text(f"  {one_line(notice)}", style="yellow"))
+        self._live.update(
+            Group(*lines, *draw(rows, self._console.height - 6, self._console)), refresh=True
+        )
+
+    def end(self) -> None:
+        self._live.stop()
+
+
+class PlainView(View):
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._reported = time.monotonic()
+
+    def begin(self, title: str) -> None:
+        self._print(title)
+
+    def changed(self, row: TaskRow, change: InstanceChange) -> None:
+        if change.state in _UNREMARKABLE:
+            return
+        if change.key.map_index < 0:
+            self._print_row(row)
+            return
+        if change.state in _TROUBLE:
+            self._print(f"{row.label}[{change.key.map_index}] {change.state}: {change.cause}")
+        if row.state in FINISHED:
+            self._print_row(row)
+
+    def waits(self, label: str, reason: str) -> None:
+        self._print(f"{label} waits: {reason}")
+
+    def refresh(self, rows: list[TaskRow], notice: str) -> None:
+        if time.monotonic() - self._reported >= REPORT_EVERY_S:
+            self._reported = time.monotonic()
+            for row in rows:
+                if row.state is TaskState.RUNNING and (row.items or row.is_mapped):
+                    self._print_row(row)
+
+    def _print_row(self, row: TaskRow) -> None:
+        took = f" in {row.elapsed}" if row.state in FINISHED and row.elapsed else ""
+        details = f": {row.details()}" if row.details() else ""
+        self._print(f"{row.label} {word(row.state)}{took}{details}")
+
+    def _print(self, text: str) -> None:
+        print(time.strftime("%H:%M:%S"), one_line(text), file=self._file, flush=True)
+
+
+def view_for(file: TextIO) -> View:
+    console = open_console(file)
+    return LiveView(file) if file.isatty() and not console.is_dumb_terminal else PlainView(file)

@@ -1,0 +1,48 @@
+"""A command's way to the store and to the scheduler. Both are imported when first needed."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
+
+from turbofan.settings import Settings
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from turbofan.protocol.messages import Call
+    from turbofan.scheduler.client import Client
+    from turbofan.store.database import Database
+
+R = TypeVar("R")
+
+
+@cache
+def settings() -> Settings:
+    return Settings.load()
+
+
+@cache
+def database() -> "Database":
+    from turbofan.store.database import Database
+
+    return Database(settings())
+
+
+def read() -> "AbstractContextManager[Connection]":
+    return database().read()
+
+
+def write() -> "AbstractContextManager[Connection]":
+    return database().write()
+
+
+def call(command: "Call[R]") -> R:
+    """Have the scheduler apply a command. If there is none, one runs just for this."""
+    return _client().call(command)
+
+
+@cache
+def _client() -> "Client":
+    from turbofan.scheduler.client import Client
+
+    return Client(database())
