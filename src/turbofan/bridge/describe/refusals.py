@@ -1,0 +1,129 @@
+"""Features that would change a DAG's behaviour and that Turbofan lacks. None passes in silence."""
+
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from airflow.sdk import DAG
+
+from turbofan.bridge.describe import remedies
+from turbofan.bridge.describe.problems import Refused
+from turbofan.bridge.origins import is_users
+
+_HITL_MODULE = "airflow.providers.standard.operators.hitl"
+_SESSION_MODULE = "airflow.utils.session"
+_QUERIES = {
+    "DagRun": {"find"},
+    "DagModel": {"get_dagmodel", "get_current"},
+    "Pool": {"get_pool", "get_pools", "create_or_update_pool"},
+}
+
+
+def of_dag(dag: DAG) -> Iterator[Refused]:
+    name = f"DAG {dag.dag_id!r}"
+    if dag.deadline:
+        yield Refused(
+            f"{name} has a deadline, and deadline alerts are not supported. "
+            "Use dagrun_timeout with on_failure_callback."
+        )
+    if dag.access_control:
+        yield Refused(
+            f"{name} has access_control, which is not supported: a user's role covers all DAGs. "
+            "Remove it if that is acceptable."
+        )
+    for option in ("disable_bundle_versioning", "rerun_with_latest_version"):
+        if getattr(dag, option):
+            yield Refused(
+                f"{name} sets {option}, which is not supported: a run keeps the commit that it "
+                "started on. Remove it."
+            )
+    for option in ("max_active_runs", "max_active_tasks", "max_consecutive_failed_dag_runs"):
+        if getattr(dag, option) < 0:
+            yield Refused(f"{name} has {option}={getattr(dag, option)}. Give 0 or more.")
+    database_uses: dict[Any, str | None] = {}
+    for task in dag.tasks:
+        for reason in _of_task(task, database_uses):
+            yield Refused(f"Task {task.task_id!r} {reason}", task.task_id)
+
+
+def _of_task(task: Any, database_uses: dict[Any, str | None]) -> Iterator[str]:
+    hitl = sys.modules.get(_HITL_MODULE)
+    if hitl and issubclass(task.operator_class, hitl.HITLOperator):
+        yield (
+            f"is a {task.task_type}, and human-in-the-loop operators are not supported. "
+            "Wait with a sensor, or trigger a second DAG by hand."
+        )
+    executor = f"{(os.environ.get('TURBOFAN_EXECUTOR') or 'local').capitalize()}Executor"
+    if task.executor and task.executor.rpartition(".")[2] != executor:
+        yield (
+            f"asks for the executor {task.executor!r}, but all tasks run on {executor}. "
+            "Remove executor=; with Celery, queue= chooses the workers."
+        )
+    options = (task.executor_config or {}).get("turbofan", {})
+    if options not in ({}, {"reuse_process": True}, {"reuse_process": False}):
+        yield (
+            f"has executor_config['turbofan'] = {options!r}. "
+            "The only option is {'reuse_process': True}."
+        )
+    if task.wait_for_past_depends_before_skipping and task.depends_on_past:
+        yield "sets wait_for_past_depends_before_skipping, which is not supported. Remove it."
+    if len(list(task.iter_mapped_task_groups())) + task.is_mapped > 1:
+        yield (
+            "is mapped twice over, and nested mapped groups are not supported. "
+            "Map once over the combinations, or use .stream() for the inner level."
+        )
+    for function in _functions(task):
+        if function not in database_uses:
+            database_uses[function] = _database_use(function)
+        if use := database_uses[function]:
+            yield f"uses {use} in {function.__name__}(). {remedies.DATABASE}"
+
+
+def _functions(task: Any) -> Iterator[FunctionType]:
+    partial = getattr(task, "partial_kwargs", {})
+    for candidate in (
+        getattr(task, "python_callable", None) or partial.get("python_callable"),
+        task.operator_class.execute,
+        getattr(task.operator_class, "poke", None),
+    ):
+        if isinstance(candidate, FunctionType):
+            yield candidate
+
+
+def _database_use(function: FunctionType) -> str | None:
+    """What the user's function itself names. A use further down fails when the task runs."""
+    inner = inspect.unwrap(function)
+    if not isinstance(inner, FunctionType) or not is_users(inner.__code__.co_filename):
+        return None
+    wrapped = inspect.unwrap(function, stop=_provides_session)
+    if _provides_session(wrapped):
+        return "@provide_session"
+    names = _names(inner.__code__)
+
+    def is_airflows(name: str) -> bool:
+        if name not in inner.__globals__:
+            return name in names and any(other.startswith("airflow") for other in names)
+        value = inner.__globals__[name]
+        home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
+        return name in names and str(home).startswith("airflow.")
+
+    if "create_session" in names and is_airflows("create_session"):
+        return "create_session"
+    if "Session" in names and ("airflow.settings" in names or is_airflows("settings")):
+        return "settings.Session"
+    for model, methods in _QUERIES.items():
+        if model in names and names & methods and is_airflows(model):
+            return f"{model}.{min(names & methods)}"
+    return None
+
+
+def _provides_session(function: Any) -> bool:
+    return bool(getattr(function, "__globals__", {}).get("__name__") == _SESSION_MODULE)
+
+
+def _names(code: CodeType) -> set[str]:
+    nested = (_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+    return set(code.co_names).union(*nested)

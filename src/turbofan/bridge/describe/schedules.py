@@ -1,0 +1,83 @@
+"""A DAG's timetable and the dates that bound it."""
+
+from datetime import datetime
+from typing import Any
+
+from airflow.sdk import DAG
+from airflow.sdk.definitions.timetables.simple import NullTimetable
+
+from turbofan.bridge.describe import assets
+from turbofan.bridge.describe.problems import Refused
+from turbofan.bridge.describe.values import instant, module_name, plain
+from turbofan.core.spec import ScheduleSpec
+
+
+def describe_schedule(dag: DAG) -> ScheduleSpec:
+    start_date, end_date = _bounds(dag)
+    bounds: dict[str, Any] = {
+        "catchup": bool(dag.catchup),
+        "start_date": start_date,
+        "end_date": end_date,
+        "timezone": dag.timezone.name,
+    }
+    # Airflow's scheduling classes take a tenth of a second to import, and this needs none.
+    if type(dag.timetable) is NullTimetable:
+        return ScheduleSpec(description="Never, external triggers only", **bounds)
+
+    from airflow.serialization.encoders import encode_timetable
+    from airflow.timetables.assets import AssetOrTimeSchedule
+    from airflow.timetables.simple import AssetTriggeredTimetable
+
+    timetable = _scheduling_timetable(dag)
+    timed = timetable.timetable if type(timetable) is AssetOrTimeSchedule else timetable
+    is_asset_only = type(timed) is AssetTriggeredTimetable
+    condition = timetable.asset_condition
+    return ScheduleSpec(
+        timetable={} if is_asset_only else plain(encode_timetable(timed)),
+        summary=None if timetable.summary == "None" else str(timetable.summary),
+        description=str(timetable.description or ""),
+        is_timed=bool(timed.can_be_scheduled) and not is_asset_only,
+        has_intervals=_has_intervals(timed),
+        assets=assets.condition(condition) if condition else None,
+        **bounds,
+    )
+
+
+def _scheduling_timetable(dag: DAG) -> Any:
+    """The timetable as the planner will decode it, so that what cannot be fails here."""
+    from airflow.serialization.decoders import decode_timetable
+    from airflow.serialization.encoders import encode_timetable
+    from airflow.serialization.helpers import TimetableNotRegistered
+
+    try:
+        timetable = decode_timetable(plain(encode_timetable(dag.timetable)))
+    except TimetableNotRegistered as error:
+        raise Refused(
+            f"The timetable {module_name(error.type_string)} is not registered. Put it in a module "
+            "in the plugins folder, and list it in the `timetables` of an AirflowPlugin."
+        ) from None
+    for part in (timetable, getattr(timetable, "timetable", None)):
+        if getattr(part, "partitioned", False) or getattr(part, "partitioned_at_runtime", False):
+            raise Refused(
+                f"DAG {dag.dag_id!r} uses {type(part).__name__}, and asset partitions are not "
+                "supported. Schedule it by time or on whole assets."
+            )
+    timetable.validate()
+    return timetable
+
+
+def _has_intervals(timetable: Any) -> bool:
+    from airflow.timetables import simple, trigger
+
+    kind = type(timetable)
+    if kind in (trigger.CronTriggerTimetable, trigger.DeltaTriggerTimetable):
+        return bool(timetable.serialize()["interval"])
+    return bool(kind.__module__ != simple.__name__)
+
+
+def _bounds(dag: DAG) -> tuple[datetime | None, datetime | None]:
+    """From the earliest start to the latest end. A task with no end keeps the DAG going."""
+    starts = [date for node in (dag, *dag.tasks) if (date := instant(node.start_date))]
+    ends = [date for node in (dag, *dag.tasks) if (date := instant(node.end_date))]
+    all_end = all(task.end_date for task in dag.tasks)
+    return min(starts, default=None), max(ends, default=None) if all_end else instant(dag.end_date)
