@@ -98,8 +98,8 @@ def custom_weight(task: Any) -> int:
             strategy = validate_and_load_priority_weight_strategy(strategy)
         except ValueError:
             raise Refused(
-                f"Task {task.task_id!r} has the unknown weight_rule {strategy!r}. Use 'downstream', "
-                "'upstream', 'absolute', or a strategy that a plugin registers.",
+                f"Task {task.task_id!r} has the unknown weight_rule {strategy!r}. "
+                "Use 'downstream', 'upstream', 'absolute', or a strategy that a plugin registers.",
                 task.task_id,
             ) from None
     instance = Instance(task, task.priority_weight)

@@ -17,7 +17,15 @@ from airflow.sdk.definitions.xcom_arg import ConcatXComArg, MapXComArg, PlainXCo
 from turbofan.bridge.describe import assets, graph, listeners, policies
 from turbofan.bridge.describe.problems import Refused
 from turbofan.bridge.describe.values import instant, module_name, plain, seconds
-from turbofan.core.spec import DEFAULT_POOL, Combined, Length, Output, TaskSpec, TriggerSpec
+from turbofan.core.spec import (
+    DEFAULT_POOL,
+    Combined,
+    Length,
+    Output,
+    StreamSpec,
+    TaskSpec,
+    TriggerSpec,
+)
 
 MAX_INT = 2**31 - 1
 """The largest priority or number of retries that the store holds."""
@@ -37,6 +45,7 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
         instance = policies.placed(task, priorities[task_id])
         group = task.get_closest_mapped_task_group()
         max_delay_s = seconds(task.max_retry_delay)
+        stream = getattr(task, "stream_options", None)
         backoff = task.retry_exponential_backoff
         yield TaskSpec(
             task_id=task_id,
@@ -61,7 +70,8 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
             is_teardown=bool(task.is_teardown),
             on_failure_fail_dagrun=_fails_run(task),
             setups=setups.get(task_id, ()),
-            length=_length(task, group),
+            length=stream.shards if stream and stream.shards > 1 else _length(task, group),
+            stream=stream and StreamSpec(stream.concurrency),
             mapped_group=None if group is None else group.group_id,
             is_empty=_is_empty(task),
             can_skip=task.inherits_from_skipmixin or issubclass(task.operator_class, SkipMixin),
@@ -69,7 +79,7 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
             has_failure_hooks=hears_failure or _has_failure_hooks(task),
             has_success_hooks=hears_success
             or bool(task.on_success_callback or task.on_skipped_callback),
-            reuse_process=(task.executor_config or {}).get("turbofan") == {"reuse_process": True},
+            reuse_process=not stream and _reuses_process(task),
             inlets=assets.listed(task.inlets or (), task_id),
             outlets=assets.listed(task.outlets or (), task_id),
             operator=task.operator_name,
@@ -143,6 +153,10 @@ def _length_of(value: Any, task_id: str) -> Length:
 def _fails_run(task: Any) -> bool:
     given = task.partial_kwargs.get("on_failure_fail_dagrun") if task.is_mapped else False
     return bool(task.on_failure_fail_dagrun or given)
+
+
+def _reuses_process(task: Any) -> bool:
+    return bool((task.executor_config or {}).get("turbofan", {}).get("reuse_process"))
 
 
 def _is_empty(task: Any) -> bool:

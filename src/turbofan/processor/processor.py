@@ -1,0 +1,100 @@
+"""Keeps the scheduler's DAGs in step with the files of every bundle."""
+
+import asyncio
+import logging
+import time
+from pathlib import Path
+
+from turbofan.errors import TurbofanError
+from turbofan.processor.bundle import Bundle, BundleSync
+from turbofan.processor.parses import ParseQueue
+from turbofan.processor.served import ServedFile
+from turbofan.protocol.dags import KeepBundles, SyncFile
+from turbofan.protocol.link import Link
+from turbofan.settings import Settings
+from turbofan.worker.bundles import configured
+from turbofan.worker.worker import Worker
+
+log = logging.getLogger(__name__)
+
+DEFAULT_BUNDLE = "dags-folder"
+LEAD_CHECK_S = 1.0
+
+
+def bundles_of(settings: Settings, dags_folder: Path | None) -> list[Bundle]:
+    """`--dags` takes the place of the configured bundles."""
+    if dags_folder is not None:
+        return [Bundle(DEFAULT_BUNDLE, local_path=dags_folder.absolute(), is_configured=False)]
+    return [Bundle(c.name, c.refresh_interval_s, c.local_path) for c in configured(settings)]
+
+
+class Processor:
+    def __init__(
+        self, settings: Settings, link: Link, worker: Worker, dags_folder: Path | None
+    ) -> None:
+        """Raises `Invalid` for settings that it cannot work with."""
+        config = settings.airflow
+        self._settings = settings
+        self._link = link
+        self._worker = worker
+        self._bundles = bundles_of(settings, dags_folder)
+        self._interval_s = max(1, config.number("dag_processor", "min_file_process_interval", 30))
+        self._queue = ParseQueue(
+            max(1, config.integer("dag_processor", "parsing_processes", 2)), self._parse
+        )
+        self._syncs: dict[str, BundleSync] = {}
+
+    async def run(self, leading: asyncio.Event) -> None:
+        """Work whenever `leading` is set. Each time starts afresh, since another server may have
+        told the scheduler other things meanwhile."""
+        while True:
+            await leading.wait()
+            self._link.post(KeepBundles(tuple(bundle.name for bundle in self._bundles)))
+            self._syncs = {bundle.name: self._sync_of(bundle) for bundle in self._bundles}
+            try:
+                async with asyncio.TaskGroup() as group:
+                    tasks = [group.create_task(sync.run()) for sync in self._syncs.values()]
+                    while leading.is_set():
+                        await asyncio.sleep(LEAD_CHECK_S)
+                    for task in tasks:
+                        task.cancel()
+            finally:
+                self._queue.close()
+
+    def _sync_of(self, bundle: Bundle) -> BundleSync:
+        return BundleSync(
+            bundle,
+            self._settings,
+            self._link,
+            self._worker.bundles,
+            self._queue,
+            self._interval_s,
+            self._offer_again,
+        )
+
+    async def _parse(self, file: ServedFile) -> None:
+        sync = self._syncs[file.source.bundle_name]
+        had = file.dag_ids
+        file.due_at = time.monotonic() + self._interval_s  # stands if the parse cannot be sent
+        parse = await self._worker.parse(file.source)
+        try:
+            await self._link.call(SyncFile(parse.file))
+        except TurbofanError as error:
+            log.error("The scheduler refused the DAGs of %s: %s", file.source.file, error)
+            return
+        file.record(parse, self._interval_s)
+        if not file.repeats:
+            for problem in parse.file.problems:
+                place = problem.file or file.source.file
+                log.warning("%s:%s: %s", place, problem.line or 1, problem.message)
+        sync.parsed(file, inputs_changed=parse.inputs.changed_path() is not None)
+        self._offer_again(had - file.dag_ids)
+
+    def _offer_again(self, freed: frozenset[str]) -> None:
+        """A file that was refused a DAG as a duplicate may have it, now that its id is free."""
+        if not freed:
+            return
+        for sync in self._syncs.values():
+            for file in sync.files.values():
+                if file.dag_ids & freed:
+                    self._queue.add(file, edited=True)
