@@ -53,7 +53,8 @@ class ServedFile:
         self._outcome = outcome.digest()
         self.dag_ids = frozenset(dag.dag_id for dag in file.dags)
         self.inputs = inputs
-        self.watched = frozenset(name for path in inputs.paths for name in _real_names(path))
+        paths = [read.path for read in inputs.reads if read.listed or not os.path.isdir(read.path)]
+        self.watched = frozenset(name for path in paths for name in _real_names(path))
         self.folders = frozenset(
             path if os.path.isdir(path) else os.path.dirname(path) for path in self.watched
         )

@@ -33,6 +33,7 @@ _BY_TEXT = {
     r"airflow\.operators\.subdag": "SubDAGs are gone since Airflow 3. Use a TaskGroup.",
     r"\b(Postgres|MySql|Sqlite|MsSql|Oracle|Snowflake|Jdbc|Trino)Operator\b": _SQL_OPERATOR,
     r"providers\.(postgres|mysql|sqlite|mssql|jdbc|trino)\.operators'": _SQL_OPERATOR,
+    r"operators\.(postgres|mysql|sqlite|mssql|jdbc|oracle)_operator'": _SQL_OPERATOR,
     r"VARIABLE_NOT_FOUND": "Create it with `turbofan variables set`, or give a default.",
     r"The conn_id .* isn't defined": "Create it with `turbofan connections add`.",
     r"has already been added to the D": "Give each task and task group an id of its own.",

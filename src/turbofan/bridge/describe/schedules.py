@@ -4,10 +4,12 @@ from datetime import datetime
 from typing import Any
 
 from airflow.sdk import DAG
+from airflow.sdk.definitions.timetables.assets import AssetTriggeredTimetable
 from airflow.sdk.definitions.timetables.simple import NullTimetable
 
 from turbofan.bridge.describe import assets
 from turbofan.bridge.describe.problems import Refused
+from turbofan.bridge.describe.timetables import simple_timetable
 from turbofan.bridge.describe.values import instant, module_name, plain
 from turbofan.core.spec import ScheduleSpec
 
@@ -20,17 +22,33 @@ def describe_schedule(dag: DAG) -> ScheduleSpec:
         "end_date": end_date,
         "timezone": dag.timezone.name,
     }
-    # Airflow's scheduling classes take a tenth of a second to import, and this needs none.
     if type(dag.timetable) is NullTimetable:
         return ScheduleSpec(description="Never, external triggers only", **bounds)
+    if type(dag.timetable) is AssetTriggeredTimetable:
+        condition = assets.condition(dag.timetable.asset_condition)
+        return ScheduleSpec(
+            summary="Asset", description="Triggered by assets", assets=condition, **bounds
+        )
+    if simple := simple_timetable(dag.timetable):
+        return ScheduleSpec(
+            timetable=simple.encoded,
+            summary=simple.timetable.summary,
+            description=simple.timetable.description,
+            is_timed=True,
+            has_intervals="interval" not in simple.encoded["__var"],
+            **bounds,
+        )
+    return _any_schedule(dag, bounds)
 
+
+def _any_schedule(dag: DAG, bounds: dict[str, Any]) -> ScheduleSpec:
     from airflow.serialization.encoders import encode_timetable
     from airflow.timetables.assets import AssetOrTimeSchedule
-    from airflow.timetables.simple import AssetTriggeredTimetable
+    from airflow.timetables.simple import AssetTriggeredTimetable as AssetsOnly
 
     timetable = _scheduling_timetable(dag)
     timed = timetable.timetable if type(timetable) is AssetOrTimeSchedule else timetable
-    is_asset_only = type(timed) is AssetTriggeredTimetable
+    is_asset_only = type(timed) is AssetsOnly
     condition = timetable.asset_condition
     return ScheduleSpec(
         timetable={} if is_asset_only else plain(encode_timetable(timed)),

@@ -55,7 +55,7 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
             pool_slots=instance.pool_slots,
             priority=max(-MAX_INT, min(instance.priority_weight, MAX_INT)),
             queue=plain(instance.queue or conf.get("operators", "default_queue")),
-            max_active_tis_per_dag=task.max_active_tis_per_dag,
+            max_active_tis_per_dag=_max_active_tis(task),
             max_active_tis_per_dagrun=task.max_active_tis_per_dagrun,
             retries=max(0, min(int(task.retries or 0), MAX_INT // 2)),
             retry_delay_s=seconds(task.retry_delay) or 0,
@@ -148,6 +148,12 @@ def _length_of(value: Any, task_id: str) -> Length:
             task_id,
         )
     return len(value)
+
+
+def _max_active_tis(task: Any) -> Any:
+    """A mapped `@task` keeps its arguments as they were given, Airflow 2's names included."""
+    given = task.partial_kwargs if task.is_mapped else {}
+    return given.get("task_concurrency", task.max_active_tis_per_dag)
 
 
 def _fails_run(task: Any) -> bool:

@@ -4,14 +4,19 @@ Stock Airflow imports this package too (see `bridge.entry`), so it loads nothing
 """
 
 import importlib
+import os
 from functools import cache
 
-MODULES = ("dags", "groups")
+MODULES = ("airflow2_arguments", "airflow2_context", "airflow2_imports", "dags", "groups")
+
+MARKER = "TURBOFAN_PATCHED"
+"""In the environment of Turbofan's processes and of all that they start."""
 
 
 @cache
 def apply() -> None:
     """Patch Airflow for a process of Turbofan's. Each module's `apply` runs once."""
+    os.environ[MARKER] = "1"
     importlib.import_module("airflow")
     for name in MODULES:
         importlib.import_module(f"{__name__}.{name}").apply()
