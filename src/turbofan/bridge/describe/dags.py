@@ -52,7 +52,7 @@ def describe(loaded: LoadedFile, source: DagSource) -> ParsedFile:
     for dag in loaded.dags.values():
         errors: list[Exception] = []
         try:
-            errors += list(refusals.of_dag(dag))[:MAX_REFUSALS]
+            errors += list(refusals.of_dag(dag, source.bundle_version is not None))[:MAX_REFUSALS]
             if not errors:
                 specs.append(_checked(_describe_dag(dag, loaded.root)))
         except Exception as error:

@@ -22,7 +22,7 @@ _QUERIES = {
 }
 
 
-def of_dag(dag: DAG) -> Iterator[Refused]:
+def of_dag(dag: DAG, is_versioned: bool) -> Iterator[Refused]:
     name = f"DAG {dag.dag_id!r}"
     if dag.deadline:
         yield Refused(
@@ -35,7 +35,7 @@ def of_dag(dag: DAG) -> Iterator[Refused]:
             "Remove it if that is acceptable."
         )
     for option in ("disable_bundle_versioning", "rerun_with_latest_version"):
-        if getattr(dag, option):
+        if is_versioned and getattr(dag, option):
             yield Refused(
                 f"{name} sets {option}, which is not supported: a run keeps the commit that it "
                 "started on. Remove it."

@@ -1,0 +1,96 @@
+"""The parts of a team's Airflow set-up that have no effect here, and would be missed."""
+
+import asyncio
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from turbofan.errors import TurbofanError
+from turbofan.protocol.link import Link
+from turbofan.settings import Settings
+from turbofan.worker.zygote import Zygote
+
+PLUGINS_TIMEOUT_S = 60
+
+_OFF = ("false", "f", "0")
+_METRICS = "No metrics are pushed. Scrape /metrics with Prometheus."
+_TLS = "The server speaks plain HTTP. Put it behind a proxy that does TLS."
+_PINNED = "A run always keeps the commit that it started on."
+
+# Each setting, the values with which nothing is missed, and what happens instead.
+SETTINGS: dict[tuple[str, str], tuple[tuple[str, ...], str]] = {
+    ("api", "ssl_cert"): ((), _TLS),
+    ("core", "asset_manager_class"): ((), "Asset events are kept by Turbofan's own scheduler."),
+    ("core", "auth_manager"): (
+        ("airflow.api_fastapi.auth.managers.simple.simple_auth_manager.simpleauthmanager",),
+        "Logins are Turbofan's own. Add them with `turbofan users add`.",
+    ),
+    ("core", "multi_team"): (_OFF, "Teams are not supported. Run one server for each team."),
+    ("core", "rerun_with_latest_version"): (_OFF, _PINNED),
+    ("core", "security"): (
+        (),
+        "Kerberos tickets are not renewed. Run `airflow kerberos` beside it.",
+    ),
+    ("dag_processor", "disable_bundle_versioning"): (_OFF, _PINNED),
+    ("logging", "remote_logging"): (
+        _OFF,
+        "Task logs are not uploaded. They stay in Turbofan's home or store.",
+    ),
+    ("metrics", "otel_on"): (_OFF, _METRICS),
+    ("metrics", "statsd_on"): (_OFF, _METRICS),
+    ("scheduler", "use_job_schedule"): (
+        ("true", "t", "1"),
+        "Schedules do make runs. Pause the DAGs that must not run.",
+    ),
+    ("sdk", "coordinators"): (("{}", "[]"), "Only Python tasks run."),
+    ("sentry", "sentry_on"): (_OFF, "The scheduler's errors are logged, not sent to Sentry."),
+    ("state_store", "backend"): (
+        ("airflow.state.metastore.metastorebackend",),
+        "Task and asset state is kept in Turbofan's store.",
+    ),
+    ("traces", "otel_on"): (_OFF, "The scheduler sends no traces."),
+    ("triggerer", "queues_enabled"): (
+        _OFF,
+        "All triggers run on the server, whatever their queue.",
+    ),
+}
+
+
+class Unsupported(Struct, frozen=True):
+    name: str
+    message: str
+
+
+def in_settings(settings: Settings) -> Iterator[Unsupported]:
+    """Values are left out, since one may hold a credential."""
+    for (section, key), (harmless, message) in SETTINGS.items():
+        value = settings.airflow.get(section, key).lower()
+        if value and value not in harmless:
+            yield Unsupported(f"[{section}] {key}", message)
+    executor = settings.airflow.get("core", "executor").rpartition(".")[2]
+    if executor and executor.lower() != f"{settings.executor}executor":
+        yield Unsupported(
+            "[core] executor",
+            f"Tasks run on the {settings.executor} executor. TURBOFAN_EXECUTOR chooses between "
+            "local and celery; there are no others.",
+        )
+
+
+async def in_plugins(zygote: Zygote, link: Link) -> list[Unsupported]:
+    try:
+        child = await zygote.spawn(
+            "turbofan.bridge.plugins_report:main", link=link, log=lambda events: None
+        )
+    except TurbofanError as error:
+        return [Unsupported("plugins", str(error))]
+    try:
+        async with asyncio.timeout(PLUGINS_TIMEOUT_S):
+            found = msgspec.msgpack.decode(await child.channel.receive())
+    except TimeoutError:
+        return [Unsupported("plugins", f"They did not load within {PLUGINS_TIMEOUT_S} s.")]
+    except ConnectionError:
+        return [Unsupported("plugins", "Loading them ended the process.")]
+    finally:
+        child.kill()
+    return [Unsupported(name, child.masker.text(message)) for name, message in found]
