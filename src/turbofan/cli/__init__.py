@@ -11,6 +11,19 @@ from turbofan.errors import TurbofanError
 COMMANDS = {
     "run": "run:run",
     "serve": "serve:serve",
+    "check": "check:check",
+    "why": "status:why",
+    "dags": "dags:app",
+    "tasks": "tasks:app",
+    "backfill": "backfill:app",
+    "pools": "pools:app",
+    "variables": "variables:app",
+    "connections": "connections:app",
+    "users": "users:app",
+    "workers": "status:workers",
+    "db": "db:app",
+    "import-airflow": "import_airflow:import_airflow",
+    "version": "status:version",
 }
 """Each is a function or a group in a module of this package."""
 

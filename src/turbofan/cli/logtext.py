@@ -20,6 +20,12 @@ def format_line(line: LogLine) -> str:
     return "\n".join([head, *_traceback(line.fields.get("error_detail"))])
 
 
+def format_json(line: LogLine) -> str:
+    return json.dumps(
+        {"timestamp": line.timestamp, "level": line.level, "event": line.event, **line.fields}
+    )
+
+
 def _traceback(detail: Any) -> list[str]:
     """structlog's list of exceptions has the latest first."""
     if not isinstance(detail, list) or not all(isinstance(error, dict) for error in detail):

@@ -3,9 +3,11 @@
 import getpass
 import json
 import re
+import sys
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, overload
 
 import typer
 
@@ -33,6 +35,28 @@ DagId = Annotated[str, typer.Argument(metavar="DAG_ID")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or its logical date.")]
 MapIndex = Annotated[int, typer.Option(help="One instance of a mapped task.")]
+ImportFile = Annotated[Path, typer.Argument(metavar="FILE", help="Or - for JSON on stdin.")]
+ExportFile = Annotated[Path, typer.Argument(metavar="FILE", help="Or - for stdout.")]
+Bundles = Annotated[
+    list[str] | None, typer.Option("-B", "--bundle-name", help="Only this bundle. Repeatable.")
+]
+UnusedBundles = Annotated[list[str] | None, typer.Option("-B", "--bundle-name", hidden=True)]
+"""Airflow needs it to find a DAG whose id is enough here."""
+StartDate = Annotated[
+    str | None, typer.Option("-s", "--start-date", metavar="DATE", help="The first logical date.")
+]
+EndDate = Annotated[
+    str | None, typer.Option("-e", "--end-date", metavar="DATE", help="The last logical date.")
+]
+
+NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+"""Lets -1 be an argument. Text arguments then need `not_an_option`."""
+
+
+def not_an_option(value: str | None) -> str | None:
+    if value and re.fullmatch(r"--?[A-Za-z][\w-]*(=.*)?", value) and "--" not in sys.argv:
+        raise typer.BadParameter(f"there is no option {value}. If it is text, put -- before it.")
+    return value
 
 
 def json_object(text: str | None, option: str) -> dict[str, Any]:
@@ -49,8 +73,14 @@ def json_object(text: str | None, option: str) -> dict[str, Any]:
     return value
 
 
-def moment(text: str, option: str, settings: "Settings") -> datetime:
+@overload
+def moment(text: str, option: str, settings: "Settings") -> datetime: ...
+@overload
+def moment(text: str | None, option: str, settings: "Settings") -> datetime | None: ...
+def moment(text: str | None, option: str, settings: "Settings") -> datetime | None:
     """An ISO 8601 date or time. Without an offset it is in `[core] default_timezone`."""
+    if text is None:
+        return None
     try:
         value = datetime.fromisoformat(text.strip().upper())
         return (value if value.tzinfo else _localize(value, settings)).astimezone(UTC)

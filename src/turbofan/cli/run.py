@@ -16,7 +16,7 @@ from turbofan.settings import Settings
 def run(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A DAG file, or a folder of them.")],
     dag_id: Annotated[
-        str, typer.Argument(metavar="[DAG_ID]", help="Needed if PATH holds several DAGs.")
+        str, typer.Argument(metavar="DAG_ID", help="Needed if PATH holds several DAGs.")
     ] = "",
     conf: options.Conf = None,
     logical_date: Annotated[
@@ -50,6 +50,7 @@ def run(
     from turbofan.cli.local import launch
 
     with launch(settings) as launched:
+        from turbofan.cli.local.dagfiles import AtPath
         from turbofan.cli.local.execute import execute
         from turbofan.cli.local.views import view_for
         from turbofan.protocol.commands import PoolSettings, TriggerRun
@@ -57,7 +58,7 @@ def run(
         display = sys.stderr if as_json else sys.stdout
         trigger = TriggerRun(dag_id, logical_date=date, conf=run_conf, user=options.user())
         pools = tuple(PoolSettings(name, slots) for name, slots in sizes.items())
-        ending = execute(launched, path, trigger, view_for(display), pools)
+        ending = execute(launched, AtPath(path), trigger, view_for(display), pools)
     for report in reversed(ending.reports):
         report.summarize(display, interrupted=ending.interrupted)
     if as_json and ending.reports:

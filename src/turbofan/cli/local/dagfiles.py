@@ -6,28 +6,60 @@ from collections import Counter
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Protocol
 
 from msgspec.structs import replace
 
+from turbofan.cli.local.session import Session
 from turbofan.core.spec import DagSource, DagSpec
 from turbofan.errors import Invalid, NotFound
 from turbofan.processor.discovery import find_dag_files
 from turbofan.protocol.dags import ParsedFile, Problem
-from turbofan.settings import Settings
-from turbofan.worker.worker import Worker
 
 BUNDLE = "local"
 MAX_NAMED = 10
 
 
+class Origin(Protocol):
+    async def locate(self, session: Session) -> tuple[str, list[DagSource]]:
+        """The place in words, and the files there that may hold DAGs."""
+
+
+@dataclass(frozen=True)
+class AtPath:
+    path: Path
+
+    async def locate(self, session: Session) -> tuple[str, list[DagSource]]:
+        path, airflow = Path(os.path.abspath(self.path)), session.settings.airflow
+        if path.is_dir():
+            root, files = path, [path / file for file in find_dag_files(path, session.settings)]
+        else:
+            root, files = path.parent, [path]
+        # Files in Airflow's DAG folder import their helpers from the top of it.
+        dags_folder = os.path.abspath(airflow.get("core", "dags_folder") or airflow.home / "dags")
+        if root.is_relative_to(dags_folder):
+            root = Path(dags_folder)
+        sources = [DagSource(BUNDLE, str(f.relative_to(root)), root=str(root)) for f in files]
+        return str(self.path), sources
+
+
+@dataclass(frozen=True)
+class AtSource:
+    source: DagSource
+
+    async def locate(self, session: Session) -> tuple[str, list[DagSource]]:
+        return str(Path(self.source.root or "", self.source.file)), [self.source]
+
+
 @dataclass(frozen=True)
 class DagFiles:
-    path: Path
+    path: str
     files: tuple[ParsedFile, ...]
 
     @classmethod
-    async def parse(cls, path: Path, settings: Settings, worker: Worker) -> "DagFiles":
-        sources = _sources(path, settings)
+    async def parse(cls, origin: Origin, session: Session) -> "DagFiles":
+        path, sources = await origin.locate(session)
+        worker = session.worker
         parses = await asyncio.gather(*(worker.parse(s, keep=len(sources) == 1) for s in sources))
         return cls(path, tuple(parse.file for parse in parses))
 
@@ -53,7 +85,7 @@ class DagFiles:
 
     def problems(self, dag_id: str | None = None) -> list[str]:
         return [
-            _describe(problem, file.source)
+            describe(problem, file.source)
             for file in self.files
             for problem in file.problems
             if dag_id in (None, problem.dag_id)
@@ -76,30 +108,31 @@ class DagFiles:
                 f"{self.path} holds no DAG. Define one at the top level of a .py file, "
                 "with `with DAG(...)`, or call the function that has @dag."
             )
-        known = get_close_matches(dag_id, ids, n=1) or ids
-        hint = f" Did you mean {_names(known, 'or')}?" if known else ""
-        missing = f"{self.path} holds no DAG {dag_id!r}.{hint}"
+        missing = f"{self.path} holds no DAG {dag_id!r}.{_suggestion(dag_id, ids)}"
         return NotFound("\n\n".join([missing, *self.problems()[:MAX_NAMED]]))
 
 
-def _sources(path: Path, settings: Settings) -> list[DagSource]:
-    path = Path(os.path.abspath(path))
-    if path.is_dir():
-        root, files = path, [path / file for file in find_dag_files(path, settings)]
-    else:
-        root, files = path.parent, [path]
-    # Files in Airflow's DAG folder import their helpers from the top of it.
-    configured = settings.airflow.get("core", "dags_folder") or settings.airflow.home / "dags"
-    if root.is_relative_to(dags_folder := os.path.abspath(configured)):
-        root = Path(dags_folder)
-    return [DagSource(BUNDLE, str(file.relative_to(root)), root=str(root)) for file in files]
+def require_task(spec: DagSpec, task_id: str, map_index: int) -> None:
+    tasks = {task.task_id: task for task in spec.tasks}
+    if task_id not in tasks:
+        hint = _suggestion(task_id, list(tasks))
+        raise NotFound(f"DAG {spec.dag_id!r} has no task {task_id!r}.{hint}")
+    if tasks[task_id].length is None and map_index >= 0:
+        raise Invalid(f"Task {task_id!r} is not mapped. Leave out --map-index.")
+    if tasks[task_id].length is not None and map_index < 0:
+        raise Invalid(f"Task {task_id!r} is mapped. Choose an instance with --map-index.")
 
 
-def _describe(problem: Problem, source: DagSource) -> str:
+def describe(problem: Problem, source: DagSource) -> str:
     place = str(Path(source.root or "", problem.file or source.file))
     if problem.line:
         place += f", line {problem.line}"
     return f"{place}: {problem.message}\n{problem.traceback}".rstrip()
+
+
+def _suggestion(name: str, known: list[str]) -> str:
+    close = get_close_matches(name, known, n=1) or known
+    return f" Did you mean {_names(close, 'or')}?" if close else ""
 
 
 def _names(names: list[str], last: str = "and") -> str:

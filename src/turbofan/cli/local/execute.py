@@ -1,23 +1,24 @@
 """One run, from a path on the disk to its last callback."""
 
 import asyncio
+import re
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from turbofan.cli.local import INTERRUPTED, Launch
-from turbofan.cli.local.dagfiles import DagFiles
+from turbofan.cli.local.dagfiles import DagFiles, Origin, require_task
 from turbofan.cli.local.report import Report
 from turbofan.cli.local.session import Session
 from turbofan.cli.local.views import View
 from turbofan.cli.local.watcher import Watcher
 from turbofan.cli.output import warn
+from turbofan.core.spec import DEFAULT_POOL, TaskSpec
 from turbofan.core.states import RunState
 from turbofan.errors import NotFound
 from turbofan.protocol.commands import PoolSettings, PutPools, TriggerRun
-from turbofan.protocol.dags import OfferDags
+from turbofan.protocol.dags import OfferDags, ParsedFile
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,29 @@ class Ending:
 
 def execute(
     launch: Launch,
-    path: Path,
+    origin: Origin,
     trigger: TriggerRun,
     view: View,
     pools: tuple[PoolSettings, ...] = (),
+    waived: re.Pattern[str] | None = None,
 ) -> Ending:
-    """An empty `trigger.dag_id` stands for the only DAG at the path."""
+    """An empty `trigger.dag_id` stands for the only DAG there.
+
+    Tasks whose ids are `waived` succeed without running.
+    """
     watcher = Watcher(view)
     session = Session(launch, watcher.on_changes)
 
     async def work() -> None:
-        files = await DagFiles.parse(path, launch.settings, session.worker)
+        files = await DagFiles.parse(origin, session)
         spec = files.choose(trigger.dag_id or None)
+        if trigger.only_task:
+            require_task(spec, trigger.only_task, trigger.only_map_index)
         for problem in files.problems():
             warn(f"Warning: {problem.splitlines()[0]}")
         offered = files.unambiguous()
+        if waived:
+            offered = tuple(_waive(file, spec.dag_id, waived) for file in offered)
         watcher.expect(offered, trigger.only_task)
         await session.link.call(OfferDags(offered))
         if pools:
@@ -74,3 +83,17 @@ def execute(
             if not reports:
                 raise
     return Ending(reports, session.interrupted)
+
+
+def _waive(file: ParsedFile, dag_id: str, pattern: re.Pattern[str]) -> ParsedFile:
+    def emptied(task: TaskSpec) -> TaskSpec:
+        if not pattern.fullmatch(task.task_id):
+            return task
+        task = replace(task, stream=None, start_trigger=None, outlets=())
+        return replace(task, is_empty=True, pool=DEFAULT_POOL, pool_slots=1)
+
+    dags = (
+        replace(dag, tasks=tuple(map(emptied, dag.tasks))) if dag.dag_id == dag_id else dag
+        for dag in file.dags
+    )
+    return replace(file, dags=tuple(dags))

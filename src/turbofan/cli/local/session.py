@@ -42,6 +42,12 @@ class Session:
         logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
         asyncio.run(self._supervise(work))
 
+    def complete(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Like `run`, for work of which a part is of no use."""
+        self.run(work)
+        if self.interrupted:
+            raise KeyboardInterrupt
+
     async def trigger(self, command: TriggerRun) -> str:
         run_id = await self.link.call(replace(command, fresh_after=self._launch.started_at))
         self.own_run = (command.dag_id, run_id)
@@ -67,9 +73,7 @@ class Session:
             await _cancel(job)
             if self.interrupted:
                 await self._cancel_run()
-            stopping = asyncio.create_task(self.worker.stop("turbofan run was stopped"))
-            # Without the node or the link, the worker's goodbye would never be answered.
-            await asyncio.wait([stopping], timeout=None if job in done else CANCEL_S)
+            await self.worker.stop("turbofan run was stopped")
             for task in done:
                 if not task.cancelled():
                     task.result()

@@ -1,16 +1,21 @@
 """Ways to show a run as it goes: a table that redraws itself, or one line for each event."""
 
 import time
+from pathlib import Path
 from typing import TextIO
 
+from msgspec.structs import astuple
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
+from turbofan import logs
 from turbofan.cli.local.progress import TaskRow, word
 from turbofan.cli.local.table import draw, open_console
-from turbofan.cli.output import duration, one_line
+from turbofan.cli.logtext import format_line
+from turbofan.cli.output import clean, duration, one_line
 from turbofan.core.states import FINISHED, TaskState
+from turbofan.home import Home
 from turbofan.protocol.work import InstanceChange
 
 REPORT_EVERY_S = 5
@@ -99,6 +104,43 @@ class PlainView(View):
 
     def _print(self, text: str) -> None:
         print(time.strftime("%H:%M:%S"), one_line(text), file=self._file, flush=True)
+
+
+class LogView(PlainView):
+    """Also prints what the tasks log."""
+
+    def __init__(self, file: TextIO, home: Home) -> None:
+        super().__init__(file)
+        self._home = home
+        self._offsets: dict[Path, int] = {}
+        self._growing: set[Path] = set()
+
+    def changed(self, row: TaskRow, change: InstanceChange) -> None:
+        path = self._home.log_file(*astuple(change.key), change.try_number)
+        self._echo(path)
+        if change.state in (TaskState.RUNNING, TaskState.DEFERRED):
+            self._growing.add(path)
+        else:
+            self._growing.discard(path)
+        super().changed(row, change)
+
+    def refresh(self, rows: list[TaskRow], notice: str) -> None:
+        for path in self._growing:
+            self._echo(path)
+        super().refresh(rows, notice)
+
+    def end(self) -> None:
+        """Callbacks write to a log after its task's last change."""
+        for path in self._offsets:
+            while self._echo(path):
+                pass
+
+    def _echo(self, path: Path) -> bool:
+        piece = logs.read_after(path, self._offsets.get(path, 0))
+        self._offsets[path] = piece.end
+        for line in piece.lines:
+            print(clean(format_line(line)), file=self._file, flush=True)
+        return piece.has_more
 
 
 def view_for(file: TextIO) -> View:

@@ -1,0 +1,87 @@
+"""`turbofan backfill`."""
+
+from typing import Annotated, Literal
+
+import typer
+from msgspec.structs import asdict
+
+from turbofan.cli import options, schedules, store
+from turbofan.cli.options import Format, Output
+from turbofan.cli.output import plural, say, show, warn
+from turbofan.protocol.commands import ControlBackfill, CreateBackfill
+from turbofan.store.queries.dags import get_dag
+from turbofan.store.queries.runs import BACKFILLS
+
+app = typer.Typer(help="Run a DAG for a range of past dates.")
+
+BackfillId = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**63 - 1)]
+
+
+@app.command()
+def create(
+    dag_id: Annotated[str, typer.Option()],
+    from_date: Annotated[str, typer.Option(metavar="DATE", help="The first logical date.")],
+    to_date: Annotated[str, typer.Option(metavar="DATE", help="The last logical date.")],
+    dag_run_conf: Annotated[str | None, typer.Option(metavar="JSON")] = None,
+    run_backwards: Annotated[bool, typer.Option("--run-backwards", help="Newest first.")] = False,
+    max_active_runs: Annotated[int, typer.Option(min=1)] = 10,
+    reprocess_behavior: Annotated[
+        Literal["none", "failed", "completed"],
+        typer.Option(help="Which runs that exist already are run again."),
+    ] = "none",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Queue the runs of a range of dates for the server."""
+    command = CreateBackfill(
+        dag_id,
+        options.moment(from_date, "--from-date", store.settings()),
+        options.moment(to_date, "--to-date", store.settings()),
+        reprocess_behavior,
+        max_active_runs,
+        run_backwards,
+        options.json_object(dag_run_conf, "--dag-run-conf"),
+        options.user(),
+        dry_run,
+    )
+    plan = schedules.call_with_timetable(command)
+    if dry_run or output in (Format.JSON, Format.YAML):
+        made = {} if dry_run else {"backfill_id": plan.backfill_id}
+        show([made | asdict(slot) for slot in plan.slots], output)
+    else:
+        say(f"Created backfill {plan.backfill_id} with {plural(len(plan.slots), 'run')}.")
+    with store.read() as connection:
+        if not dry_run and get_dag(connection, dag_id).is_paused:
+            warn(f"The DAG is paused, so the runs wait. Start it: turbofan dags unpause {dag_id}")
+
+
+@app.command("list")
+def list_(
+    dag_id: Annotated[str | None, typer.Option()] = None, output: Output = Format.TABLE
+) -> None:
+    """List the backfills, newest first."""
+    with store.read() as connection:
+        found = BACKFILLS.where(dag_id=dag_id).order_by("-id").fetch(connection)
+    names = ("id", "dag_id", "from_date", "to_date", "is_paused", "created_at", "completed_at")
+    show([{name: getattr(backfill, name) for name in names} for backfill in found], output)
+
+
+@app.command()
+def pause(backfill_id: BackfillId) -> None:
+    """Start no more of a backfill's runs."""
+    store.call(ControlBackfill(backfill_id, "pause"))
+    say(f"Paused backfill {backfill_id}.")
+
+
+@app.command()
+def unpause(backfill_id: BackfillId) -> None:
+    """Let a backfill go on."""
+    store.call(ControlBackfill(backfill_id, "unpause"))
+    say(f"Unpaused backfill {backfill_id}.")
+
+
+@app.command()
+def cancel(backfill_id: BackfillId) -> None:
+    """Fail the runs of a backfill that have not started."""
+    store.call(ControlBackfill(backfill_id, "cancel"))
+    say(f"Cancelled backfill {backfill_id}.")

@@ -1,0 +1,82 @@
+"""`turbofan why`, `workers` and `version`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from turbofan import __version__
+from turbofan.cli import options, store
+from turbofan.cli.options import Format, Output
+from turbofan.cli.output import one_line, say, show
+
+if TYPE_CHECKING:
+    from turbofan.core.reasons import Waiter
+
+workers = typer.Typer(help="See the workers.")
+
+
+def why(
+    dag_id: options.DagId,
+    run_id: Annotated[str | None, typer.Argument(metavar="RUN_ID")] = None,
+    task_id: Annotated[str | None, typer.Argument(metavar="TASK_ID")] = None,
+    map_index: Annotated[int | None, typer.Option(help="One instance of a mapped task.")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Say what is waiting, for what, and who holds it."""
+    from turbofan.protocol.commands import Why
+
+    waiters = store.call(Why(dag_id, run_id, task_id, map_index))
+    if output in (Format.JSON, Format.YAML):
+        show([_row(waiter) for waiter in waiters], output)
+    elif not waiters:
+        say("Nothing is waiting.")
+    else:
+        by_run: dict[str, list[Waiter]] = {}
+        for waiter in waiters:
+            by_run.setdefault(waiter.ref.run_id, []).append(waiter)
+        for name, of_run in by_run.items():
+            say(one_line(f"{dag_id} {name}"))
+            for waiter in of_run:
+                say(f"  {one_line(sentence(waiter))}")
+
+
+def sentence(waiter: "Waiter") -> str:
+    ref = waiter.ref
+    subject = ref.task_id or ("the run" if ref.run_id else "the DAG")
+    if ref.map_index >= 0:
+        subject += f"[{ref.map_index}]"
+    if waiter.count > 1:
+        subject += f" and {waiter.count - 1:,} more"
+    state = "" if waiter.state in ("none", "") else f" ({waiter.state})"
+    return f"{subject}{state}: {waiter.reason.text}"
+
+
+def _row(waiter: "Waiter") -> dict[str, Any]:
+    from msgspec.structs import asdict
+
+    reason = waiter.reason
+    return asdict(waiter.ref) | {
+        "state": waiter.state,
+        "count": waiter.count,
+        "kind": reason.kind,
+        "reason": reason.text,
+        "holders": [asdict(holder) for holder in reason.holders],
+        "pool": reason.pool,
+        "position": reason.position,
+        "until": reason.until,
+    }
+
+
+@workers.command("list")
+def list_workers(output: Output = Format.TABLE) -> None:
+    """List the workers that the scheduler knows."""
+    from msgspec.structs import asdict
+
+    from turbofan.protocol.commands import GetWorkers
+
+    show([asdict(worker) for worker in store.call(GetWorkers())], output)
+
+
+def version() -> None:
+    """Print Turbofan's version."""
+    say(__version__)
