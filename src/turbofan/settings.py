@@ -1,8 +1,10 @@
 """Turbofan's own settings and Airflow's, read without importing Airflow."""
 
 import configparser
+import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,3 +77,10 @@ class Settings:
             executor=executor,
             broker_url=environ.get("TURBOFAN_BROKER_URL"),
         )
+
+    def number(self, name: str, default: float) -> float:
+        text = self.environ.get(name) or str(default)
+        with suppress(ValueError):
+            if 0 <= float(text) < math.inf:
+                return float(text)
+        raise Invalid(f"{name} must be a number that is not negative, not {text!r}.")

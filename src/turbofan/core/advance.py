@@ -32,6 +32,7 @@ def advance(world: World, instance: Instance, *, past_is_met: bool = False) -> N
         return
     elif task.depends_on_past and not past_is_met:
         node.run.past_waiters.setdefault(node, {})[instance] = None
+        world.asking_past[node.run] = None
     elif task.length is not None and node.length is None:
         _resize(world, node)
         world.to_judge.append(instance)

@@ -151,6 +151,17 @@ class Engine:
     def rebind(self, run: Run, version: Version) -> None:
         runs.rebind(self.world, run, version)
 
+    def hand_over(self, run: Run, version: Version, owner: str | None) -> None:
+        """Give a run that is not running to another `turbofan run`, or to the server."""
+        is_queued = run.state is RunState.QUEUED
+        if is_queued:
+            run_gate.withdraw(run)
+        run.owner = owner
+        self.world.effects.runs[run] = None
+        runs.rebind(self.world, run, version)
+        if is_queued:
+            run_gate.enqueue(self.world, run)
+
     def clear(self, run: Run, instances: Sequence[Instance], cause: str) -> None:
         edits.clear(self.world, run, instances, cause)
 
@@ -199,6 +210,10 @@ class Engine:
         if followed is not None:
             skips |= {child.spec.task_id for child in instance.node.vertex.children} - {*followed}
         instance.skips = frozenset(skips)
+        self.world.touch(instance)
+
+    def record_map_label(self, instance: Instance, label: str) -> None:
+        instance.map_label = label
         self.world.touch(instance)
 
     def skip_downstream(self, instance: Instance, task_ids: Iterable[str]) -> None:

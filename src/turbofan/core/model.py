@@ -71,6 +71,8 @@ class Instance:
     output_length: int | None = None
     """`None` when it has no return value."""
     skips: frozenset[str] | None = None
+    map_label: str | None = None
+    """Its rendered `map_index_template`."""
 
     line: Line | None = None
     held: tuple[Limit, ...] = ()
@@ -84,6 +86,10 @@ class Instance:
     @property
     def spec(self) -> TaskSpec:
         return self.node.vertex.spec
+
+    @property
+    def task_id(self) -> str:
+        return self.node.vertex.spec.task_id
 
     @property
     def is_placeholder(self) -> bool:

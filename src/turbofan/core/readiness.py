@@ -80,7 +80,11 @@ def length(run: Run, formula: Length) -> int | None:
         if source.vertex.spec.length is None:
             only = source.instances.get(UNMAPPED)
             return only.output_length if only else None
-        return sum(each.output_length is not None for each in source.instances.values())
+        lengths = [
+            i.output_length for i in source.instances.values() if i.output_length is not None
+        ]
+        is_sharded = source.vertex.spec.stream and not source.vertex.spec.mapped_group
+        return sum(lengths) if is_sharded else len(lengths)
     parts = [size for part in formula.parts if (size := length(run, part)) is not None]
     return _COMBINE[formula.how](parts) if len(parts) == len(formula.parts) else None
 

@@ -121,10 +121,9 @@ def rebind(world: World, run: Run, version: Version) -> None:
     """Move a run to another version of its DAG, unless it has tasks under way."""
     if version == run.version or run.state is RunState.RUNNING or run.live_attempts:
         return
-    same_graph = version.id == run.version.id
     world.effects.runs[run] = None
-    if same_graph:
-        run.version = Version(version.id, run.version.graph, version.source)
+    if version.graph is run.version.graph:
+        run.version = version
         return
     instances = run.instances()
     for instance in instances:
@@ -147,7 +146,7 @@ def rebind(world: World, run: Run, version: Version) -> None:
 def _populate(world: World, run: Run) -> None:
     for node in run.nodes.values():
         task = node.vertex.spec
-        if not _is_in_dates(task, run):
+        if not is_in_dates(task, run.run_type, run.slot.logical_date):
             continue
         if task.length is None:
             if UNMAPPED not in node.instances:
@@ -159,9 +158,8 @@ def _populate(world: World, run: Run) -> None:
                 world.create(node, index)
 
 
-def _is_in_dates(task: TaskSpec, run: Run) -> bool:
-    date = run.slot.logical_date
-    if date is None or run.run_type is RunType.BACKFILL:
+def is_in_dates(task: TaskSpec, run_type: RunType, date: datetime | None) -> bool:
+    if date is None or run_type is RunType.BACKFILL:
         return True
     return (task.start_date or date) <= date <= (task.end_date or date)
 

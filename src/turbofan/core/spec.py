@@ -56,6 +56,8 @@ class TriggerSpec(Spec):
     next_method: str
     next_kwargs: Any = None
     timeout_s: float | None = None
+    template_fields: tuple[str, ...] = ()
+    """With `start_from_trigger`, the arguments that are rendered before the trigger runs."""
 
 
 class StreamSpec(Spec):

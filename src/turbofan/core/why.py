@@ -7,13 +7,14 @@ from itertools import islice
 
 from turbofan.core import readiness, run_gate
 from turbofan.core.limits import Limit, Line, Pool
-from turbofan.core.model import Instance, Run
+from turbofan.core.model import Dag, Instance, Run
 from turbofan.core.reasons import Blocker, Reason, Ref, Waiter
 from turbofan.core.rules import PENDING
 from turbofan.core.states import FINISHED, RunState, TaskState
 from turbofan.core.world import World
 
 NAMED_HOLDERS = 10
+_NO_SERVER = Reason(Blocker.NO_WORKER, "no server is running. Start one: turbofan serve")
 
 
 class Explainer:
@@ -46,9 +47,9 @@ class Explainer:
     def run_reason(self, run: Run) -> Reason:
         kind = run_gate.obstacle(self._world, run)
         if kind in (Blocker.PAUSED, Blocker.NOT_SERVED):
-            return _dag_reason(kind, run)
+            return _dag_reason(kind, run.dag)
         if kind is Blocker.NO_WORKER:
-            return Reason(kind, "no server is running to execute it. Start one: turbofan serve")
+            return _NO_SERVER
         if kind is Blocker.NOT_DUE:
             due = run_gate.not_before(run)
             return Reason(kind, f"is not due until {_time(due)}", until=due)
@@ -69,6 +70,21 @@ class Explainer:
         if rivals:
             text += f", held by {_names(holders, len(rivals))}; {_ordinal(position)} in line"
         return Reason(kind, text, holders, position=position)
+
+    def no_room_reason(self, dag: Dag) -> Reason | None:
+        """Why no scheduled run is being created."""
+        if dag.latest is None or run_gate.has_room(self._world, dag):
+            return None
+        if dag.is_paused:
+            return _dag_reason(Blocker.PAUSED, dag)
+        if not self._world.has_server:
+            return _NO_SERVER
+        active = dag.active.get(None, {})
+        holders = tuple(run.ref for run in islice(active, NAMED_HOLDERS))
+        text = f"max_active_runs is {dag.latest.graph.spec.max_active_runs}"
+        if holders:
+            text += f", held by {_names(holders, len(active))}"
+        return Reason(Blocker.MAX_ACTIVE_RUNS, text, holders)
 
     def task_reason(self, instance: Instance) -> Reason | None:
         state, due = instance.state, instance.due
@@ -167,7 +183,7 @@ def unfit_text(pool: Pool, slots: int) -> str:
 
 def _limit_reason(limit: Limit, instance: Instance) -> Reason:
     if limit.kind in (Blocker.PAUSED, Blocker.NOT_SERVED):
-        return _dag_reason(limit.kind, instance.run)
+        return _dag_reason(limit.kind, instance.run.dag)
     if limit.kind is Blocker.NO_WORKER:
         if instance.run.owner:
             return Reason(limit.kind, "the `turbofan run` that executes it is not connected")
@@ -179,9 +195,9 @@ def _limit_reason(limit: Limit, instance: Instance) -> Reason:
     return Reason(limit.kind, text, holders)
 
 
-def _dag_reason(kind: Blocker, run: Run) -> Reason:
+def _dag_reason(kind: Blocker, dag: Dag) -> Reason:
     if kind is Blocker.PAUSED:
-        return Reason(kind, f"the DAG is paused. Unpause it: turbofan dags unpause {run.dag_id}")
+        return Reason(kind, f"the DAG is paused. Unpause it: turbofan dags unpause {dag.dag_id}")
     return Reason(kind, "the DAG's file is gone or broken. See: turbofan dags list-import-errors")
 
 

@@ -35,6 +35,7 @@ class World:
         self.to_review: dict[Run, None] = {}
         self.to_admit: dict[Dag, None] = {}
         self.growing: dict[Node, None] = {}
+        self.asking_past: dict[Run, None] = {}
 
         self.instance_timers: Timers[tuple[int, str, int]] = Timers(self._is_due_at)
         self.run_timers: Timers[int] = Timers(lambda run_id, _: run_id in self.runs)

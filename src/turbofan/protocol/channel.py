@@ -11,6 +11,8 @@ from turbofan import errors
 from turbofan.protocol.messages import REGISTRY, Message
 
 MAX_FRAME_BYTES = 256 * 1024 * 1024
+SILENCE_S = 8.0
+"""A scheduler that is silent for this long may be frozen, so the lease is looked up again."""
 REPLY = ""
 ERROR = "!"
 
@@ -53,11 +55,26 @@ def encode_message(id: int, message: Message, *, lazy: bool = False) -> bytes:
 
 
 def encode_reply(id: int, value: Any) -> bytes:
-    return _encode((id, REPLY, value))
+    data = _encode((id, REPLY, value))
+    if len(data) > MAX_FRAME_BYTES:
+        text = f"The reply has {len(data):,} bytes, over {MAX_FRAME_BYTES:,}. Read it in parts."
+        return encode_error(id, errors.Invalid(text))
+    return data
 
 
 def encode_error(id: int, error: errors.TurbofanError) -> bytes:
     return _encode((id, ERROR, (type(error).__name__, str(error))))
+
+
+def unanswered() -> errors.Unavailable:
+    return errors.Unavailable(
+        "The scheduler stopped before it answered. "
+        "Check whether the change was made before you try again."
+    )
+
+
+def sized(frame: bytes) -> bytes:
+    return len(frame).to_bytes(4, "big") + frame
 
 
 class Channel(Protocol):
@@ -86,7 +103,7 @@ class TcpChannel:
 
     def send(self, frame: bytes) -> None:
         if not self._writer.is_closing():
-            self._writer.write(len(frame).to_bytes(4, "big") + frame)
+            self._writer.write(sized(frame))
 
     async def receive(self, limit: int = MAX_FRAME_BYTES) -> bytes:
         try:

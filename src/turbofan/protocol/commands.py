@@ -264,7 +264,3 @@ class ImportDag(Repeatable[int]):
     is_paused: bool
     runs: tuple[PastRun, ...] = ()
     last_scheduled: RunSlot | None = None
-
-
-class StepDown(Repeatable[None]):
-    """A server asks a `turbofan run` that holds the lease to give it up."""

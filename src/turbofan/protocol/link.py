@@ -13,9 +13,9 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from turbofan import clock
-from turbofan.errors import Stale, Unavailable
+from turbofan.errors import Stale
 from turbofan.protocol import channel as wire
-from turbofan.protocol.channel import Channel
+from turbofan.protocol.channel import SILENCE_S, Channel
 from turbofan.protocol.messages import Call, Order, Repeatable
 from turbofan.protocol.work import Heartbeat, Hello
 
@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 R = TypeVar("R")
 
 HEARTBEAT_S = 3.0
-SILENCE_S = 8.0
-"""A scheduler that is silent for this long may be frozen, so the lease is looked up again."""
 REDIAL_S = (0.01, 0.05, 0.1, 0.25, 0.5)
+
+_ANSWERS = (wire.REPLY, wire.ERROR)
 
 
 class Peer(Protocol):
@@ -117,12 +117,14 @@ class Link:
     async def _converse(self, channel: Channel, peer: Peer | None) -> None:
         asked_at = time.monotonic()
         channel.send(wire.encode_message(0, peer.hello() if peer else Heartbeat()))
+        early: list[wire.Frame] = []
         async with asyncio.timeout(SILENCE_S):
-            first = wire.decode(await channel.receive())
-        if first.kind == wire.ERROR:
-            raise first.error()
+            while (frame := wire.decode(await channel.receive())).kind not in _ANSWERS:
+                early.append(frame)
+        if frame.kind == wire.ERROR:
+            raise frame.error()
         if peer:
-            self.skew = clock.now() - _decoder(Hello).decode(first.body).now
+            self.skew = clock.now() - _decoder(Hello).decode(frame.body).now
         self.confirmed_at = self._heard_at = asked_at
         self._channel = channel
         self.connected.set()
@@ -131,9 +133,9 @@ class Link:
         beating = asyncio.create_task(self._beat(channel))
         try:
             while True:
-                frame = wire.decode(await channel.receive())
+                frame = early.pop(0) if early else wire.decode(await channel.receive())
                 self._heard_at = time.monotonic()
-                if frame.kind in (wire.REPLY, wire.ERROR):
+                if frame.kind in _ANSWERS:
                     self._settle(frame)
                 elif peer and isinstance(order := frame.message(), Order):
                     peer.obey(order)
@@ -181,12 +183,7 @@ class Link:
                 del self._pending[id]
             elif pending.sent and not pending.message.repeatable:
                 del self._pending[id]
-                pending.future.set_exception(
-                    Unavailable(
-                        "The scheduler stopped before it answered. "
-                        "Check whether the change was made before you try again."
-                    )
-                )
+                pending.future.set_exception(wire.unanswered())
 
 
 @cache

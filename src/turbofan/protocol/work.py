@@ -162,6 +162,8 @@ class StartTrigger(Order):
     source: DagSource
     spec: TriggerSpec
     grant: Grant
+    params: dict[str, Any] = {}
+    """The defaults of the DAG's params, for `spec.template_fields`."""
 
 
 class StopTrigger(Order):

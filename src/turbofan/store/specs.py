@@ -1,4 +1,4 @@
-"""Reading DAG specs, which never change once they are stored."""
+"""Reading DAG specs. Once stored, one changes only in dates that follow the clock."""
 
 import msgspec
 from sqlalchemy import Connection, select

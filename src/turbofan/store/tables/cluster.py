@@ -27,7 +27,7 @@ pools = Table(
     "pools",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("slots", Integer, nullable=False),
+    Column("slots", BigInteger, nullable=False),
     Column("description", Text),
     Column("include_deferred", Boolean, nullable=False),
 )

@@ -1,6 +1,6 @@
 """DAGs, their versions and the files that they come from."""
 
-from sqlalchemy import Boolean, Column, Float, Integer, Table, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Boolean, Column, Float, Integer, Table, Text, UniqueConstraint
 
 from turbofan.store.tables.base import Id, Instant, Json, metadata
 
@@ -23,7 +23,7 @@ dags = Table(
     Column("owners", Text),  # joined by ", "
     Column("timetable_summary", Text),
     Column("timetable_description", Text),
-    Column("max_active_runs", Integer),
+    Column("max_active_runs", BigInteger),
     Column("last_slot", Json),  # the RunSlot of the last scheduled run, which outlives that run
     Column("next_run_after", Instant),
     Column("next_logical_date", Instant),
@@ -44,7 +44,7 @@ dag_pools = Table(
     metadata,
     Column("dag_id", Text, primary_key=True),
     Column("pool", Text, primary_key=True),
-    Column("max_slots", Integer, nullable=False),
+    Column("max_slots", BigInteger, nullable=False),
 )
 
 dag_versions = Table(

@@ -46,11 +46,14 @@ runs = Table(
     Column("owner", Text),  # the worker of the `turbofan run` that alone executes it
     Column("only_task", Text),
     Column("verdict", Text),  # the state that it will end in, once its teardowns have run
+    Column("updated_at", Instant, nullable=False),
     Column("revision", BigInteger, nullable=False),  # lease.revision when it or a task changed
     UniqueConstraint("dag_id", "run_id"),
     Index(None, "dag_id", "logical_date"),
     Index(None, "dag_id", "run_after"),
-    Index(None, "state", "dag_id"),
+    Index(None, "state", "run_after"),
+    Index(None, "dag_id", "id"),
+    Index(None, "backfill_id"),
     Index(None, "run_after"),
     sqlite_autoincrement=True,
 )
@@ -69,10 +72,10 @@ def _try_columns() -> list[Column[Any]]:
     return [
         Column("state", Text, nullable=False),
         Column("cause", Text, nullable=False),
-        Column("max_tries", Integer, nullable=False),
+        Column("max_tries", BigInteger, nullable=False),
         Column("operator", Text, nullable=False),
         Column("pool", Text, nullable=False),
-        Column("pool_slots", Integer, nullable=False),
+        Column("pool_slots", BigInteger, nullable=False),
         Column("priority", BigInteger, nullable=False),
         Column("queue", Text, nullable=False),
         Column("scheduled_at", Instant),
@@ -92,12 +95,13 @@ task_instances = Table(
     Column("try_number", Integer, nullable=False),
     *_try_columns(),
     Column("note", Text),
+    Column("updated_at", Instant, nullable=False),
     # The rest lets a new scheduler go on where the last one stopped.
     Column("try_open", Boolean, nullable=False),
     Column("due", Instant),
     Column("fresh_after", Instant),
     Column("attempt", Json),  # set while a process may be alive
-    Column("slots_held", Integer, nullable=False),
+    Column("slots_held", BigInteger, nullable=False),
     Column("deferral", Text),  # encrypted
     Column("reschedules", Integer, nullable=False),
     Column("first_poke_at", Instant),
@@ -140,7 +144,7 @@ backfills = Table(
     Column("to_date", Instant, nullable=False),
     Column("conf", Json, nullable=False),
     Column("reprocess_behavior", Text, nullable=False),
-    Column("max_active_runs", Integer, nullable=False),
+    Column("max_active_runs", BigInteger, nullable=False),
     Column("run_backwards", Boolean, nullable=False),
     Column("is_paused", Boolean, nullable=False),
     Column("created_at", Instant, nullable=False),

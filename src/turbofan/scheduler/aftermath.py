@@ -1,0 +1,110 @@
+"""What follows from the core's effects: rows to write, orders to give, runs to create."""
+
+import logging
+from collections import defaultdict
+
+from turbofan.core.effects import (
+    CancelTrigger,
+    Effects,
+    KillAttempt,
+    Launch,
+    Notify,
+    RunTrigger,
+)
+from turbofan.core.model import Instance, Run
+from turbofan.core.states import RunState, TaskState
+from turbofan.protocol.work import Changes, InstanceChange
+from turbofan.scheduler import assets, backfills, catalog, past
+from turbofan.scheduler.grants import key_of
+from turbofan.scheduler.turn import Turn
+from turbofan.store import state_reads, state_writes
+
+log = logging.getLogger(__name__)
+
+
+def flush(turn: Turn) -> None:
+    state = turn.state
+    effects = turn.engine.settle()
+    if not effects:
+        return
+    turn.changed = True
+    for command in effects.commands:
+        if isinstance(command, Launch):
+            state.dispatcher.launch(turn, command)
+    state_writes.write_effects(
+        turn.connection, turn.database.cipher, effects, turn.now, turn.revision
+    )
+    for command in effects.commands:
+        match command:
+            case KillAttempt():
+                state.dispatcher.kill(turn, command.attempt)
+            case RunTrigger():
+                state.triggers.add(command.deferral.id)
+            case CancelTrigger():
+                state.triggers.cancel(turn, command)
+            case Notify():
+                state.callbacks.add(turn, command)
+    if removed := [i for i in effects.finished if i.state is TaskState.REMOVED]:
+        state_writes.delete_xcoms(turn.connection, [instance.key for instance in removed])
+        for run in {instance.run for instance in removed}:
+            turn.sequences.forget_run(run.id)
+    state.statistics.observe(effects)
+    state.pools.observe(turn, effects)
+    _tell_owners(turn, effects)
+    state.past_changed.update(instance.run.dag_id for instance in effects.finished)
+    state.past_changed.update(run.dag_id for run in effects.runs)
+    for run in effects.finished_runs:
+        _pause_if_failing(turn, run)
+    for run in effects.released_runs:
+        turn.sequences.forget_run(run.id)
+        state.schedules.poke(run.dag_id)
+        backfills.complete_if_done(turn, run)
+    if effects.released_runs:
+        state.wake_awaiting()
+
+
+def conclude(turn: Turn, *, housekeeping: bool) -> None:
+    """End a turn with nothing left undone."""
+    state = turn.state
+    state.roster.patrol(turn)
+    if housekeeping:
+        state.dispatcher.resend_unclaimed(turn)
+    turn.flush()
+    while past.answer(turn) | _create_runs(turn):
+        turn.flush()
+    state.triggers.assign(turn)
+    state.callbacks.assign(turn)
+    state.plans.assign(turn)
+
+
+def _create_runs(turn: Turn) -> bool:
+    schedules = turn.state.schedules
+    poked = schedules.take_poked(turn.now)
+    for dag_id in poked:
+        schedules.advance(turn, dag_id)
+        latest = turn.engine.world.dag(dag_id).latest
+        if latest and latest.graph.spec.schedule.assets:
+            assets.create_due_runs(turn, dag_id)
+    return bool(poked)
+
+
+def _pause_if_failing(turn: Turn, run: Run) -> None:
+    limit = run.spec.max_consecutive_failed_runs
+    if limit > 0 and run.state is RunState.FAILED and not run.owner:
+        states = state_reads.last_states(turn.connection, run.dag_id, limit)
+        if list(states).count(RunState.FAILED) == limit:
+            log.warning("Pausing %s after %d failed runs in a row", run.dag_id, limit)
+            catalog.pause(turn, run.dag_id, True)
+
+
+def _tell_owners(turn: Turn, effects: Effects) -> None:
+    changed: defaultdict[str, list[Instance]] = defaultdict(list)
+    for instance in effects.instances:
+        if owner := instance.run.owner:
+            changed[owner].append(instance)
+    for owner, instances in changed.items():
+        order = Changes(
+            tuple(InstanceChange(key_of(i), i.state, i.try_number, i.cause) for i in instances),
+            tuple(key_of(i) for i in effects.dropped if i.run.owner == owner),
+        )
+        turn.state.roster.order(turn, owner, order)

@@ -1,0 +1,196 @@
+"""Clearing, marking and deleting runs and task instances."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from turbofan.core import edits
+from turbofan.core.model import Instance, Run
+from turbofan.core.states import RUN_FINISHED, RunState, TaskState
+from turbofan.errors import Conflict, Invalid, NotFound
+from turbofan.protocol.commands import (
+    ClearTasks,
+    DeleteRuns,
+    MarkRun,
+    MarkTasks,
+    Selection,
+    SetNote,
+    Touched,
+)
+from turbofan.scheduler.old_logs import discard_logs
+from turbofan.scheduler.recovery import find_run, load_run
+from turbofan.scheduler.triggering import find_version
+from turbofan.scheduler.turn import Caller, Turn, handles
+from turbofan.store import state_writes, streams
+
+MAX_NOTE = 1000
+
+
+@handles(ClearTasks)
+def clear_tasks(turn: Turn, command: ClearTasks) -> list[Touched]:
+    selection = command.selection
+    named = {task_id for task_id, _ in selection.tasks or ()}
+    chosen = _select(turn, selection)
+    if command.retry_failed_items:
+        _require_streams(selection, chosen)
+    for run, instances in chosen.items():
+        if command.only_failed:
+            instances = [i for i in instances if i.state in edits.BROKEN_STATES]
+        elif command.only_running:
+            instances = [i for i in instances if i.state is TaskState.RUNNING]
+        chosen[run] = [i for i in instances if i.state is not TaskState.REMOVED]
+    touched = _touched(i for instances in chosen.values() for i in instances)
+    _require_executors(turn, chosen)
+    if not command.dry_run:
+        for run, instances in chosen.items():
+            resuming = [
+                instance
+                for instance in instances
+                if command.only_failed or (command.retry_failed_items and instance.task_id in named)
+            ]
+            clear(turn, run, instances, keeping=resuming, latest=command.latest_version)
+    return touched
+
+
+@handles(MarkTasks)
+def mark_tasks(turn: Turn, command: MarkTasks) -> list[Touched]:
+    state = TaskState(command.state)
+    chosen = {
+        run: [i for i in instances if i.state not in (state, TaskState.REMOVED)]
+        for run, instances in _select(turn, command.selection).items()
+    }
+    touched = _touched(i for instances in chosen.values() for i in instances)
+    _require_executors(turn, chosen)
+    if not command.dry_run:
+        for run, instances in chosen.items():
+            if instances:
+                turn.engine.mark(run, instances, state, f"marked as {state}")
+                _hand_to_server_if_orphaned(turn, run)
+    return touched
+
+
+@handles(MarkRun)
+def mark_run(turn: Turn, command: MarkRun) -> list[Touched]:
+    turn.flush()
+    run, state = load_run(turn, command.dag_id, command.run_id), RunState(command.state)
+    touched = [] if state is RunState.QUEUED else _touched(edits.marking(run, state))
+    if state is RunState.QUEUED:
+        _require_executor(turn, run)
+    if not command.dry_run:
+        turn.engine.mark_run(run, state, f"marked as {state}")
+        _hand_to_server_if_orphaned(turn, run)
+    return touched
+
+
+def reset_run(turn: Turn, dag_id: str, run_id: str, parent: Caller) -> None:
+    """`TriggerDagRunOperator(reset_dag_run=True)`."""
+    turn.flush()
+    run = load_run(turn, dag_id, run_id)
+    worker = turn.state.roster.workers.get(parent.run.owner or "")
+    if worker and dag_id in worker.own_dags and run.state in RUN_FINISHED:
+        turn.engine.hand_over(run, *find_version(turn, dag_id, worker.id))
+    _require_executor(turn, run)
+    clear(turn, run, [i for i in run.instances() if i.state is not TaskState.REMOVED])
+
+
+def clear(
+    turn: Turn,
+    run: Run,
+    instances: Sequence[Instance],
+    *,
+    keeping: Iterable[Instance] = (),
+    latest: bool = False,
+) -> None:
+    """Clear some instances. The streams among them start over, but for those in `keeping`."""
+    if not instances:
+        return
+    kept = set(keeping)
+    if starting_over := [i.key for i in instances if i.spec.stream and i not in kept]:
+        streams.start_over(turn.connection, starting_over)
+    turn.engine.clear(run, instances, "cleared")
+    _hand_to_server_if_orphaned(turn, run)
+    # Only a commit pins a run. A plain folder holds nothing but the newest code.
+    if run.dag.latest and not run.owner and (latest or not run.version.source.bundle_version):
+        turn.engine.rebind(run, run.dag.latest)
+
+
+@handles(SetNote)
+def set_note(turn: Turn, command: SetNote) -> None:
+    ref, note = command.ref, command.note
+    if note and len(note) > MAX_NOTE:
+        raise Invalid(f"The note has {len(note):,} characters, and the limit is {MAX_NOTE:,}.")
+    turn.flush()
+    run_pk = find_run(turn, ref.dag_id, ref.run_id).id
+    if ref.task_id is None:
+        state_writes.update_run(turn.connection, run_pk, note=note, updated_at=turn.now)
+    elif not state_writes.update_instance(
+        turn.connection, (run_pk, ref.task_id, ref.map_index), note=note, updated_at=turn.now
+    ):
+        raise NotFound(f"Run '{ref.run_id}' has no task instance {ref}.")
+    state_writes.mark_changed(turn.connection, [run_pk], turn.revision)
+
+
+@handles(DeleteRuns)
+def delete_runs(turn: Turn, command: DeleteRuns) -> None:
+    turn.flush()
+    dag_id, world = command.dag_id, turn.engine.world
+    run_pks = {find_run(turn, dag_id, run_id).id for run_id in command.run_ids}
+    live = [world.runs[pk] for pk in run_pks if pk in world.runs]
+    for run in live:
+        if run.state is RunState.RUNNING or run.live_attempts:
+            raise Conflict(f"Run '{run.run_id}' is running. Cancel it, or wait for it to end.")
+    for run in live:
+        turn.engine.delete_run(run)
+    turn.state.callbacks.forget_runs(turn, run_pks)
+    state_writes.delete_runs(turn.connection, run_pks)
+    turn.state.past_changed.add(dag_id)
+    folders = [turn.settings.home.run_logs(dag_id, run_id) for run_id in command.run_ids]
+    turn.after_commit.append(partial(discard_logs, folders))
+
+
+def _select(turn: Turn, selection: Selection) -> dict[Run, list[Instance]]:
+    turn.flush()
+    runs = [load_run(turn, selection.dag_id, run_id) for run_id in selection.run_ids]
+    for task_id, _ in selection.tasks or ():
+        if runs and not any(task_id in run.nodes for run in runs):
+            raise NotFound(f"DAG '{selection.dag_id}' has no task '{task_id}' in these runs.")
+    return {
+        run: edits.select(
+            run, selection.tasks, upstream=selection.upstream, downstream=selection.downstream
+        )
+        for run in runs
+    }
+
+
+def _touched(instances: Iterable[Instance]) -> list[Touched]:
+    return [Touched(instance.ref, instance.state) for instance in instances]
+
+
+def _require_streams(selection: Selection, runs: Iterable[Run]) -> None:
+    for task_id, _ in selection.tasks or ():
+        for run in runs:
+            if task_id in run.nodes and not run.nodes[task_id].vertex.spec.stream:
+                raise Invalid(f"Task '{task_id}' is not a stream, so it has no items to retry.")
+
+
+def _is_orphaned(turn: Turn, run: Run) -> bool:
+    return run.owner is not None and run.owner not in turn.state.roster.workers
+
+
+def _require_executors(turn: Turn, chosen: dict[Run, list[Instance]]) -> None:
+    for run, instances in chosen.items():
+        if instances:
+            _require_executor(turn, run)
+
+
+def _require_executor(turn: Turn, run: Run) -> None:
+    if _is_orphaned(turn, run) and run.dag.latest is None:
+        raise Conflict(
+            f"Run '{run.run_id}' was executed by `turbofan run`, and no served file has DAG "
+            f"'{run.dag_id}', so nothing could go on with it. Serve the file, or run it again."
+        )
+
+
+def _hand_to_server_if_orphaned(turn: Turn, run: Run) -> None:
+    if run.state is RunState.QUEUED and _is_orphaned(turn, run) and run.dag.latest:
+        turn.engine.hand_over(run, run.dag.latest, None)
+        state_writes.update_run(turn.connection, run.id, only_task=None)

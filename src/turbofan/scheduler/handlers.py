@@ -1,0 +1,27 @@
+"""Importing this registers every handler."""
+
+from turbofan.scheduler import (
+    backfills,
+    catalog,
+    clearing,
+    edits,
+    plans,
+    pools,
+    questions,
+    triggering,
+    work,
+)
+from turbofan.scheduler.turn import HANDLERS
+
+__all__ = [
+    "HANDLERS",
+    "backfills",
+    "catalog",
+    "clearing",
+    "edits",
+    "plans",
+    "pools",
+    "questions",
+    "triggering",
+    "work",
+]

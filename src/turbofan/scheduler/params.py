@@ -1,0 +1,45 @@
+"""Checking a run's conf against its DAG's params."""
+
+from typing import Any
+
+import msgspec
+
+from turbofan.core.spec import DagSpec
+from turbofan.errors import Invalid
+from turbofan.settings import Settings
+
+MAX_CONF_BYTES = 1024 * 1024
+
+
+def check(settings: Settings, spec: DagSpec, conf: dict[str, Any]) -> None:
+    if (size := len(msgspec.json.encode(conf))) > MAX_CONF_BYTES:
+        raise Invalid(f"The conf has {size:,} bytes, and the limit is {MAX_CONF_BYTES:,}.")
+    given = conf if settings.airflow.flag("core", "dag_run_conf_overrides_params", True) else {}
+    for name, param in spec.params.items():
+        if name not in given and not param.has_default:
+            raise Invalid(
+                f"Param '{name}' of DAG '{spec.dag_id}' has no default. "
+                f'Give it a value in the conf: {{"{name}": ...}}'
+            )
+        if param.schema and (fault := _fault(param.schema, given.get(name, param.default))):
+            raise Invalid(
+                f"Param '{name}' of DAG '{spec.dag_id}' is invalid: {fault}. "
+                "Give it a fitting value in the conf."
+            )
+
+
+def _fault(schema: dict[str, Any], value: Any) -> str | None:
+    import jsonschema
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    try:
+        # An empty registry keeps a `$ref` from making the scheduler fetch a URL.
+        jsonschema.validate(
+            value, schema, format_checker=jsonschema.FormatChecker(), registry=Registry()
+        )
+    except jsonschema.ValidationError as error:
+        return str(error.message[:500])
+    except (jsonschema.SchemaError, Unresolvable) as error:
+        return f"its own schema is wrong ({str(error).splitlines()[0]})"
+    return None

@@ -1,0 +1,84 @@
+"""Rebuilding memory from the store: at the start, and for a finished run that is edited."""
+
+from functools import partial
+
+import msgspec
+
+from turbofan.core.model import Backfill, Run, Version
+from turbofan.core.spec import DagSource
+from turbofan.errors import Conflict, NotFound
+from turbofan.scheduler.turn import Turn
+from turbofan.store import backfills, lease, state_reads
+from turbofan.store.state_reads import RunRow
+
+
+def recover(turn: Turn) -> None:
+    state, world = turn.state, turn.engine.world
+    state.revision = lease.read(turn.connection).revision
+    turn.revision = state.revision + 1
+    state.pools.load(turn)
+    state.catalog.load(turn)
+    state.roster.load(turn)
+    for row in state_reads.live_runs(turn.connection):
+        _restore(turn, row)
+    state.callbacks.load(turn, partial(_detached, turn))
+    for attempt_id, instance in list(world.attempts.items()):
+        if instance.attempt and not instance.attempt.claimed:
+            turn.engine.gone(attempt_id, "the scheduler was restarted")
+    turn.flush()
+
+
+def load_run(turn: Turn, dag_id: str, run_id: str) -> Run:
+    """The run in memory. A finished one leaves again at the next flush, unless it was reopened."""
+    dag = turn.engine.world.dags.get(dag_id)
+    if dag and run_id in dag.runs:
+        return dag.runs[run_id]
+    return _restore(turn, find_run(turn, dag_id, run_id))
+
+
+def find_run(turn: Turn, dag_id: str, run_id: str) -> RunRow:
+    row = state_reads.run_by_id(turn.connection, dag_id, run_id)
+    if row is None:
+        raise NotFound(
+            f"DAG '{dag_id}' has no run '{run_id}'. List its runs: turbofan dags list-runs {dag_id}"
+        )
+    return row
+
+
+def load_backfill(turn: Turn, backfill_id: int) -> Backfill:
+    known = turn.state.backfills
+    if backfill_id not in known:
+        row = backfills.find(turn.connection, backfill_id)
+        if row is None:
+            raise NotFound(f"There is no backfill {backfill_id}.")
+        known[row.id] = Backfill(row.id, row.max_active_runs, row.is_paused, row.run_backwards)
+    return known[backfill_id]
+
+
+def _restore(turn: Turn, row: RunRow) -> Run:
+    run = _to_run(turn, row)
+    load = partial(state_reads.instances, turn.connection, turn.database.cipher)
+    turn.engine.restore_run(run, load)
+    return run
+
+
+def _detached(turn: Turn, run_pk: int) -> Run:
+    live = turn.engine.world.runs.get(run_pk)
+    return live or _to_run(turn, state_reads.run_by_pk(turn.connection, run_pk))
+
+
+def _to_run(turn: Turn, row: RunRow) -> Run:
+    dag = turn.engine.world.dag(row.dag_id)
+    if row.version_id is not None:
+        graph = turn.state.catalog.graph(turn, row.version_id)
+        version = Version(
+            row.version_id,
+            graph.alone(row.only_task) if row.only_task else graph,
+            msgspec.convert(row.source, DagSource),
+        )
+    elif dag.latest:
+        version = dag.latest
+    else:
+        raise Conflict(f"Run '{row.run_id}' was imported, and no served file has its DAG yet.")
+    backfill = load_backfill(turn, row.backfill_id) if row.backfill_id else None
+    return state_reads.to_run(row, dag, version, backfill)

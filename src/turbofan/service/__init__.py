@@ -1,0 +1,1 @@
+"""`turbofan serve`: the scheduler and the two processes beside it."""

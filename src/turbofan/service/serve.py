@@ -1,0 +1,112 @@
+"""The main process of `turbofan serve`. It schedules, and keeps its two children running."""
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from turbofan import __version__
+from turbofan.errors import Invalid, Unavailable
+from turbofan.service.children import Child, log_to_stderr
+from turbofan.service.news import News
+from turbofan.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings, dags: Path | None, host: str, port: int) -> int:
+    if dags is not None and not dags.is_dir():
+        raise Invalid(f"The DAG folder {dags} does not exist, or is not a folder.")
+    log_to_stderr(settings)
+    with _listen(host, port) as listener:
+        return asyncio.run(_serve(settings, dags, listener))
+
+
+async def _serve(settings: Settings, dags: Path | None, listener: socket.socket) -> int:
+    grace_s = settings.number("TURBOFAN_SHUTDOWN_GRACE_S", 30)
+    worker = Child("worker", "turbofan.service.agent", [str(dags.absolute())] if dags else [])
+    web = Child("web server", "turbofan.service.web", [str(listener.fileno())], [listener.fileno()])
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    try:
+        # The children import while this process does.
+        await worker.start()
+        await web.start()
+        scheduling = asyncio.create_task(_schedule(settings, worker, listener))
+        keepers = [asyncio.create_task(child.keep_running()) for child in (worker, web)]
+        asked = asyncio.create_task(signals.get())
+        done, _ = await asyncio.wait(
+            [scheduling, asked, *keepers], return_when=asyncio.FIRST_COMPLETED
+        )
+        for keeper in keepers:
+            keeper.cancel()
+        if asked in done:
+            await _drain(worker, grace_s, signals)
+        else:
+            done.pop().result()
+        scheduling.cancel()
+        await asyncio.wait([scheduling])
+        return 0 if asked in done else 2
+    finally:
+        await asyncio.gather(worker.stop(), web.stop())
+
+
+async def _drain(worker: Child, grace_s: float, signals: asyncio.Queue[int]) -> None:
+    log.info("Stopping. Running tasks have %.0f s to finish; a second signal ends them.", grace_s)
+    worker.tell(News(stop_within_s=grace_s))
+    ended = asyncio.create_task(worker.wait())
+    again = asyncio.create_task(signals.get())
+    await asyncio.wait([ended, again], return_when=asyncio.FIRST_COMPLETED)
+    await worker.stop()
+    again.cancel()
+
+
+async def _schedule(settings: Settings, worker: Child, listener: socket.socket) -> None:
+    from turbofan.executors.base import Executor
+    from turbofan.scheduler.node import Node
+    from turbofan.store import users
+    from turbofan.store.database import Database
+    from turbofan.store.lease import Holder
+
+    def on_holder(holder: Holder | None, is_leading: bool) -> None:
+        news = News((holder.host, holder.port, holder.token) if holder else None, is_leading)
+        if news != worker.last_news and holder and (is_leading or holder.serving):
+            log.info(
+                "Scheduling" if is_leading else f"Standing by for {holder.process.hostname}",
+            )
+        worker.tell(news)
+
+    database = Database(settings)
+    executor: Executor | None = None
+    if settings.executor == "celery":
+        from turbofan.executors.publisher import Publisher
+
+        executor = Publisher(settings)
+    try:
+        node = Node(database, serving=True, executor=executor, on_holder=on_holder)
+        generated = users.ensure_admin(database)
+        host, port = listener.getsockname()[:2]
+        host = f"[{host}]" if ":" in host else host
+        print(f"Turbofan {__version__} serves http://{host}:{port}", flush=True)
+        if generated:
+            # Output that is not a terminal is likely to be kept in a journal.
+            shown = f" {generated.password}, which is kept" if sys.stdout.isatty() else ""
+            print(f"Log in as admin with the password{shown} in {generated.file}", flush=True)
+        await node.run()
+    finally:
+        if executor:
+            executor.close()
+        database.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=512)
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from None
