@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 from msgspec.structs import asdict
 
-from turbofan.cli import options, schedules, store
+from turbofan.cli import options, store
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.protocol.commands import ControlBackfill, CreateBackfill
@@ -44,7 +44,7 @@ def create(
         options.user(),
         dry_run,
     )
-    plan = schedules.call_with_timetable(command)
+    plan = store.call(command)
     if dry_run or output in (Format.JSON, Format.YAML):
         made = {} if dry_run else {"backfill_id": plan.backfill_id}
         show([made | asdict(slot) for slot in plan.slots], output)

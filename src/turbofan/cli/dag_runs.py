@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from turbofan.cli import lookup, options, schedules, store
+from turbofan.cli import lookup, options, store
 from turbofan.cli.clearing import OnlyFailed, OnlyRunning, clear_with_consent
 from turbofan.cli.options import DagId, EndDate, Format, Output, RunName, StartDate, Yes
 from turbofan.cli.output import plural, say, show, warn
@@ -40,7 +40,7 @@ def trigger(
         conf=options.json_object(conf, "--conf"),
         user=options.user(),
     )
-    run_id = schedules.call_with_timetable(command)
+    run_id = store.call(command)
     with store.read() as connection:
         run, dag = get_run(connection, dag_id, run_id), get_dag(connection, dag_id)
     row = {

@@ -1,6 +1,6 @@
-"""The commands that need a timetable's answer, which only a process with Airflow can give."""
+"""`turbofan dags next-execution`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,16 +13,7 @@ from turbofan.errors import Invalid
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.runs import RUNS
 
-if TYPE_CHECKING:
-    from turbofan.protocol.messages import Call
-
-R = TypeVar("R")
-
 Field = Literal["logical_date", "data_interval.start", "data_interval.end", "run_after"]
-
-
-def call_with_timetable(command: "Call[R]") -> R:
-    return store.call(command)
 
 
 def next_execution(

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from turbofan.protocol.messages import Call
-    from turbofan.scheduler.client import Client
     from turbofan.store.database import Database
 
 R = TypeVar("R")
@@ -38,11 +37,6 @@ def write() -> "AbstractContextManager[Connection]":
 
 def call(command: "Call[R]") -> R:
     """Have the scheduler apply a command. If there is none, one runs just for this."""
-    return _client().call(command)
-
-
-@cache
-def _client() -> "Client":
     from turbofan.scheduler.client import Client
 
-    return Client(database())
+    return Client(database()).call(command)
