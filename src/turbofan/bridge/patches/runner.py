@@ -1,0 +1,44 @@
+"""Changes to the SDK's task runner."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from airflow.sdk.definitions import context
+from airflow.sdk.execution_time import task_runner
+
+from turbofan.bridge import watch
+
+on_prepare: Callable[[], None] | None = None
+"""Called once, just after the runner has installed its SIGTERM handler, so as to replace it."""
+on_execute: Callable[[], None] | None = None
+"""Called once, just before the task's own code, which is where its start-up time ends."""
+
+
+def apply() -> None:
+    task_runner._prepare = _after("on_prepare", task_runner._prepare)
+    task_runner._execute_task = _after("on_execute", task_runner._execute_task)
+
+    # The runner builds an adapter for each rendered field, which is half of a small task's time.
+    task_runner.TypeAdapter = functools.cache(task_runner.TypeAdapter)  # type: ignore[assignment,attr-defined,misc]
+
+    # A file that asks which task it is being parsed for may leave the other tasks out. The
+    # function that it calls is bound in many places, but each call makes one of these.
+    make = context.AirflowParsingContext.__new__
+
+    def make_and_note(*args: Any, **kwargs: Any) -> Any:
+        watch.cannot_check("calls get_parsing_context()")
+        return make(*args, **kwargs)
+
+    context.AirflowParsingContext.__new__ = make_and_note  # type: ignore[method-assign]
+
+
+def _after(hook_name: str, function: Callable[..., Any]) -> Any:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        hook, globals()[hook_name] = globals()[hook_name], None
+        if hook:
+            hook()
+        return function(*args, **kwargs)
+
+    return call

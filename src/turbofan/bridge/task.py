@@ -1,0 +1,187 @@
+"""A task's process: hands each job to the SDK's task runner."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+import structlog
+from airflow.sdk.api.datamodels._generated import BundleInfo, TaskInstanceState
+from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import StartupDetails
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+from airflow.sdk.listener import get_listener_manager
+
+from turbofan.bridge import callbacks, child, impersonation
+from turbofan.bridge.comms import COMMS
+from turbofan.bridge.describe import LoadedFile
+from turbofan.bridge.patches import runner
+from turbofan.bridge.reuse import Baseline
+from turbofan.errors import NotFound, TurbofanError
+from turbofan.worker import control
+
+log = structlog.get_logger(logger_name="task")
+
+
+class Terminated(BaseException):
+    """Unwinds a task after SIGTERM. The SDK would call `on_kill` and let the task go on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bundle:
+    """What operators ask of `ti.bundle_instance`. The worker has prepared the folder."""
+
+    name: str
+    version: str | None
+    path: Path
+
+
+def prepare(loaded: LoadedFile) -> None:
+    """The part of the SDK's start-up that is the same for all the tasks of a file."""
+    for dag in loaded.dags.values():
+        task_runner._register_deserialization_allowed_classes(dag, log)
+
+
+def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> None:
+    child.set_title(f"spare {order.source.file}")
+    COMMS.open_ahead()
+    task_runner.stats.initialize(
+        factory=task_runner.stats_utils.get_stats_factory(),
+        export_legacy_names=task_runner.conf.getboolean("metrics", "legacy_names_on"),
+    )
+    baseline = None
+    while isinstance(job := child.receive(), control.Job):
+        if job.reuse and may_reuse and not baseline:
+            baseline = Baseline()
+        try:
+            with task_runner.flush_spans():
+                went_well = _do(job, loaded, order)
+        except TurbofanError as error:
+            child.send(control.Unable(str(error)))
+            raise SystemExit(1) from None
+        if not (went_well and baseline and baseline.restore()):
+            return
+        child.send(control.Idle())
+
+
+def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
+    key, source = job.key, order.source
+    child.set_title(f"task {key.dag_id} {key.task_id} {key.run_id} {key.map_index}")
+    dag = loaded.dags.get(key.dag_id)
+    if dag is None:
+        raise NotFound(_why_missing(key.dag_id, loaded, source.file))
+    if job.hooks and job.hooks.of_run and key.task_id not in dag.task_dict:
+        callbacks.of_run(dag, None, job)
+        return False
+    if key.task_id not in dag.task_dict:
+        raise NotFound(f"DAG {key.dag_id!r} in {source.file} no longer has a task {key.task_id!r}.")
+    task = dag.task_dict[key.task_id]
+    details = StartupDetails.model_validate(
+        {
+            "ti": job.grant.ti,
+            "ti_context": job.grant.context,
+            "start_date": job.grant.start_date,
+            "dag_rel_path": source.file,
+            "bundle_info": BundleInfo(name=source.bundle_name, version=source.bundle_version),
+            "sentry_integration": "",
+        }
+    )
+    ti = RuntimeTaskInstance.model_construct(
+        **details.ti.model_dump(exclude_unset=True),
+        task=task,
+        bundle_instance=Bundle(source.bundle_name, source.bundle_version, Path(order.root)),
+        _ti_context_from_server=details.ti_context,
+        max_tries=details.ti_context.max_tries,
+        start_date=details.start_date,
+        state=TaskInstanceState.RUNNING,
+    )
+    if job.hooks:
+        child.send(control.Began(time.monotonic()))
+        if job.hooks.of_run:
+            callbacks.of_run(dag, ti, job)
+        else:
+            callbacks.of_task(ti, job.hooks)
+        return False
+    if user := impersonation.other_user(task):
+        impersonation.run_as(user)
+    with task_runner._make_task_span(details):
+        return _run(ti)
+
+
+def _run(ti: RuntimeTaskInstance) -> bool:
+    structlog.contextvars.bind_contextvars(
+        ti_id=str(ti.id),
+        dag_id=ti.dag_id,
+        task_id=ti.task_id,
+        run_id=ti.run_id,
+        try_number=ti.try_number,
+        map_index=ti.map_index,
+    )
+    log.info("::group::Pre Execute")
+    try:
+        get_listener_manager().hook.on_starting(component=task_runner.TaskRunnerMarker())
+    except Exception:
+        log.exception("A listener failed")
+    try:
+        context = ti.get_template_context()
+    except Exception as error:
+        log.exception("The task's context cannot be built")
+        raise NotFound(f"The task's context cannot be built: {error}") from None
+
+    COMMS.was_heard = False
+    # Held back until our handler has replaced the one that the SDK is about to install.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    runner.on_prepare = lambda: _handle_sigterm(ti)
+    runner.on_execute = lambda: _begin(ti)
+    state, _, error = task_runner.run(ti, context, log)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    if not COMMS.was_heard:
+        # The state is not ours to announce. The scheduler orders the hooks of the real one.
+        raise SystemExit(1)
+    context["exception"] = error
+    task_runner.finalize(ti, state, context, log, error)
+    return error is None and state not in (TaskInstanceState.FAILED, TaskInstanceState.UP_FOR_RETRY)
+
+
+def _begin(ti: RuntimeTaskInstance) -> None:
+    if user := impersonation.other_user(ti.task):
+        raise AirflowFailException(
+            f"run_as_user={user!r} came with the mapped arguments, too late to change user. "
+            "Give it to partial()."
+        )
+    child.send(control.Began(time.monotonic()))
+
+
+def _handle_sigterm(ti: RuntimeTaskInstance) -> None:
+    pid = os.getpid()
+
+    def on_sigterm(number: int, frame: FrameType | None) -> None:
+        if os.getpid() != pid:
+            # A process that the task forked, such as a pool's, which is meant to die of this.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        signal.signal(number, lambda *_: None)
+        try:
+            # A mapped task has no operator until its arguments are resolved.
+            if not ti.task.is_mapped:
+                ti.task.on_kill()
+        except Exception:
+            log.exception("on_kill failed")
+        raise Terminated("The task got SIGTERM.")
+
+    signal.signal(signal.SIGTERM, on_sigterm)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+
+def _why_missing(dag_id: str, loaded: LoadedFile, file: str) -> str:
+    for problem in loaded.problems:
+        if problem.dag_id in (None, dag_id):
+            if problem.traceback:
+                log.error(problem.traceback)
+            place = f"{problem.file or file}" + (f", line {problem.line}" if problem.line else "")
+            return f"{place}: {problem.message}"
+    return f"{file} no longer has a DAG {dag_id!r}."

@@ -1,0 +1,51 @@
+"""The environment of every process that runs user code."""
+
+import re
+import sys
+from contextlib import suppress
+
+from turbofan.errors import Invalid
+from turbofan.settings import Settings
+
+START_METHOD = "TURBOFAN_START_METHOD"
+
+_SERVER_SECRET = re.compile(
+    r"TURBOFAN_\w*(DATABASE_URL|BROKER_URL|PASSWORD|TOKEN|KEY|SECRET)\w*"
+    r"|AIRFLOW__(CORE__FERNET_KEY|(CORE|DATABASE)__SQL_ALCHEMY_CONN|(API|WEBSERVER)__SECRET_KEY"
+    r"|API_AUTH__JWT_\w+|CELERY__(BROKER_URL|RESULT_BACKEND))\w*"
+)
+
+
+def number(settings: Settings, name: str, default: float) -> float:
+    text = settings.environ.get(name) or str(default)
+    with suppress(ValueError):
+        if 0 <= float(text) < float("inf"):
+            return float(text)
+    raise Invalid(f"{name} must be a number that is not negative, not {text!r}.")
+
+
+def start_method(settings: Settings) -> str:
+    # macOS's system libraries crash in a forked child once the parent has used them.
+    default = "fork" if sys.platform == "linux" else "spawn"
+    method = (settings.environ.get(START_METHOD) or default).lower()
+    if method not in ("fork", "spawn"):
+        raise Invalid(f"{START_METHOD} must be 'fork' or 'spawn', not {method!r}.")
+    return method
+
+
+def for_user_code(settings: Settings) -> dict[str, str]:
+    environ = {k: v for k, v in settings.environ.items() if not _SERVER_SECRET.fullmatch(k)}
+    defaults = {
+        ("core", "load_examples"): "False",
+        # Airflow's default asks DNS for every task.
+        ("core", "hostname_callable"): "socket.gethostname",
+        # Importing Airflow creates this folder.
+        ("logging", "base_log_folder"): str(settings.home.path / "logs"),
+    }
+    for (section, key), value in defaults.items():
+        if not settings.airflow.get(section, key):
+            environ[f"AIRFLOW__{section}__{key}".upper()] = value
+    # Under `run_as_user`, `~` is another folder.
+    environ["AIRFLOW_HOME"] = str(settings.airflow.home)
+    environ[START_METHOD] = start_method(settings)
+    return environ

@@ -1,0 +1,53 @@
+"""Keeps starts that need the CPU from outnumbering the cores."""
+
+import asyncio
+import os
+import sys
+import time
+
+import psutil
+
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+GLANCE_S = 0.01
+
+
+class Pacer:
+    """Hands out turns in order. A turn also ends when its process sleeps or takes long, so the
+    pacer delays tasks that wait or compute, and never limits how many of them run."""
+
+    def __init__(self, patience_s: float) -> None:
+        self._room = asyncio.Semaphore(CORES + 1)
+        self._patience_s = patience_s
+
+    async def turn(self) -> "Turn":
+        await self._room.acquire()
+        return Turn(self._room, self._patience_s)
+
+
+class Turn:
+    def __init__(self, room: asyncio.Semaphore, patience_s: float) -> None:
+        self._room: asyncio.Semaphore | None = room
+        self._ends_at = time.monotonic() + patience_s
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(patience_s, self.end)
+
+    def follow(self, pid: int) -> None:
+        if self._room:
+            self._timer.cancel()
+            self._timer = self._loop.call_later(GLANCE_S, self._glance, pid)
+
+    def end(self) -> None:
+        if self._room:
+            self._timer.cancel()
+            self._room.release()
+            self._room = None
+
+    def _glance(self, pid: int) -> None:
+        try:
+            is_busy = psutil.Process(pid).status() == psutil.STATUS_RUNNING
+        except psutil.Error:
+            is_busy = False
+        if is_busy and time.monotonic() < self._ends_at:
+            self.follow(pid)
+        else:
+            self.end()

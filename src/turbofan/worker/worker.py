@@ -1,0 +1,229 @@
+"""A worker: obeys the scheduler's orders with the processes of one machine."""
+
+import asyncio
+import functools
+import logging
+import resource
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from turbofan.core.spec import DagSource
+from turbofan.errors import TurbofanError, Unavailable
+from turbofan.processor.planner import Planner
+from turbofan.protocol import work
+from turbofan.protocol.dags import ParsedFile, Problem
+from turbofan.protocol.link import Link
+from turbofan.protocol.messages import Order
+from turbofan.settings import Settings
+from turbofan.worker import environment
+from turbofan.worker.attempt import Attempt, Workshop
+from turbofan.worker.bundles import Bundles
+from turbofan.worker.hosts import Hosts, Parse
+from turbofan.worker.inputs import Inputs
+from turbofan.worker.logs import Logs
+from turbofan.worker.triggers import Triggers
+from turbofan.worker.zygote import Zygote
+
+log = logging.getLogger(__name__)
+
+LEASE_SHARE = 0.85
+"""The part of the lease after which tasks are killed. The rest is their time to die in."""
+FAREWELL_S = 5
+"""How long a stopping worker waits for a scheduler to hear of it."""
+WANTED_DESCRIPTORS = 65_536
+DRAINING = "its worker is stopping"
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        info: work.WorkerInfo,
+        link: Link,
+        zygote: Zygote,
+        on_changes: Callable[[work.Changes], None] | None = None,
+    ) -> None:
+        self.info = info
+        self.logs = Logs(settings, info, link)
+        self.bundles = Bundles(settings, zygote, link)
+        self._link = link
+        self._zygote = zygote
+        self._on_changes = on_changes
+        self._triggers = Triggers(settings, link, zygote, self.bundles, self.logs)
+        self._planner = Planner(zygote)
+        max_idle = int(environment.number(settings, "TURBOFAN_MAX_IDLE_HOSTS", 8))
+        self._hosts = Hosts(info, link, zygote, self.bundles, max_idle)
+        self._shop = Workshop(
+            link,
+            self._hosts,
+            self.bundles,
+            self.logs,
+            is_remote=info.kind == "remote",
+            kill_grace_s=environment.number(settings, "TURBOFAN_KILL_GRACE_S", 5),
+            renew_lease=self._renew_lease,
+        )
+        # On SQLite there is one machine, where the scheduler sees whether this process lives.
+        self._is_leased = info.kind == "remote" or settings.database_url.lower().startswith("postg")
+        self._renewed_from = 0.0
+        self._attempts: dict[str, Attempt] = {}
+        self._running: set[asyncio.Future[None]] = set()
+        self._unacknowledged: set[str] = set()
+        self._chores: set[asyncio.Task[None]] = set()
+        self._triggering: asyncio.Task[None] | None = None
+        self._draining = False
+        _raise_descriptor_limit()
+
+    async def run(self) -> None:
+        """Work until cancelled, which kills every task."""
+        self._triggering = asyncio.create_task(self._triggers.run())
+        jobs = [self._link.run(self), self.bundles.run(), self._keep_warm()]
+        if self._is_leased:
+            jobs.append(self._keep_lease())
+        tasks = {self._triggering, *map(asyncio.create_task, jobs)}
+        try:
+            while True:
+                done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    if not task.cancelled():
+                        task.result()
+        finally:
+            tasks |= self._chores
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self._hosts.close()
+            await self._planner.close()
+
+    def hello(self) -> work.Hello:
+        held = (*self._attempts, *self._unacknowledged)
+        return work.Hello(self.info, held, self._triggers.ids, self._draining)
+
+    def obey(self, order: Order) -> None:
+        match order:
+            case work.Start() | work.RunCallback():
+                self.start(order)
+            case work.Kill(attempt, cause) if attempt in self._attempts:
+                self._attempts[attempt].kill(cause)
+            case work.Kill(attempt, cause) if attempt not in self._unacknowledged:
+                self._report_gone(attempt, cause)
+            case work.StartTrigger():
+                self._triggers.start(order)
+            case work.StopTrigger():
+                self._triggers.stop(order)
+            case work.Plan():
+                self._do(self._plan(order))
+            case work.Changes() if self._on_changes:
+                self._on_changes(order)
+
+    def start(self, order: work.Start | work.RunCallback) -> asyncio.Future[None]:
+        """The future is done when the attempt is gone, or at once if it is already held."""
+        attempt = Attempt(self._shop, order)
+        gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        if attempt.id in self._attempts or attempt.id in self._unacknowledged:
+            gone.set_result(None)
+            return gone
+        if self._draining and isinstance(order, work.Start):
+            attempt.kill(DRAINING)
+        self._attempts[attempt.id] = attempt
+        task = self._do(self._see_through(attempt))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return asyncio.shield(task)
+
+    async def parse(self, source: DagSource, *, keep: bool = False) -> Parse:
+        """Describe a DAG file. What is wrong with the file comes back among its problems."""
+        with self.bundles.in_use(source):
+            try:
+                root = await self.bundles.prepare(source)
+            except TurbofanError as error:
+                file = ParsedFile(source, problems=(Problem(str(error)),))
+                return Parse(file, Inputs(unchecked="its bundle failed"), failure=str(error))
+            return await self._hosts.parse(source, root, keep=keep)
+
+    async def drain(self, grace_s: float) -> None:
+        """Start nothing new, and wait this long at most for what is running."""
+        self._refuse_new_work()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                await self._all_gone()
+
+    async def stop(self, cause: str) -> None:
+        """Kill every task, and tell the scheduler. `run` must still be going."""
+        self._refuse_new_work()
+        while self._running:
+            for attempt in self._attempts.values():
+                attempt.kill(cause)
+            if not (await asyncio.wait(self._running, timeout=self._shop.kill_grace_s + 1))[0]:
+                break
+        if self._triggering:
+            self._triggering.cancel()
+            await asyncio.wait([self._triggering])
+        self._hosts.close()
+        # A scheduler that cannot be told finds out by the lease, or by this process's death.
+        if not self._running:
+            with suppress(TimeoutError, TurbofanError):
+                async with asyncio.timeout(FAREWELL_S):
+                    await self._link.call(work.Goodbye())
+
+    def _refuse_new_work(self) -> None:
+        if self._draining:
+            return
+        self._draining = True
+        self._link.post(work.Draining())
+        for attempt in self._attempts.values():
+            if attempt.is_task and not attempt.is_claimed:
+                attempt.kill(DRAINING)
+
+    async def _all_gone(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def _see_through(self, attempt: Attempt) -> None:
+        cause = await attempt.run()
+        del self._attempts[attempt.id]
+        self._report_gone(attempt.id, cause)
+
+    def _report_gone(self, attempt: str, cause: str) -> None:
+        self._unacknowledged.add(attempt)
+        forget = functools.partial(self._unacknowledged.discard, attempt)
+        self._link.post(work.Gone(attempt, cause), on_ack=forget)
+
+    async def _plan(self, order: work.Plan) -> None:
+        self._link.post(await self._planner.plan(order))
+
+    def _do(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(chore)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        return task
+
+    async def _keep_warm(self) -> None:
+        """Have a zygote and a host ready, also after the zygote has died."""
+        try:
+            while True:
+                await self._hosts.fork_ahead()
+                await (await self._zygote.process()).wait()
+        except Unavailable as error:
+            # Each parse and attempt tries again, and reports the cause to its own user.
+            log.debug("%s", error)
+
+    async def _keep_lease(self) -> None:
+        await self._link.connected.wait()
+        while True:
+            self._renew_lease()
+            await asyncio.sleep(min(self.info.lease_s / 20, 1))
+
+    def _renew_lease(self) -> None:
+        if self._is_leased and self._link.confirmed_at != self._renewed_from:
+            self._renewed_from = self._link.confirmed_at
+            self._zygote.kill_children_at(self._renewed_from + self.info.lease_s * LEASE_SHARE)
+
+
+def _raise_descriptor_limit() -> None:
+    """A running task takes seven descriptors here, and the usual limit is 1,024 or less."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
