@@ -30,6 +30,8 @@ class RemoveTaskState(Repeatable[None]):
     key: InstanceKey
     name: str | None
     """`None` removes every key."""
+    all_map_indexes: bool = False
+    """Remove every key of every instance of the task."""
 
 
 class PutAssetState(Repeatable[None]):

@@ -1,8 +1,6 @@
 """Asset events, and the runs that they schedule."""
 
-import secrets
 from collections.abc import Collection, Iterator
-from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
@@ -17,7 +15,6 @@ from turbofan.scheduler import triggering
 from turbofan.scheduler.turn import Turn
 from turbofan.store import assets, assets_events
 from turbofan.store.assets import Asset, Use
-from turbofan.store.assets_events import Event
 
 _KINDS: dict[str, Literal["asset", "name_ref", "uri_ref"]] = {
     "Asset": "asset",
@@ -52,7 +49,7 @@ def record_events(turn: Turn, instance: Instance, outcome: Succeeded) -> None:
     if not outcome.outlets:
         return
     run = instance.run
-    source = InstanceKey(run.dag_id, run.run_id, instance.task_id, instance.map_index)
+    source = InstanceKey(run.dag_id, run.run_id, instance.spec.task_id, instance.map_index)
     woken: set[str] = set()
     for asset, extra, aliases in _updates(turn, outcome):
         assets_events.add(turn.connection, asset, extra, source, aliases, turn.now)
@@ -67,16 +64,15 @@ def create_due_runs(turn: Turn, dag_id: str) -> None:
     if waiting is None or not turn.engine.has_room(dag_id):
         return
     if _is_met(turn.connection, waiting.condition, waiting.updated):
-        run_after = max(waiting.updated.values())
+        slot = RunSlot(run_after=max(waiting.updated.values()))
         run = triggering.create_run(
             turn,
             dag_id,
-            run_id=_run_id(run_after),
+            run_id=triggering.run_id_for(RunType.ASSET_TRIGGERED, slot),
             run_type=RunType.ASSET_TRIGGERED,
-            slot=RunSlot(run_after),
+            slot=slot,
             triggered_by="asset",
         )
-        turn.flush()
         assets_events.consume(turn.connection, dag_id, run.id)
 
 
@@ -86,22 +82,10 @@ def consumed_events(connection: Connection, run_pk: int) -> list[dict[str, Any]]
         {
             "asset": {"name": event.asset.name, "uri": event.asset.uri, "extra": event.asset.extra},
             "source_aliases": [{"name": name} for name in event.aliases],
-            **source_of(event),
+            **event.facts(),
         }
         for event in assets_events.consumed_by(connection, run_pk)
     ]
-
-
-def source_of(event: Event) -> dict[str, Any]:
-    """The fields that all of the SDK's forms of an event share."""
-    return {
-        "extra": event.extra,
-        "timestamp": event.timestamp,
-        "source_dag_id": event.source_dag_id,
-        "source_run_id": event.source_run_id,
-        "source_task_id": event.source_task_id,
-        "source_map_index": event.source_map_index,
-    }
 
 
 def _uses(spec: DagSpec) -> Iterator[Use]:
@@ -133,7 +117,7 @@ def _updates(turn: Turn, outcome: Succeeded) -> list[tuple[Asset, dict[str, Any]
     # One update that went through several aliases is one event.
     aliased: dict[bytes, tuple[Asset, dict[str, Any], list[str]]] = {}
     for event in outcome.outlet_events:
-        if (alias := event.get("source_alias_name")) in declared:
+        if (alias := event.get("source_alias_name", "")) in declared:
             key, asset_extra = event["dest_asset_key"], event.get("dest_asset_extra") or {}
             spec = AssetSpec("asset", key["name"], key["uri"], "asset", asset_extra)
             asset = assets.ensure(turn.connection, spec, turn.now)
@@ -157,7 +141,3 @@ def _is_met(connection: Connection, condition: AssetCondition, updated: Collecti
         for spec in condition.assets
     ] + [_is_met(connection, nested, updated) for nested in condition.nested]
     return all(parts) if condition.how == "all" else any(parts)
-
-
-def _run_id(run_after: datetime) -> str:
-    return f"{RunType.ASSET_TRIGGERED}__{run_after.isoformat()}_{secrets.token_hex(4)}"

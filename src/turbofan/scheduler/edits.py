@@ -49,6 +49,10 @@ def put_task_state(turn: Turn, command: PutTaskState) -> None:
 
 @handles(RemoveTaskState)
 def remove_task_state(turn: Turn, command: RemoveTaskState) -> None:
+    if command.all_map_indexes:
+        turn.flush()
+        taskdata.clear_state_of_map(turn.connection, command.key)
+        return
     owner = _owner(turn, command.key)
     if command.name is None:
         taskdata.clear_task_state(turn.connection, *owner)

@@ -114,7 +114,7 @@ def replace_uses(connection: Connection, dag_id: str, uses: Iterable[Use], now: 
     """Make these a served DAG's uses, and settle which assets are active as a result."""
     own = asset_uses.c.dag_id == dag_id
     columns = ("role", "task_id", "kind", "name", "uri")
-    query = select(asset_uses.c.id, asset_uses.c[columns]).where(own)
+    query = select(asset_uses.c.id, *asset_uses.c[columns]).where(own)
     before = {tuple(row[1:]): row.id for row in connection.execute(query)}
     after = {(u.role, u.task_id, u.asset.kind, u.asset.name, u.asset.uri): u.asset for u in uses}
     if not before and not after:
@@ -134,14 +134,6 @@ def replace_uses(connection: Connection, dag_id: str, uses: Iterable[Use], now: 
         connection.execute(orphans.values(is_active=False))
         for waiting in _assets(connection, ~assets.c.is_active, _IN_USE):
             _activate(connection, waiting)
-
-
-def producers(connection: Connection, asset_id: int) -> list[str]:
-    """The served DAGs with a task that updates the asset."""
-    query = select(asset_uses.c.dag_id).join(assets, NAMES_ASSET).distinct()
-    return sorted(
-        connection.scalars(query.where(assets.c.id == asset_id, asset_uses.c.role == "outlet"))
-    )
 
 
 def _assets(connection: Connection, *where: ColumnElement[bool]) -> list[Asset]:
@@ -166,7 +158,7 @@ def _redefine(connection: Connection, asset: Asset, spec: AssetSpec, now: dateti
         connection.execute(change.values(group=spec.group, extra=spec.extra, updated_at=now))
 
 
-_STATE = select(asset_state.c[StateEntry.__struct_fields__])
+_STATE = select(*asset_state.c[StateEntry.__struct_fields__])
 
 
 def find_state(connection: Connection, asset_id: int, key: str) -> StateEntry | None:

@@ -62,6 +62,10 @@ class Event(Struct, frozen=True):
     aliases: list[str]
     consumers: list[Consumer]
 
+    def facts(self) -> dict[str, Any]:
+        """The fields that all of Airflow's forms of an event share."""
+        return {name: getattr(self, name) for name in _OWN_FIELDS if name != "id"}
+
 
 class Waiting(Struct, frozen=True):
     condition: AssetCondition
@@ -81,7 +85,9 @@ def set_consumer(
     connection.execute(
         insert(connection, asset_consumers)
         .values(dag_id=dag_id, condition=condition, consumed_to=latest)
-        .on_conflict_do_update([asset_consumers.c.dag_id], set_={"condition": condition})
+        .on_conflict_do_update(
+            index_elements=[asset_consumers.c.dag_id], set_={"condition": condition}
+        )
     )
 
 
@@ -140,21 +146,14 @@ def dequeue(
     asset_id: int | None = None,
     before: datetime | None = None,
 ) -> int:
-    statement = asset_queue.delete().where(*queue_filters(dag_id, asset_id, before))
-    return connection.execute(statement).rowcount
-
-
-def queue_filters(
-    dag_id: str | None, asset_id: int | None, before: datetime | None
-) -> list[ColumnElement[bool]]:
-    filters = []
+    statement = asset_queue.delete()
     if dag_id is not None:
-        filters.append(asset_queue.c.dag_id == dag_id)
+        statement = statement.where(asset_queue.c.dag_id == dag_id)
     if asset_id is not None:
-        filters.append(asset_queue.c.asset_id == asset_id)
+        statement = statement.where(asset_queue.c.asset_id == asset_id)
     if before is not None:
-        filters.append(asset_queue.c.created_at < before)
-    return filters
+        statement = statement.where(asset_queue.c.created_at < before)
+    return connection.execute(statement).rowcount
 
 
 _WAITING = (
@@ -242,7 +241,7 @@ def read(
 ) -> list[Event]:
     """Events with their assets, aliases and runs, in three queries however many there are."""
     query = (
-        select(asset_events.c[_OWN_FIELDS], assets)
+        select(*asset_events.c[_OWN_FIELDS], assets)
         .join_from(asset_events, assets)
         .where(*where)
         .order_by(*order_by, asset_events.c.id)
@@ -259,7 +258,7 @@ def read(
     consumers = defaultdict(list)
     other = consumed_events.alias()
     last = select(func.max(other.c.event_id)).where(other.c.run == runs.c.id).scalar_subquery()
-    taken = select(consumed_events.c.event_id, last, RUN_COLUMNS).join_from(consumed_events, runs)
+    taken = select(consumed_events.c.event_id, last, *RUN_COLUMNS).join_from(consumed_events, runs)
     for event_id, last_id, *run in connection.execute(
         taken.where(consumed_events.c.event_id.in_(ids)).order_by(runs.c.id)
     ):

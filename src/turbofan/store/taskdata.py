@@ -75,17 +75,20 @@ def _params(owner: Owner, key: str) -> dict[str, Any]:
     return {"run": owner.run, "task_id": owner.task_id, "map_index": owner.map_index, "key": key}
 
 
-def get_owner(connection: Connection, key: InstanceKey) -> Owner:
-    query = select(task_instances.c.run).join(runs)
-    run = connection.scalar(
-        query.where(runs.c.dag_id == key.dag_id, runs.c.run_id == key.run_id)
+def get_owner(connection: Connection, key: InstanceKey, any_index: bool = False) -> Owner:
+    query = (
+        select(task_instances.c.run)
+        .join(runs)
+        .where(runs.c.dag_id == key.dag_id, runs.c.run_id == key.run_id)
         .where(task_instances.c.task_id == key.task_id)
-        .where(task_instances.c.map_index == key.map_index)
     )
+    if not any_index:
+        query = query.where(task_instances.c.map_index == key.map_index)
+    run = connection.scalar(query.limit(1))
     if run is None:
+        index = "" if any_index else f" at map index {key.map_index}"
         raise NotFound(
-            f"DAG {key.dag_id!r} has no run {key.run_id!r} with a task {key.task_id!r} "
-            f"at map index {key.map_index}."
+            f"DAG {key.dag_id!r} has no run {key.run_id!r} with a task {key.task_id!r}{index}."
         )
     return Owner(run, key.task_id, key.map_index)
 
@@ -141,14 +144,14 @@ def xcoms_at(
         return []
     first, last = sorted((indexes[0], indexes[-1]))
     params = {"run": run, "task_id": task_id, "key": key, "first": first, "last": last}
-    values = dict(connection.execute(_RANGE, params).tuples().all())
+    values = {row.map_index: row.value for row in connection.execute(_RANGE, params)}
     return [values[index] for index in indexes]
 
 
 _DATE = func.coalesce(runs.c.logical_date, runs.c.run_after)
 
 
-def _up_to(run: int, task_id: str, key: str) -> Select[tuple[Any]]:
+def _up_to(run: int, task_id: str, key: str) -> Select[Any]:
     this = runs.alias("this")
     return (
         select(xcoms.c.value)
@@ -170,7 +173,7 @@ def xcoms_up_to(connection: Connection, run: int, task_id: str, key: str) -> lis
     return list(connection.scalars(_up_to(run, task_id, key).order_by(xcoms.c.map_index, _DATE)))
 
 
-_STATE = select(task_state.c["key", "value", "updated_at", "expires_at"])
+_STATE = select(*task_state.c["key", "value", "updated_at", "expires_at"])
 _STATE_AT_KEY = _STATE.where(_at_key(task_state))
 _STATE_KEYS = select(task_state.c.key).where(_of_owner(task_state))
 _DELETE_STATE = task_state.delete().where(_at_key(task_state))
@@ -223,6 +226,11 @@ def delete_task_state(connection: Connection, owner: Owner, key: str) -> None:
 
 def clear_task_state(connection: Connection, run_pk: int, task_id: str, map_index: int) -> None:
     connection.execute(_CLEAR_STATE, {"run": run_pk, "task_id": task_id, "map_index": map_index})
+
+
+def clear_state_of_map(connection: Connection, key: InstanceKey) -> None:
+    owner = get_owner(connection, key, any_index=True)
+    connection.execute(task_state.delete().where(_of_task(task_state)), owner._asdict())
 
 
 def delete_expired_task_state(connection: Connection, now: datetime) -> int:

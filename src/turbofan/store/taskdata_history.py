@@ -49,7 +49,6 @@ class InstanceFacts(Struct, frozen=True):
 
 
 class DagFacts(Struct, frozen=True):
-    version_id: int | None
     is_paused: bool | None
     source: dict[str, Any] | None
     owners: str | None
@@ -68,9 +67,9 @@ class Among(Struct, frozen=True):
 
 
 RUN_COLUMNS = runs.c[RunFacts.__struct_fields__]
-_RUN = select(RUN_COLUMNS)
+_RUN = select(*RUN_COLUMNS)
 _INSTANCES = select(
-    runs.c.run_id, runs.c.logical_date, task_instances.c[InstanceFacts.__struct_fields__[2:]]
+    runs.c.run_id, runs.c.logical_date, *task_instances.c[InstanceFacts.__struct_fields__[2:]]
 ).join_from(task_instances, runs)
 _NAMED = (runs.c.dag_id == bindparam("dag_id"), runs.c.run_id == bindparam("run_id"))
 _RUN_PK = select(runs.c.id).where(*_NAMED)
@@ -128,7 +127,7 @@ def previous_instance(
 
 
 def find_dag(connection: Connection, dag_id: str) -> DagFacts | None:
-    query = select(dags.c[DagFacts.__struct_fields__[:-1]]).where(dags.c.dag_id == dag_id)
+    query = select(*dags.c[DagFacts.__struct_fields__[:-1]]).where(dags.c.dag_id == dag_id)
     if (row := connection.execute(query).first()) is None:
         return None
     tags = connection.scalars(select(dag_tags.c.tag).where(dag_tags.c.dag_id == dag_id))
@@ -150,8 +149,8 @@ def _filters(among: Among) -> list[ColumnElement[bool]]:
 
 def _count(
     connection: Connection,
-    query: Select[tuple[int]],
+    query: Select[Any],
     state: ColumnElement[str],
     states: Sequence[str] | None,
 ) -> int:
-    return connection.execute(query.where(state.in_(states)) if states else query).scalar_one()
+    return int(connection.execute(query.where(state.in_(states)) if states else query).scalar_one())

@@ -7,7 +7,15 @@ import importlib
 import os
 from functools import cache
 
-MODULES = ("airflow2_arguments", "airflow2_context", "airflow2_imports", "dags", "groups")
+MODULES = (
+    "airflow2_arguments",
+    "airflow2_context",
+    "airflow2_imports",
+    "dags",
+    "groups",
+    "runner",
+    "steering",
+)
 
 MARKER = "TURBOFAN_PATCHED"
 """In the environment of Turbofan's processes and of all that they start."""

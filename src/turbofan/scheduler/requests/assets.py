@@ -8,7 +8,6 @@ from msgspec import Struct
 from turbofan.core.spec import AssetSpec
 from turbofan.errors import NotFound
 from turbofan.protocol.work import InstanceKey
-from turbofan.scheduler.assets import source_of
 from turbofan.scheduler.requests.registry import OK, Reply, answers, missing
 from turbofan.scheduler.turn import Caller, Turn
 from turbofan.store import assets, assets_events
@@ -82,7 +81,7 @@ def get_alias_events(turn: Turn, caller: Caller, request: GetAssetEventByAssetAl
 
 @answers(ValidateInletsAndOutlets)
 def validate(turn: Turn, caller: Caller, request: ValidateInletsAndOutlets) -> Reply:
-    task = caller.instance and caller.instance.task.spec
+    task = caller.instance and caller.instance.spec
     named = (*task.inlets, *task.outlets) if task else ()
     inactive = [
         {"type": "Asset", "name": spec.name, "uri": spec.uri}
@@ -154,5 +153,5 @@ def _describe_event(event: Event) -> dict[str, Any]:
         "id": event.id,
         "asset": _describe(event.asset),
         "created_dagruns": [consumer.reference() for consumer in event.consumers],
-        **source_of(event),
+        **event.facts(),
     }

@@ -9,7 +9,7 @@ from msgspec import Struct
 from turbofan.core.states import TaskState
 from turbofan.errors import NotFound
 from turbofan.scheduler.requests.registry import OK, Reply, answers, missing, owner_of
-from turbofan.scheduler.requests.runs import spec_of
+from turbofan.scheduler.triggering import find_version
 from turbofan.scheduler.turn import Caller, Turn
 from turbofan.store import taskdata
 from turbofan.store import taskdata_history as history
@@ -26,6 +26,13 @@ class SetRenderedMapIndex(Struct):
 
 class SkipDownstreamTasks(Struct):
     tasks: list[str | tuple[str, int]]
+
+
+class RecordChoice(Struct):
+    """Turbofan's own request. See `bridge.patches.steering`."""
+
+    followed: list[str] | None = None
+    skipped: list[str] | None = None
 
 
 class GetTaskRescheduleStartDate(Struct):
@@ -95,6 +102,15 @@ def skip_downstream(turn: Turn, caller: Caller, request: SkipDownstreamTasks) ->
     if caller.instance is not None:
         task_ids = [task if isinstance(task, str) else task[0] for task in request.tasks]
         turn.engine.skip_downstream(caller.instance, task_ids)
+    return None
+
+
+@answers(RecordChoice)
+def record_choice(turn: Turn, caller: Caller, request: RecordChoice) -> Reply:
+    if caller.instance is not None:
+        turn.engine.record_skips(
+            caller.instance, followed=request.followed, skipped=request.skipped
+        )
     return None
 
 
@@ -193,7 +209,8 @@ def _among(request: GetTaskStates, task_ids: list[str] | None) -> Among:
 
 
 def _group_tasks(turn: Turn, caller: Caller, dag_id: str, group_id: str) -> list[str]:
-    spec = spec_of(turn, caller, dag_id)
+    version, _ = find_version(turn, dag_id, caller.run.owner)
+    spec = version.graph.spec
     parents = {group.group_id: group.parent for group in spec.groups}
     if group_id not in parents:
         raise NotFound(f"DAG {dag_id!r} has no task group {group_id!r}.")

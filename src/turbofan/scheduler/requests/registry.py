@@ -13,7 +13,7 @@ from turbofan.store.taskdata import Owner
 Reply = dict[str, Any] | None
 R = TypeVar("R", bound=Struct)
 Answerer = Callable[[Turn, Caller, R], Reply]
-OpenAnswerer = Callable[[Turn, R], Reply]
+OpenAnswerer = Callable[[Turn, Caller | None, R], Reply]
 
 OK: Reply = {"type": "OKResponse", "ok": True}
 
@@ -62,12 +62,10 @@ def answer(turn: Turn, caller: Caller | None, body: dict[str, Any]) -> Reply:
         request = msgspec.convert(body, entry.request)
     except msgspec.ValidationError as error:
         raise Invalid(f"Malformed {name}: {error}") from None
-    if not entry.needs_caller:
-        return entry.function(turn, request)
-    if caller is None:
+    if entry.needs_caller and caller is None:
         raise Invalid(
             f"{name} cannot be used while a DAG file is parsed, which may only use Variables "
-            "and Connections. Move the call into a task."
+            "and Connections, and read XComs. Move the call into a task."
         )
     return entry.function(turn, caller, request)
 

@@ -6,7 +6,6 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from turbofan.core.spec import DagSpec
 from turbofan.core.states import RunState, RunType
 from turbofan.errors import Conflict, NotFound
 from turbofan.protocol.commands import TriggerRun
@@ -15,7 +14,6 @@ from turbofan.scheduler.assets import consumed_events
 from turbofan.scheduler.requests.registry import OK, Reply, answers, missing
 from turbofan.scheduler.turn import Caller, Turn
 from turbofan.store import taskdata_history as history
-from turbofan.store.specs import load_spec
 from turbofan.store.taskdata_history import Among, RunFacts
 
 
@@ -119,6 +117,7 @@ def trigger(turn: Turn, caller: Caller, request: TriggerDagRun) -> Reply:
         run_after=request.run_after,
         conf=request.conf or {},
         note=request.note,
+        user=caller.run.user,
         run_type=RunType.OPERATOR_TRIGGERED,
         triggered_by="operator",
     )
@@ -129,13 +128,6 @@ def trigger(turn: Turn, caller: Caller, request: TriggerDagRun) -> Reply:
             return missing("DAGRUN_ALREADY_EXISTS")
         clearing.reset_run(turn, request.dag_id, request.run_id, parent=caller)
     return OK
-
-
-def spec_of(turn: Turn, caller: Caller, dag_id: str) -> DagSpec:
-    dag = history.find_dag(turn.connection, dag_id)
-    if dag is None or dag.version_id is None:
-        raise NotFound(f"DAG {dag_id!r} does not exist.")
-    return load_spec(turn.connection, dag.version_id)
 
 
 def _run(turn: Turn, request: GetDagRun) -> RunFacts:

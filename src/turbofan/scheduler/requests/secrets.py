@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from turbofan.errors import NotFound
 from turbofan.scheduler.requests.registry import OK, Reply, answers_anyone, missing
-from turbofan.scheduler.turn import Turn
+from turbofan.scheduler.turn import Caller, Turn
 from turbofan.store import connections, variables
 
 
@@ -36,7 +36,7 @@ class DeleteVariable(Struct):
 
 
 @answers_anyone(GetConnection)
-def get_connection(turn: Turn, request: GetConnection) -> Reply:
+def get_connection(turn: Turn, caller: Caller | None, request: GetConnection) -> Reply:
     found = connections.find(turn.connection, turn.database.cipher, request.conn_id)
     if found is None:
         return missing("CONNECTION_NOT_FOUND", conn_id=request.conn_id)
@@ -46,7 +46,7 @@ def get_connection(turn: Turn, request: GetConnection) -> Reply:
 
 
 @answers_anyone(GetVariable)
-def get_variable(turn: Turn, request: GetVariable) -> Reply:
+def get_variable(turn: Turn, caller: Caller | None, request: GetVariable) -> Reply:
     found = variables.find(turn.connection, turn.database.cipher, request.key)
     if found is None:
         return missing("VARIABLE_NOT_FOUND", key=request.key)
@@ -54,21 +54,21 @@ def get_variable(turn: Turn, request: GetVariable) -> Reply:
 
 
 @answers_anyone(GetVariableKeys)
-def get_variable_keys(turn: Turn, request: GetVariableKeys) -> Reply:
+def get_variable_keys(turn: Turn, caller: Caller | None, request: GetVariableKeys) -> Reply:
     keys = variables.keys(turn.connection, request.prefix or "")
     page = keys[request.offset : request.offset + request.limit]
     return {"type": "VariableKeysResult", "keys": page, "total_entries": len(keys)}
 
 
 @answers_anyone(PutVariable)
-def put_variable(turn: Turn, request: PutVariable) -> Reply:
+def put_variable(turn: Turn, caller: Caller | None, request: PutVariable) -> Reply:
     variable = variables.Variable(request.key, request.value, request.description)
     variables.put(turn.connection, turn.database.cipher, [variable])
     return None
 
 
 @answers_anyone(DeleteVariable)
-def delete_variable(turn: Turn, request: DeleteVariable) -> Reply:
+def delete_variable(turn: Turn, caller: Caller | None, request: DeleteVariable) -> Reply:
     with suppress(NotFound):
         variables.delete(turn.connection, request.key)
     return OK

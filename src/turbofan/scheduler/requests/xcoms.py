@@ -1,4 +1,4 @@
-"""XComs. Two keys also steer the run: a task's return value, and what a branch chose."""
+"""XComs. A task's return value also tells the core how long the maps over it are."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +8,13 @@ from msgspec import Struct
 
 from turbofan.errors import Invalid
 from turbofan.protocol.work import InstanceKey
-from turbofan.scheduler.requests.registry import Reply, answers, missing, owner_of
+from turbofan.scheduler.requests.registry import Reply, answers, answers_anyone, missing, owner_of
 from turbofan.scheduler.turn import Caller, Turn
 from turbofan.store import taskdata
 from turbofan.store.taskdata import Owner
 from turbofan.store.taskdata_history import find_run_pk
 
 RETURN_KEY = "return_value"
-SKIP_KEY = "skipmixin_key"
 
 
 class _OfTask(Struct):
@@ -58,13 +57,8 @@ class GetXComSequenceSlice(_OfTask):
     include_prior_dates: bool = False
 
 
-class _Choice(Struct):
-    followed: list[str] | None = None
-    skipped: list[str] | None = None
-
-
-@answers(GetXCom)
-def get_xcom(turn: Turn, caller: Caller, request: GetXCom) -> Reply:
+@answers_anyone(GetXCom)
+def get_xcom(turn: Turn, caller: Caller | None, request: GetXCom) -> Reply:
     read = taskdata.latest_xcom if request.include_prior_dates else taskdata.get_xcom
     owner = _owner(turn, caller, request)
     value = owner and read(turn.connection, owner, request.key)
@@ -81,11 +75,6 @@ def set_xcom(turn: Turn, caller: Caller, request: SetXCom) -> Reply:
         owner = owner_of(caller)
         if request.key == RETURN_KEY:
             turn.engine.record_output(caller.instance, request.mapped_length)
-        elif request.key == SKIP_KEY and isinstance(request.value, dict):
-            choice = msgspec.convert(request.value, _Choice)
-            turn.engine.record_skips(
-                caller.instance, followed=choice.followed, skipped=choice.skipped
-            )
     else:
         turn.flush()
         owner = taskdata.get_owner(turn.connection, key)
@@ -102,14 +91,14 @@ def delete_xcom(turn: Turn, caller: Caller, request: DeleteXCom) -> Reply:
     return None
 
 
-@answers(GetXComCount)
-def get_count(turn: Turn, caller: Caller, request: GetXComCount) -> Reply:
+@answers_anyone(GetXComCount)
+def get_count(turn: Turn, caller: Caller | None, request: GetXComCount) -> Reply:
     run = _run_pk(turn, caller, request)
     return {"type": "XComCountResponse", "len": len(_indexes(turn, run, request)) if run else 0}
 
 
-@answers(GetXComSequenceItem)
-def get_item(turn: Turn, caller: Caller, request: GetXComSequenceItem) -> Reply:
+@answers_anyone(GetXComSequenceItem)
+def get_item(turn: Turn, caller: Caller | None, request: GetXComSequenceItem) -> Reply:
     if run := _run_pk(turn, caller, request):
         indexes = _indexes(turn, run, request)
         if -len(indexes) <= request.offset < len(indexes):
@@ -119,8 +108,8 @@ def get_item(turn: Turn, caller: Caller, request: GetXComSequenceItem) -> Reply:
     return missing("XCOM_NOT_FOUND", **msgspec.structs.asdict(request))
 
 
-@answers(GetXComSequenceSlice)
-def get_slice(turn: Turn, caller: Caller, request: GetXComSequenceSlice) -> Reply:
+@answers_anyone(GetXComSequenceSlice)
+def get_slice(turn: Turn, caller: Caller | None, request: GetXComSequenceSlice) -> Reply:
     part = slice(request.start, request.stop, request.step or 1)
     run = _run_pk(turn, caller, request)
     if run is None:
@@ -144,13 +133,13 @@ def _check_length(turn: Turn, request: SetXCom) -> None:
         )
 
 
-def _run_pk(turn: Turn, caller: Caller, request: _OfTask) -> int | None:
-    if (request.dag_id, request.run_id) == (caller.run.dag_id, caller.run.run_id):
+def _run_pk(turn: Turn, caller: Caller | None, request: _OfTask) -> int | None:
+    if caller and (request.dag_id, request.run_id) == (caller.run.dag_id, caller.run.run_id):
         return caller.run.id
     return find_run_pk(turn.connection, request.dag_id, request.run_id)
 
 
-def _owner(turn: Turn, caller: Caller, request: _OfInstance) -> Owner | None:
+def _owner(turn: Turn, caller: Caller | None, request: _OfInstance) -> Owner | None:
     run = _run_pk(turn, caller, request)
     return None if run is None else Owner(run, request.task_id, _map_index(request))
 

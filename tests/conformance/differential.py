@@ -1,0 +1,103 @@
+"""Runs seeded random DAGs on Airflow and on Turbofan, and compares the outcomes.
+
+    python -m tests.conformance.differential FOLDER [--seeds 150] [--first 0]
+
+Each DAG and Airflow's outcome are kept in FOLDER, in the form of the recorded cases. Airflow is
+started only for DAGs that have no outcome there yet. The exit status is 1 if any difference is
+not one of the known kinds below.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from tests.conformance.random_dags import RandomDag
+from tests.support import replay
+from tests.support.product import Product
+from tests.support.servers import Postgres
+from tests.support.stock_airflow import TUNED, StockAirflow
+
+TIMEOUT_S = 600
+
+
+def by_task(outcome):
+    tasks = defaultdict(list)
+    for instance in outcome["tasks"]:
+        tasks[instance["task_id"]].append(instance)
+    return tasks
+
+
+def compare(dag, airflow, turbofan):
+    """Each first difference, as (task id, its known kind or None). What follows one is ignored."""
+    theirs, ours = by_task(airflow), by_task(turbofan)
+    differing = {task_id for task_id in dag.tasks if theirs[task_id] != ours[task_id]}
+    if not differing and airflow["state"] != turbofan["state"]:
+        return [("the run", None)]
+    return [
+        (task_id, known_kind(dag, task_id, theirs, ours))
+        for task_id in dag.tasks
+        if task_id in differing and not differing & dag.ancestors(task_id)
+    ]
+
+
+def known_kind(dag, task_id, theirs, ours):
+    return None
+
+
+def record_on_airflow(dags, folder, scratch):
+    with Postgres() as postgres:
+        airflow = StockAirflow(scratch / "airflow", postgres.new_database(), TUNED, triggerer=False)
+        for dag in dags:
+            shutil.copy(folder / f"{dag.dag_id}.py", airflow.dags)
+        with airflow:
+            outcomes = replay.run_dags(airflow.api, [dag.dag_id for dag in dags], TIMEOUT_S)
+    for dag_id, outcome in outcomes.items():
+        (folder / f"{dag_id}.json").write_text(replay.as_text(outcome))
+
+
+def run_on_turbofan(dags, folder, scratch):
+    with Product(scratch / "turbofan") as product:
+        for dag in dags:
+            shutil.copy(folder / f"{dag.dag_id}.py", product.dags)
+        return replay.run_dags(product.serve().api, [dag.dag_id for dag in dags], TIMEOUT_S)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, default=150, help="how many DAGs")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    arguments = parser.parse_args()
+    folder = arguments.folder
+    folder.mkdir(parents=True, exist_ok=True)
+
+    dags = [RandomDag(arguments.first + number) for number in range(arguments.seeds)]
+    for dag in dags:
+        file = folder / f"{dag.dag_id}.py"
+        if not file.exists() or file.read_text() != dag.source:
+            file.write_text(dag.source)
+            file.with_suffix(".json").unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        if new := [dag for dag in dags if not (folder / f"{dag.dag_id}.json").exists()]:
+            record_on_airflow(new, folder, Path(scratch))
+        outcomes = run_on_turbofan(dags, folder, Path(scratch))
+
+    tally = Counter()
+    for dag in dags:
+        theirs, ours = json.loads((folder / f"{dag.dag_id}.json").read_text()), outcomes[dag.dag_id]
+        (folder / f"{dag.dag_id}.turbofan.json").write_text(replay.as_text(ours))
+        differences = compare(dag, theirs, ours)
+        tally.update({kind or "UNEXPLAINED" for _, kind in differences} or {"the same"})
+        for task_id, kind in differences:
+            print(f"{dag.dag_id}: {task_id}: {kind or 'UNEXPLAINED'}")
+    for kind, count in tally.most_common():
+        print(f"{count:5} DAGs: {kind}")
+    return 1 if tally["UNEXPLAINED"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
