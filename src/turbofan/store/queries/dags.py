@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from turbofan.core.spec import DagSource
 from turbofan.protocol.dags import Problem
 from turbofan.store.queries.listing import Condition, Field, Listing, columns, json_text
+from turbofan.store.tables.assets import asset_uses
 from turbofan.store.tables.dags import dag_tags, dag_versions, dags, import_errors
 from turbofan.store.tables.runs import runs
 
@@ -77,6 +78,16 @@ def _has_any_tag(tags: Sequence[str]) -> Condition:
     return sa.exists().where(dag_tags.c.dag_id == dags.c.dag_id, dag_tags.c.tag.in_(tags))
 
 
+_HAS_ASSET_SCHEDULE = sa.exists().where(
+    asset_uses.c.dag_id == dags.c.dag_id, asset_uses.c.role == "schedule"
+)
+
+
+def _is_scheduled_by(text: str) -> Condition:
+    names = (asset_uses.c.name, asset_uses.c.uri)
+    return _HAS_ASSET_SCHEDULE.where(sa.or_(*(n.icontains(text, autoescape=True) for n in names)))
+
+
 DAGS = Listing(
     Dag,
     dags,
@@ -88,6 +99,7 @@ DAGS = Listing(
             import_errors.c.bundle_name == dags.c.bundle_name, import_errors.c.file == dags.c.file
         ),
         "bundle_version": json_text(dags.c.source, "bundle_version"),
+        "has_asset_schedule": _HAS_ASSET_SCHEDULE,
         "last_run_state": _of_last_run(runs.c.state),
         "last_run_start_date": _of_last_run(runs.c.start_date),
     },
@@ -98,6 +110,13 @@ DAGS = Listing(
         "any_owner": lambda owners: sa.or_(
             sa.false(), *(dags.c.owners.icontains(owner, autoescape=True) for owner in owners)
         ),
+        "named": lambda text: sa.or_(
+            *(
+                name.icontains(text, autoescape=True)
+                for name in (dags.c.dag_id, dags.c.display_name)
+            )
+        ),
+        "scheduled_by_asset": _is_scheduled_by,
         "has_run": lambda wanted: dags.c.dag_id.in_(wanted.values("dag_id")),
     },
 )

@@ -1,6 +1,9 @@
 """Task instances and their tries."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import TypeVar
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -10,11 +13,12 @@ from turbofan.core.reasons import Ref
 from turbofan.core.states import TaskState
 from turbofan.processes import ProcessId
 from turbofan.protocol.work import Startup
-from turbofan.store.queries.listing import Field, Listing, columns, seconds_between
+from turbofan.store.queries.listing import Condition, Field, Listing, columns, seconds_between
 from turbofan.store.queries.runs import VERSION_NUMBER
 from turbofan.store.tables.runs import runs, task_instances, tries
 
 INSTANCE_KEY = ("run", "task_id", "map_index")
+BATCH = 500
 
 
 class OfInstance(Struct, frozen=True):
@@ -30,6 +34,9 @@ class OfInstance(Struct, frozen=True):
     @property
     def ref(self) -> Ref:
         return Ref(self.dag_id, self.run_id, self.task_id, self.map_index)
+
+
+Record = TypeVar("Record", bound=OfInstance)
 
 
 class Try(OfInstance, frozen=True):
@@ -60,6 +67,7 @@ class Instance(Try, frozen=True):
     data_interval_start: datetime | None
     data_interval_end: datetime | None
     note: str | None
+    updated_at: datetime
 
 
 def instance_fields(table: sa.Table) -> dict[str, Field]:
@@ -74,7 +82,27 @@ def _try_fields(table: sa.Table) -> dict[str, Field]:
     return instance_fields(table) | {"duration": duration}
 
 
-INSTANCES = Listing(Instance, task_instances.join(runs), _try_fields(task_instances), INSTANCE_KEY)
+_MAP_LABEL = sa.func.coalesce(
+    task_instances.c.rendered_map_index,
+    sa.case((task_instances.c.map_index >= 0, sa.cast(task_instances.c.map_index, sa.Text))),
+)
+
+
+def _is_among(tasks: Mapping[int, Sequence[str]]) -> Condition:
+    pairs = [(version, task_id) for version, task_ids in tasks.items() for task_id in task_ids]
+    return sa.tuple_(runs.c.version_id, task_instances.c.task_id).in_(pairs)
+
+
+INSTANCES = Listing(
+    Instance,
+    task_instances.join(runs),
+    _try_fields(task_instances) | {"map_label": _MAP_LABEL},
+    INSTANCE_KEY,
+    filters={
+        "tasks_by_version": _is_among,
+        "has_startup": lambda _: task_instances.c.startup.is_not(None),
+    },
+)
 
 EARLIER_TRIES = Listing(Try, tries.join(runs), _try_fields(tries), (*INSTANCE_KEY, "try_number"))
 
@@ -96,4 +124,25 @@ def list_tries(connection: Connection, instance: Instance) -> list[Try]:
     ).fetch(connection)
     if instance.try_number > (found[-1].try_number if found else 0):
         found.append(instance)
+    return found
+
+
+def of_instances(
+    connection: Connection, listing: Listing[Record], refs: Iterable[Ref]
+) -> list[Record]:
+    """The records of any number of task instances."""
+    by_run: dict[tuple[str, str], list[Ref]] = defaultdict(list)
+    for ref in refs:
+        by_run[ref.dag_id, ref.run_id].append(ref)
+    found = []
+    for (dag_id, run_id), of_run in by_run.items():
+        for start in range(0, len(of_run), BATCH):
+            wanted = set(of_run[start : start + BATCH])
+            candidates = listing.where(
+                dag_id=dag_id,
+                run_id=run_id,
+                task_id={ref.task_id for ref in wanted},
+                map_index={ref.map_index for ref in wanted},
+            )
+            found += [record for record in candidates.fetch(connection) if record.ref in wanted]
     return found

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from fnmatch import fnmatchcase
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
@@ -13,19 +14,25 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from turbofan.errors import Invalid, NotFound
 
+MAX_ALTERNATIVES = 100
+
 R = TypeVar("R", bound=msgspec.Struct)
 Field = ColumnElement[Any]
 Condition = ColumnElement[bool]
 
 
 def _equals(field: Field, value: Any) -> Condition:
-    return field.in_(value) if isinstance(value, list | tuple | set | frozenset) else field == value
+    is_many = isinstance(value, list | tuple | set | frozenset | sa.Select)
+    return field.in_(value) if is_many else field == value
 
 
 def _alternatives(pattern: str) -> list[str]:
     if pattern == "~":
         return [""]
-    return [term.strip() for term in pattern.split("|") if term.strip()] or [pattern]
+    terms = [term.strip() for term in pattern.split("|") if term.strip()]
+    if len(terms) > MAX_ALTERNATIVES:
+        raise Invalid(f"A pattern can have at most {MAX_ALTERNATIVES} alternatives.")
+    return terms or [pattern]
 
 
 def _contains(field: Field, pattern: str) -> Condition:
@@ -36,6 +43,16 @@ def _contains(field: Field, pattern: str) -> Condition:
 
 def _starts_with(field: Field, pattern: str) -> Condition:
     return sa.or_(*(has_prefix(field, term) for term in _alternatives(pattern)))
+
+
+def pattern_matcher(pattern: str, is_prefix: bool) -> Callable[[str], bool]:
+    """The two pattern filters, for names that are in a spec and not in a column."""
+    terms = _alternatives(pattern)
+    if is_prefix:
+        return lambda name: name.startswith(tuple(terms))
+    wildcards = str.maketrans({"%": "*", "_": "?", "*": "[*]", "?": "[?]", "[": "[[]"})
+    globs = [f"*{term.lower().translate(wildcards)}*" for term in terms]
+    return lambda name: any(fnmatchcase(name.lower(), glob) for glob in globs)
 
 
 def has_prefix(field: Field, prefix: str) -> Condition:
@@ -61,8 +78,8 @@ def _compile_document(element: _Document, compiler: SQLCompiler, **options: Any)
     return text if compiler.dialect.name == "sqlite" else f"CAST({text} AS JSON)"
 
 
-def json_text(field: Field, member: str) -> Field:
-    text: Field = _Document(field)[member].as_string()
+def json_text(field: Field, *path: str) -> Field:
+    text: Field = _Document(field)[path].as_string()
     return text
 
 
@@ -87,7 +104,8 @@ class Listing(Generic[R]):
             .fetch(connection, limit=50)
 
     `_pattern` finds a part in any letter case, with SQL's `%` and `_`; `_prefix_pattern` finds an
-    exact start. Both take alternatives joined by `|`. A filter of `None` is left out.
+    exact start. Both take alternatives joined by `|`. A further `_or_null` also finds the records
+    that lack the field. A filter of `None` is left out.
     """
 
     def __init__(
@@ -175,6 +193,10 @@ class Listing(Generic[R]):
         rows = connection.execute(self._select(sa.func.count(), *fields).group_by(*fields))
         return {tuple(row[1:]): row[0] for row in rows}
 
+    def column(self, connection: Connection, name: str) -> list[Any]:
+        """One field of every record, in no order."""
+        return list(connection.scalars(self.values(name)))
+
     def values(self, name: str) -> sa.Select[Any]:
         """One field of these records, for a condition on another listing."""
         return self._select(self._fields[name])
@@ -190,9 +212,12 @@ class Listing(Generic[R]):
     def _condition(self, name: str, value: Any) -> Condition:
         if name in self._filters:
             return self._filters[name](value)
+        bare = name.removesuffix("_or_null")
         for suffix, compare in SUFFIXES.items():
-            if name.endswith(suffix) and name.removesuffix(suffix) in self._fields:
-                return compare(self._fields[name.removesuffix(suffix)], value)
+            field = self._fields.get(bare.removesuffix(suffix)) if bare.endswith(suffix) else None
+            if field is not None:
+                condition = compare(field, value)
+                return condition if bare == name else condition | field.is_(None)
         raise Invalid(f"There is no filter {name!r}.")
 
 

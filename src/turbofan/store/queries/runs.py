@@ -36,6 +36,8 @@ class Run(Struct, frozen=True):
     triggered_by: str | None
     triggering_user: str | None
     backfill_id: int | None
+    updated_at: datetime
+    revision: int
 
 
 class Backfill(Struct, frozen=True):

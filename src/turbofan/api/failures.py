@@ -1,0 +1,69 @@
+"""How an error becomes a reply."""
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from sqlalchemy.exc import DataError
+
+from turbofan.api.auth import Forbidden, Throttled, Unauthorized
+from turbofan.errors import Conflict, Invalid, NotFound, Stale, TurbofanError, Unavailable
+
+
+class TooLarge(Invalid):
+    """The request is past a stated limit."""
+
+
+class NotAllowed(Invalid):
+    """The thing exists, but this cannot be done to it."""
+
+
+class NotAcceptable(Invalid):
+    """The reply cannot be given in the format that was asked for."""
+
+
+STATUS: dict[type, int] = {
+    Invalid: 400,
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    NotAllowed: 405,
+    NotAcceptable: 406,
+    Conflict: 409,
+    Stale: 409,
+    TooLarge: 413,
+    Throttled: 429,
+    Unavailable: 503,
+    TurbofanError: 500,
+}
+
+
+def status_of(error: TurbofanError) -> int:
+    return next(STATUS[kind] for kind in type(error).__mro__ if kind in STATUS)
+
+
+def unprocessable(message: str, *place: str) -> RequestValidationError:
+    """A 422 in the form that a failed check of a parameter or a body has."""
+    return RequestValidationError([{"type": "value_error", "loc": place, "msg": message}])
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(TurbofanError)
+    async def ours(_request: Request, error: TurbofanError) -> JSONResponse:
+        headers = {}
+        if isinstance(error, Unauthorized):
+            headers["WWW-Authenticate"] = "Bearer"
+        if isinstance(error, Throttled):
+            headers["Retry-After"] = str(error.wait_s)
+        return JSONResponse({"detail": str(error)}, status_of(error), headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_request: Request, error: RequestValidationError) -> JSONResponse:
+        # The input is not echoed, since it may hold a password.
+        detail = [{key: fault[key] for key in ("type", "loc", "msg")} for fault in error.errors()]
+        return JSONResponse({"detail": detail}, 422)
+
+    @app.exception_handler(OverflowError)
+    @app.exception_handler(DataError)
+    async def unstorable(request: Request, _error: Exception) -> JSONResponse:
+        message = "A number, date or text in the request is outside what the store can hold."
+        return await malformed(request, unprocessable(message))

@@ -1,0 +1,108 @@
+"""Backfills."""
+
+from typing import Annotated, Any, Literal, Self
+
+from fastapi import Depends
+from pydantic import Field, model_validator
+
+from turbofan.api.bodies import Body, Integer, Moment
+from turbofan.api.context import Api, Asker, Backend
+from turbofan.api.routing import V2, Document, Router
+from turbofan.api.search import Query, Search, sortable
+from turbofan.protocol.commands import ControlBackfill, CreateBackfill
+from turbofan.store.queries.dags import DAGS
+from turbofan.store.queries.runs import BACKFILLS, Backfill, get_backfill
+from turbofan.store.users import User
+
+router = Router(V2 + "/backfills")
+
+_LISTING = Search(order=sortable("id"))
+
+
+class NewBackfill(Body):
+    dag_id: str
+    from_date: Moment
+    to_date: Moment
+    run_backwards: bool = False
+    dag_run_conf: dict[str, Any] | None = None
+    reprocess_behavior: Literal["none", "failed", "completed"] = "none"
+    max_active_runs: Annotated[Integer, Field(ge=1)] = 10
+    run_on_latest_version: bool | None = None
+
+    @model_validator(mode="after")
+    def _takes_latest_version(self) -> Self:
+        if self.run_on_latest_version is False and self.reprocess_behavior != "none":
+            raise ValueError(
+                "a backfill always runs the DAG's latest version. Leave out run_on_latest_version"
+            )
+        return self
+
+    def command(self, user: User, dry_run: bool) -> CreateBackfill:
+        return CreateBackfill(
+            self.dag_id,
+            self.from_date,
+            self.to_date,
+            reprocess_behavior=self.reprocess_behavior,
+            max_active_runs=self.max_active_runs,
+            run_backwards=self.run_backwards,
+            conf=self.dag_run_conf or {},
+            user=user.name,
+            dry_run=dry_run,
+        )
+
+
+@router.get("")
+def list_backfills(api: Api, dag_id: str, query: Annotated[Query, Depends(_LISTING)]) -> Document:
+    with api.read() as connection:
+        page = query.page(connection, BACKFILLS.where(dag_id=dag_id))
+    return {"backfills": [_document(api, backfill) for backfill in page.items], **page.totals}
+
+
+@router.post("")
+def create_backfill(api: Api, user: Asker, body: NewBackfill) -> Document:
+    plan = api.call(body.command(user, dry_run=False))
+    assert plan.backfill_id is not None
+    return show_backfill(api, plan.backfill_id)
+
+
+@router.post("/dry_run")
+def preview_backfill(api: Api, user: Asker, body: NewBackfill) -> Document:
+    runs = [
+        {"logical_date": slot.logical_date, "partition_key": None, "partition_date": None}
+        for slot in api.call(body.command(user, dry_run=True)).slots
+    ]
+    return {"backfills": runs, "total_entries": len(runs)}
+
+
+@router.get("/{backfill_id}")
+def show_backfill(api: Api, backfill_id: Integer) -> Document:
+    with api.read() as connection:
+        backfill = get_backfill(connection, backfill_id)
+    return _document(api, backfill)
+
+
+@router.put("/{backfill_id}/{action}")
+def control_backfill(
+    api: Api, backfill_id: Integer, action: Literal["pause", "unpause", "cancel"]
+) -> Document:
+    api.call(ControlBackfill(backfill_id, action))
+    return show_backfill(api, backfill_id)
+
+
+def _document(api: Backend, backfill: Backfill) -> Document:
+    with api.read() as connection:
+        dag = DAGS.where(dag_id=backfill.dag_id).first(connection)
+    return {
+        "id": backfill.id,
+        "dag_id": backfill.dag_id,
+        "from_date": backfill.from_date,
+        "to_date": backfill.to_date,
+        "dag_run_conf": backfill.conf,
+        "is_paused": backfill.is_paused,
+        "reprocess_behavior": backfill.reprocess_behavior,
+        "max_active_runs": backfill.max_active_runs,
+        "created_at": backfill.created_at,
+        "completed_at": backfill.completed_at,
+        "updated_at": backfill.updated_at,
+        "dag_display_name": dag.display_name if dag else backfill.dag_id,
+    }

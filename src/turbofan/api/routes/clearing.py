@@ -1,0 +1,141 @@
+"""Clearing runs and task instances, so that they run again."""
+
+from typing import Annotated, Self
+
+from msgspec.structs import replace
+from pydantic import Field, model_validator
+
+from turbofan.api.bodies import Body, Integer, NoPartition, Note, ZonedMoment, unsupported
+from turbofan.api.context import Api, Backend
+from turbofan.api.routes.runs import NamedRun, find_run, show_run
+from turbofan.api.routing import RUN, V2, Document, Router
+from turbofan.api.selection import instances_reply, runs_around, runs_between, set_notes
+from turbofan.core.reasons import Ref
+from turbofan.core.states import TaskState
+from turbofan.errors import Conflict
+from turbofan.protocol.commands import ClearTasks, Selection
+
+router = Router(V2)
+
+
+class Clear(Body):
+    dry_run: bool = True
+    run_on_latest_version: bool | None = None
+    note: Note | None = None
+
+    def takes_latest_version(self, api: Backend, dag_id: str) -> bool:
+        if self.run_on_latest_version is not None:
+            return self.run_on_latest_version
+        of_dag: bool | None = api.current(dag_id).spec.details.get("rerun_with_latest_version")
+        if of_dag is not None:
+            return of_dag
+        return api.config.flag("core", "rerun_with_latest_version", False)
+
+
+class ClearRun(Clear):
+    only_failed: bool = False
+    only_new: Annotated[bool, unsupported("new tasks cannot be queued alone", False)] = False
+
+
+class RunToClear(NamedRun):
+    state: Annotated[str | None, unsupported("a clear sets no state")] = None
+    note: Annotated[str | None, unsupported("a clear has one note for all its runs")] = None
+
+
+class ClearRuns(ClearRun):
+    dag_runs: list[RunToClear] = Field(min_length=1)
+    partition_key: NoPartition = None
+    partition_date_start: NoPartition = None
+    partition_date_end: NoPartition = None
+
+
+class ClearInstances(Clear):
+    dag_run_id: str | None = None
+    start_date: ZonedMoment | None = None
+    end_date: ZonedMoment | None = None
+    task_ids: Annotated[list[str | tuple[str, Integer]], Field(min_length=1)] | None = None
+    only_failed: bool = True
+    only_running: bool = False
+    include_upstream: bool = False
+    include_downstream: bool = False
+    include_future: bool = False
+    include_past: bool = False
+    prevent_running_task: bool = False
+    reset_dag_runs: Annotated[
+        bool, unsupported("a finished run with a cleared task is always queued again", True)
+    ] = True
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.only_running:
+            if self.only_failed and "only_failed" in self.model_fields_set:
+                raise ValueError("only_failed and only_running exclude each other")
+            self.only_failed = False
+        if self.dag_run_id and (self.start_date or self.end_date):
+            raise ValueError("give either dag_run_id or a range of dates")
+        if self.start_date and self.end_date and self.start_date > self.end_date:
+            raise ValueError("start_date is after end_date")
+        return self
+
+
+@router.post(RUN + "/clear")
+def clear_run(api: Api, dag_id: str, run_id: str, body: ClearRun) -> Document:
+    touched = _clear_runs(api, [Ref(dag_id, run_id)], body)
+    return instances_reply(api, touched) if body.dry_run else show_run(api, dag_id, run_id)
+
+
+@router.post("/dags/{dag_id}/clearDagRuns")
+def clear_runs(api: Api, dag_id: str, body: ClearRuns) -> Document:
+    runs = list(dict.fromkeys(run.ref(dag_id) for run in body.dag_runs))
+    touched = _clear_runs(api, runs, body)
+    if body.dry_run:
+        return instances_reply(api, touched)
+    documents = [show_run(api, run.dag_id, run.run_id) for run in runs]
+    return {"dag_runs": documents, "total_entries": len(runs)}
+
+
+@router.post("/dags/{dag_id}/clearTaskInstances")
+def clear_instances(api: Api, dag_id: str, body: ClearInstances) -> Document:
+    past, future = body.include_past, body.include_future
+    if body.dag_run_id is not None:
+        run_ids = runs_around(api, dag_id, body.dag_run_id, past, future)
+    else:
+        start, end = None if past else body.start_date, None if future else body.end_date
+        run_ids = runs_between(api, dag_id, start, end)
+    tasks = None
+    if body.task_ids is not None:
+        tasks = tuple((task, None) if isinstance(task, str) else task for task in body.task_ids)
+    command = ClearTasks(
+        Selection(dag_id, run_ids, tasks, body.include_upstream, body.include_downstream),
+        only_failed=body.only_failed,
+        only_running=body.only_running,
+        latest_version=body.takes_latest_version(api, dag_id),
+        dry_run=body.dry_run,
+    )
+    if body.prevent_running_task and not body.dry_run:
+        for task in api.call(replace(command, dry_run=True)):
+            if task.state is TaskState.RUNNING:
+                raise Conflict(f"{task.ref} is running, and prevent_running_task is set.")
+    touched = [task.ref for task in api.call(command)]
+    if body.note is not None and not body.dry_run:
+        set_notes(api, touched, body.note)
+    return instances_reply(api, touched)
+
+
+def _clear_runs(api: Backend, runs: list[Ref], body: ClearRun) -> list[Ref]:
+    by_dag: dict[str, list[str]] = {}
+    for run in runs:
+        find_run(api, run.dag_id, run.run_id)
+        by_dag.setdefault(run.dag_id, []).append(run.run_id)
+    touched = []
+    for dag_id, run_ids in by_dag.items():
+        command = ClearTasks(
+            Selection(dag_id, tuple(run_ids)),
+            only_failed=body.only_failed,
+            latest_version=body.takes_latest_version(api, dag_id),
+            dry_run=body.dry_run,
+        )
+        touched += [task.ref for task in api.call(command)]
+    if body.note is not None and not body.dry_run:
+        set_notes(api, runs, body.note)
+    return touched

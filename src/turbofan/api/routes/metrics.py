@@ -1,0 +1,111 @@
+"""Prometheus metrics, which are the scheduler's own counts."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from fastapi import Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from turbofan.api.context import Api, Backend
+from turbofan.api.routing import Router
+from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
+from turbofan.errors import Unavailable
+from turbofan.protocol.commands import GetPools, GetStats, Histogram, PoolUse, Stats
+
+# A token expires, and Prometheus cannot log in again, so it may send a password instead.
+router = Router("/metrics", takes_password=True)
+
+POOL_GAUGES = {
+    "occupied_slots": "Slots that are held.",
+    "running_slots": "Slots of running tasks.",
+    "queued_slots": "Slots of tasks that are handed to a worker and have not started.",
+    "deferred_slots": "Slots of deferred tasks.",
+    "scheduled_slots": "Slots that ready tasks are waiting for.",
+    "waiting_tasks": "Ready tasks in the pool's line.",
+}
+HISTOGRAMS = {
+    "task_wait": "From a task being ready until it is handed to a worker.",
+    "task_duration": "From the start of a try to its end.",
+    "run_wait": "From a run being queued to its start.",
+    "run_duration": "From the start of a run to its end.",
+}
+STARTUP = "startup_"
+
+
+@router.get("")
+def show_metrics(api: Api) -> Response:
+    return Response(generate_latest(_Scheduler(api)), media_type=CONTENT_TYPE_LATEST)
+
+
+class _Scheduler(Collector):
+    def __init__(self, api: Backend) -> None:
+        self._api = api
+
+    def collect(self) -> Iterator[Metric]:
+        up = "turbofan_scheduler_up", "1 if the scheduler answered."
+        try:
+            stats, pools = self._api.call(GetStats()), self._api.call(GetPools())
+        except Unavailable:
+            yield GaugeMetricFamily(*up, 0)
+            return
+        yield GaugeMetricFamily(*up, 1)
+        yield from _pools(pools)
+        yield from _counts(stats)
+        yield from _histograms(stats.histograms)
+
+
+def _pools(pools: list[PoolUse]) -> Iterator[Metric]:
+    size = GaugeMetricFamily("turbofan_pool_slots", "Size; -1 is unlimited.", labels=["pool"])
+    for pool in pools:
+        if pool.settings is not None:
+            size.add_metric([pool.name], pool.settings.slots)
+    yield size
+    for name, meaning in POOL_GAUGES.items():
+        gauge = GaugeMetricFamily(f"turbofan_pool_{name}", meaning, labels=["pool"])
+        for pool in pools:
+            gauge.add_metric([pool.name], getattr(pool, name))
+        yield gauge
+
+
+def _counts(stats: Stats) -> Iterator[Metric]:
+    """Every state has a series from the start, so that rates and alerts see its first change."""
+    for noun, live, ended, states, finished in (
+        ("runs", stats.runs, stats.finished_runs, RunState, RUN_FINISHED),
+        ("tasks", stats.tasks, stats.finished_tasks, TaskState, FINISHED),
+    ):
+        gauge = GaugeMetricFamily(f"turbofan_{noun}", f"Unfinished {noun}.", labels=["state"])
+        counter = CounterMetricFamily(
+            f"turbofan_{noun}_finished", f"The {noun} that have finished.", labels=["state"]
+        )
+        for state in states:
+            if state in finished:
+                counter.add_metric([state.value], ended.get(state, 0))
+            else:
+                gauge.add_metric([state.value], live.get(state, 0))
+        yield gauge
+        yield counter
+
+
+def _histograms(histograms: dict[str, Histogram]) -> Iterator[Metric]:
+    startup = HistogramMetricFamily(
+        "turbofan_task_startup_seconds",
+        "From a task being ready to its first line, by phase.",
+        labels=["phase"],
+    )
+    for name, histogram in histograms.items():
+        bounds = [*map(str, map(float, histogram.bounds_s)), "+Inf"]
+        buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
+        if name.startswith(STARTUP):
+            startup.add_metric([name.removeprefix(STARTUP)], buckets, histogram.sum_s)
+        else:
+            yield HistogramMetricFamily(
+                f"turbofan_{name}_seconds", HISTOGRAMS[name], buckets, histogram.sum_s
+            )
+    yield startup

@@ -1,0 +1,136 @@
+"""Pools. Their use is the scheduler's own count."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from fastapi import Depends
+from pydantic import Field
+
+from turbofan.api.bodies import Body, NoTeam, Slots, UpdateMask
+from turbofan.api.bulk import Bulk, BulkBody
+from turbofan.api.context import Api, Backend
+from turbofan.api.routing import V2, Document, Router
+from turbofan.api.search import Query, Search, patterns, sortable
+from turbofan.errors import Invalid, NotFound
+from turbofan.protocol.commands import (
+    DeletePool,
+    EditPool,
+    GetPools,
+    PoolSettings,
+    PoolUse,
+    PutPools,
+)
+from turbofan.store.queries.admin import POOLS
+from turbofan.store.users import Role
+
+router = Router(V2 + "/pools", write=Role.ADMIN)
+
+_LISTING = Search(patterns("pool_name", "name"), sortable("name", id="name", pool="name"))
+
+
+class NewPool(Body):
+    name: str = Field(max_length=256)
+    slots: Slots
+    description: str | None = None
+    include_deferred: bool = False
+    team_name: NoTeam = None
+
+    def settings(self) -> PoolSettings:
+        return PoolSettings(self.name, self.slots, self.description, self.include_deferred)
+
+
+class PoolPatch(Body):
+    pool: str | None = None
+    slots: Slots | None = None
+    description: str | None = None
+    include_deferred: bool | None = None
+    team_name: NoTeam = None
+
+
+@router.get("")
+def list_pools(api: Api, query: Annotated[Query, Depends(_LISTING)]) -> Document:
+    with api.read() as connection:
+        page = query.page(connection, POOLS)
+    uses = {use.name: use for use in api.call(GetPools())}
+    pools = [_document(pool, uses[pool.name]) for pool in page.items if pool.name in uses]
+    return {"pools": pools, **page.totals}
+
+
+@router.post("", status=201)
+def create_pool(api: Api, body: NewPool) -> Document:
+    api.call(PutPools((body.settings(),), if_exists="fail"))
+    return show_pool(api, body.name)
+
+
+@router.patch("")
+def bulk_pools(api: Api, body: BulkBody[NewPool]) -> Document:
+    return _Pools(api).apply(body)
+
+
+@router.get("/{name:path}")
+def show_pool(api: Api, name: str) -> Document:
+    for use in api.call(GetPools(name)):
+        if use.settings is not None:
+            return _document(use.settings, use)
+    raise NotFound(f"There is no pool {name!r}.")
+
+
+@router.patch("/{name:path}")
+def patch_pool(api: Api, name: str, body: PoolPatch, update_mask: UpdateMask = None) -> Document:
+    if body.pool not in (None, name):
+        raise Invalid(
+            f"The body names pool {body.pool!r}, and the path {name!r}. "
+            "To rename a pool, use PATCH /api/turbofan/pools/NAME."
+        )
+    _edit(api, name, body.changes(update_mask))
+    return show_pool(api, name)
+
+
+@router.delete("/{name:path}", status=204)
+def delete_pool(api: Api, name: str) -> None:
+    api.call(DeletePool(name))
+
+
+def _edit(api: Backend, name: str, changes: Document) -> None:
+    edits = {key: changes[key] for key in ("slots", "include_deferred") if key in changes}
+    edits = {key: value for key, value in edits.items() if value is not None}
+    if "description" in changes:
+        edits["description"] = changes["description"]
+    api.call(EditPool(name, **edits))
+
+
+def _document(pool: PoolSettings, use: PoolUse) -> Document:
+    return {
+        "name": pool.name,
+        "slots": pool.slots,
+        "description": pool.description,
+        "include_deferred": pool.include_deferred,
+        "occupied_slots": use.occupied_slots,
+        "running_slots": use.running_slots,
+        "queued_slots": use.queued_slots,
+        "scheduled_slots": use.scheduled_slots,
+        "open_slots": -1 if pool.slots < 0 else max(0, pool.slots - use.occupied_slots),
+        "deferred_slots": use.deferred_slots,
+        "team_name": None,
+    }
+
+
+class _Pools(Bulk[NewPool]):
+    noun = "pool"
+
+    def name(self, entity: NewPool | str) -> str:
+        return entity if isinstance(entity, str) else entity.name
+
+    def exists(self, entity: NewPool | str) -> bool:
+        with self.api.read() as connection:
+            return bool(POOLS.where(name=self.name(entity)).count(connection))
+
+    def create(self, entities: Sequence[NewPool], overwrite: bool) -> None:
+        pools = tuple(entity.settings() for entity in entities)
+        self.api.call(PutPools(pools, "overwrite" if overwrite else "fail"))
+
+    def update(self, entity: NewPool, mask: list[str] | None) -> None:
+        _edit(self.api, entity.name, entity.changes(mask))
+
+    def delete(self, entity: NewPool | str) -> None:
+        delete_pool(self.api, self.name(entity))

@@ -1,0 +1,41 @@
+"""The process that serves the API and the web UI."""
+
+import gc
+import socket
+
+import uvicorn
+
+from turbofan.api.app import create_app
+from turbofan.protocol.channel import MAX_FRAME_BYTES
+from turbofan.settings import Settings
+from turbofan.store.database import Database
+
+SHUTDOWN_S = 2
+"""How long a reply that is under way may take once the server is told to stop."""
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # uvicorn waits for open replies, and the UI's event streams never end by themselves.
+        self.config.app.state.feed.close()  # type: ignore[union-attr]
+        await super().shutdown(sockets)
+
+
+def run(settings: Settings, sock: socket.socket) -> None:
+    """Serve on a bound socket until SIGTERM or SIGINT."""
+    database = Database(settings)
+    config = uvicorn.Config(
+        create_app(database),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=SHUTDOWN_S,
+        ws_max_size=MAX_FRAME_BYTES,
+        ws_per_message_deflate=False,
+    )
+    gc.freeze()
+    try:
+        _Server(config).run([sock])
+    finally:
+        database.close()
