@@ -103,7 +103,9 @@ def _upsert_statement(connection: Connection, table: sa.Table, names: tuple[str,
     if key not in _upserts:
         statement = insert(connection, table)
         changes = {n: statement.excluded[n] for n in names if not table.c[n].primary_key}
-        _upserts[key] = statement.on_conflict_do_update(list(table.primary_key), set_=changes)
+        _upserts[key] = statement.on_conflict_do_update(
+            index_elements=list(table.primary_key), set_=changes
+        )
     return _upserts[key]
 
 
