@@ -15,6 +15,7 @@ stream_progress = Table(
     Column("skipped", BigInteger, nullable=False),
     Column("running", Integer, nullable=False),
     Column("rate", Float, nullable=False),  # items a second, lately
+    Column("settled_try", Integer),  # the try after which no retry will change the counts
     Column("updated_at", Instant, nullable=False),
 )
 

@@ -1,0 +1,32 @@
+"""A stream's report: its progress, its failed items and the lanes that it wants."""
+
+import msgspec
+
+from turbofan.core.spec import DEFAULT_POOL
+from turbofan.protocol.streams import ReportStream, StreamReply
+from turbofan.scheduler.requests.registry import Reply, answers, owner_of
+from turbofan.scheduler.turn import Caller, Turn
+from turbofan.store import streams
+
+
+@answers(ReportStream)
+def report_stream(turn: Turn, caller: Caller, report: ReportStream) -> Reply:
+    owner = owner_of(caller)
+    assert caller.instance is not None
+    if report.replace_failures:
+        streams.delete_all_failures(turn.connection, owner)
+    streams.delete_failures(turn.connection, owner, report.recovered)
+    streams.put_failures(turn.connection, owner, report.failures)
+    if report.progress:
+        settled_try = caller.instance.try_number if report.settled else None
+        streams.put_progress(turn.connection, owner, report.progress, settled_try, turn.now)
+
+    lanes, settled = None, []
+    pool = caller.instance.pool
+    if report.lanes and pool and pool.name != DEFAULT_POOL:
+        lanes = turn.engine.adjust_lanes(caller.attempt_id, report.lanes.held, report.lanes.wanted)
+    if report.settled:
+        turn.flush()
+        settled = streams.settled_shards(turn.connection, owner.run, owner.task_id)
+    reply: Reply = msgspec.to_builtins(StreamReply(lanes, tuple(settled)))
+    return reply

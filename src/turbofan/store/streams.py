@@ -1,0 +1,92 @@
+"""The progress, failed items and checkpoints of streams."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from msgspec import structs
+from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
+
+from turbofan.core.states import TaskState
+from turbofan.protocol.streams import FailureReport, Progress
+from turbofan.protocol.work import STREAM_PREFIX
+from turbofan.store.database import upsert
+from turbofan.store.tables.runs import task_instances
+from turbofan.store.tables.streams import failed_items, stream_progress
+from turbofan.store.tables.taskdata import task_state
+
+Key = tuple[int, str, int]
+"""A task instance: its run's primary key, its task id and its map index."""
+
+_STILL_SETTLED = (TaskState.RUNNING, TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED)
+
+
+def _of_instance(table: Table) -> ColumnElement[bool]:
+    return and_(*(table.c[name] == bindparam(name) for name in ("run", "task_id", "map_index")))
+
+
+def _params(key: Key) -> dict[str, object]:
+    return dict(zip(("run", "task_id", "map_index"), key, strict=True))
+
+
+def forget_checkpoints(connection: Connection, keys: Sequence[Key]) -> None:
+    """Delete the checkpoints of streams that have succeeded, unless they have failed items."""
+    count_failed = select(stream_progress.c.failed).where(_of_instance(stream_progress))
+    _delete_checkpoints(
+        connection, [key for key in keys if not connection.scalar(count_failed, _params(key))]
+    )
+
+
+def start_over(connection: Connection, keys: Sequence[Key]) -> None:
+    """Make streams run all their items again."""
+    _delete_checkpoints(connection, keys)
+    if keys:
+        for table in (stream_progress, failed_items):
+            connection.execute(table.delete().where(_of_instance(table)), list(map(_params, keys)))
+
+
+def _delete_checkpoints(connection: Connection, keys: Sequence[Key]) -> None:
+    ours = task_state.c.key.startswith(STREAM_PREFIX, autoescape=True)
+    if keys:
+        statement = task_state.delete().where(_of_instance(task_state), ours)
+        connection.execute(statement, list(map(_params, keys)))
+
+
+def put_progress(
+    connection: Connection, key: Key, progress: Progress, settled_try: int | None, now: datetime
+) -> None:
+    row = _params(key) | structs.asdict(progress) | {"settled_try": settled_try, "updated_at": now}
+    upsert(connection, stream_progress, [row])
+
+
+def settled_shards(connection: Connection, run: int, task_id: str) -> list[Progress]:
+    """The progress of those instances of a task that will run no more items."""
+    columns = [stream_progress.c[name] for name in Progress.__struct_fields__]
+    current = and_(
+        task_instances.c.run == stream_progress.c.run,
+        task_instances.c.task_id == stream_progress.c.task_id,
+        task_instances.c.map_index == stream_progress.c.map_index,
+        task_instances.c.try_number == stream_progress.c.settled_try,
+        task_instances.c.state.in_(_STILL_SETTLED),
+    )
+    query = (
+        select(*columns)
+        .join_from(stream_progress, task_instances, current)
+        .where(stream_progress.c.run == run, stream_progress.c.task_id == task_id)
+    )
+    return [Progress(*row) for row in connection.execute(query)]
+
+
+def put_failures(connection: Connection, key: Key, failures: Iterable[FailureReport]) -> None:
+    upsert(connection, failed_items, [_params(key) | structs.asdict(f) for f in failures])
+
+
+def delete_failures(connection: Connection, key: Key, items: Sequence[int]) -> None:
+    if items:
+        statement = failed_items.delete().where(
+            _of_instance(failed_items), failed_items.c.item == bindparam("item")
+        )
+        connection.execute(statement, [_params(key) | {"item": item} for item in items])
+
+
+def delete_all_failures(connection: Connection, key: Key) -> None:
+    connection.execute(failed_items.delete().where(_of_instance(failed_items)), _params(key))

@@ -1,0 +1,123 @@
+"""What is known of a stream's items, kept in blocks so that no record grows with the stream."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+BLOCK_ITEMS = 2048
+DIGEST_BYTES = 8
+NO_CHUNK = -1
+
+
+class State(IntEnum):
+    PENDING = 0
+    SUCCEEDED = 1
+    SKIPPED = 2
+    FAILED_EARLIER = 3
+    """In an earlier try, so it is due to run again."""
+    FAILED = 4
+    FAILED_FOR_GOOD = 5
+    """It runs again only after a clear."""
+
+
+FAILURES = (State.FAILED_EARLIER, State.FAILED, State.FAILED_FOR_GOOD)
+
+
+class Share(Struct, frozen=True):
+    """The items of one task instance. Of N shards, each has every Nth item."""
+
+    total: int
+    """Of the whole stream."""
+    shard: int = 0
+    shards: int = 1
+
+    @property
+    def indexes(self) -> range:
+        return range(self.shard, self.total, self.shards)
+
+    @property
+    def blocks(self) -> int:
+        return -(-len(self.indexes) // BLOCK_ITEMS)
+
+    def indexes_of(self, block: int) -> range:
+        return self.indexes[block * BLOCK_ITEMS : (block + 1) * BLOCK_ITEMS]
+
+
+class Index(Struct):
+    """For each item of a block, its state and the chunk that holds its entry."""
+
+    states: bytearray
+    chunks: list[int]
+
+    @classmethod
+    def empty(cls, size: int) -> "Index":
+        return cls(bytearray(size), [NO_CHUNK] * size)
+
+    @property
+    def failed(self) -> int:
+        return sum(map(self.states.count, FAILURES))
+
+
+class Block(Struct):
+    """A checkpoint. Chunks are never rewritten, so it is the only thing that a commit changes."""
+
+    number: int
+    index: Index
+    digests: bytearray
+    """Of each item's own arguments."""
+    fixed_digest: bytes
+    """Of the arguments that all items share."""
+    try_number: int
+    max_tries: int
+    next_chunk: int = 0
+    index_chunk: int = NO_CHUNK
+    """The chunk that holds a copy of `index`, once no item is pending."""
+    xcom_keys: list[str] = []
+
+    def digest_at(self, offset: int) -> bytearray:
+        return self.digests[offset * DIGEST_BYTES : (offset + 1) * DIGEST_BYTES]
+
+    def record(self, offset: int, state: State, digest: bytes) -> None:
+        start = offset * DIGEST_BYTES
+        if start > len(self.digests):
+            self.digests += bytes(start - len(self.digests))
+        self.digests[start : start + DIGEST_BYTES] = digest
+        self.index.states[offset] = state
+
+    def carry_over(self, size: int, fixed_digest: bytes, try_number: int, max_tries: int) -> None:
+        """Decide which of an earlier process's outcomes still stand."""
+        changes: dict[State, State] = {}
+        arguments_changed = fixed_digest != self.fixed_digest
+        if arguments_changed:
+            changes |= {State.SUCCEEDED: State.PENDING, State.SKIPPED: State.PENDING}
+        # Within a try a failure always stands, or an item that hangs could restart it for ever.
+        if try_number != self.try_number:
+            changes[State.FAILED] = State.FAILED_EARLIER
+            was_cleared = max_tries != self.max_tries
+            if was_cleared or arguments_changed:
+                changes[State.FAILED_FOR_GOOD] = State.FAILED_EARLIER
+        table = bytes.maketrans(bytes(changes), bytes(changes.values()))
+        states = self.index.states.translate(table)[:size].ljust(size, b"\0")
+        if states != self.index.states:
+            self.index = Index(states, (self.index.chunks + [NO_CHUNK] * size)[:size])
+            self.index_chunk = NO_CHUNK
+        self.fixed_digest, self.try_number, self.max_tries = fixed_digest, try_number, max_tries
+
+    def stands(self, offset: int, digest: bytes) -> bool:
+        """Whether the item with these arguments need not run in this process."""
+        state = self.index.states[offset]
+        if state in (State.PENDING, State.FAILED_EARLIER):
+            return False
+        return state == State.FAILED or self.digest_at(offset) == digest
+
+
+class Summary(Struct, frozen=True, array_like=True):
+    """Of a block with no item pending."""
+
+    index_chunk: int
+    succeeded: int
+    failed: int
+
+    @classmethod
+    def of(cls, index: Index, index_chunk: int) -> "Summary":
+        return cls(index_chunk, index.states.count(State.SUCCEEDED), index.failed)

@@ -1,0 +1,167 @@
+"""A stream's input, as the arguments of the item at any index. It is read in chunks."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from airflow.sdk.definitions._internal.mixins import ResolveMixin
+from airflow.sdk.definitions.xcom_arg import (
+    ConcatXComArg,
+    MapXComArg,
+    PlainXComArg,
+    ZipXComArg,
+    _ConcatResult,
+    _MapResult,
+    _ZipResult,
+)
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
+
+from turbofan.stream.chunks import reading
+from turbofan.stream.results import StoredSequence
+from turbofan.stream.values import Resolver
+
+MAPPED_RESULTS_PER_READ = 128
+
+
+@dataclass(frozen=True)
+class Inputs:
+    total: int
+    arguments_at: Callable[[int], dict[str, Any]]
+    verbatim: frozenset[str] = frozenset()
+    """The arguments that come from tasks, which `expand()` does not render."""
+
+
+@dataclass(frozen=True)
+class CrossProduct:
+    """The input of `.stream()`. The last argument changes fastest."""
+
+    arguments: dict[str, Any]
+
+    @property
+    def values(self) -> list[Any]:
+        return list(self.arguments.values())
+
+    def open(self, context: Any) -> Inputs:
+        resolve = Resolver(context)
+        verbatim = frozenset(n for n, v in self.arguments.items() if isinstance(v, ResolveMixin))
+        sequences = {name: _open(value, context, name) for name, value in self.arguments.items()}
+        total = stride = math.prod(map(len, sequences.values()))
+        columns = []
+        for name, sequence in sequences.items():
+            stride //= len(sequence) or 1
+            columns.append((name, sequence, stride, len(sequence), name in verbatim))
+
+        def arguments_at(index: int) -> dict[str, Any]:
+            arguments = {}
+            for name, sequence, stride, length, from_task in columns:
+                value = sequence[index // stride % length]
+                arguments[name] = value if from_task else resolve(value)
+            return arguments
+
+        return Inputs(total, arguments_at, verbatim)
+
+
+@dataclass(frozen=True)
+class KwargsList:
+    """The input of `.stream_kwargs()`."""
+
+    kwargs: Any
+    strict: bool
+
+    @property
+    def values(self) -> list[Any]:
+        return [self.kwargs]
+
+    def open(self, context: Any) -> Inputs:
+        resolve = Resolver(context)
+        sequence = _open(self.kwargs, context, "stream_kwargs()")
+
+        def arguments_at(index: int) -> dict[str, Any]:
+            arguments = sequence[index]
+            if isinstance(arguments, ResolveMixin):
+                arguments = arguments.resolve(context)
+            if not isinstance(arguments, Mapping) or not all(isinstance(k, str) for k in arguments):
+                raise AirflowFailException(
+                    "stream_kwargs() needs a dict of argument names for each item, and got "
+                    f"{type(arguments).__name__} {arguments!r:.80}."
+                )
+            return {name: resolve(value) for name, value in arguments.items()}
+
+        return Inputs(len(sequence), arguments_at)
+
+
+def _open(value: Any, context: Any, name: str, dict_as_keys: bool = False) -> Sequence[Any]:
+    if isinstance(value, MapXComArg):
+        return _MapResult(_open(value.arg, context, name), value.callables)
+    if isinstance(value, ConcatXComArg):
+        return _ConcatResult([_open(each, context, name, dict_as_keys=True) for each in value.args])
+    if isinstance(value, ZipXComArg):
+        sides = [_open(each, context, name) for each in value.args]
+        zipped = _ZipResult(sides, fillvalue=value.fillvalue)
+        refuse_gaps(zipped)
+        return zipped
+
+    resolved = value.resolve(context) if isinstance(value, ResolveMixin) else value
+    if isinstance(resolved, LazyXComSequence):
+        return _MappedResults(resolved)
+    if isinstance(resolved, Mapping):
+        return list(resolved if dict_as_keys else resolved.items())
+    if isinstance(resolved, Sequence) and not isinstance(resolved, str | bytes | bytearray):
+        return resolved
+
+    origin = "its value is"
+    if isinstance(value, PlainXComArg):
+        task_id = value.operator.task_id
+        if resolved is None and _was_skipped(task_id, context["ti"]):
+            raise AirflowSkipException(f"Task {task_id!r}, which gives the input, was skipped.")
+        origin = f"task {task_id!r} returned"
+    got = "None" if resolved is None else f"a value of type {type(resolved).__name__}"
+    raise AirflowFailException(
+        f"Stream {context['ti'].task_id!r} needs a list or a dict for {name}, but {origin} {got}. "
+        "Return a list, or yield the items."
+    )
+
+
+def _was_skipped(task_id: str, ti: Any) -> bool:
+    return bool(
+        ti.get_ti_count(ti.dag_id, task_ids=[task_id], run_ids=[ti.run_id], states=["skipped"])
+    )
+
+
+def refuse_gaps(sequence: Any) -> None:
+    """Raise if a zip would pair values that belong to different items."""
+    if isinstance(sequence, _MapResult):
+        refuse_gaps(sequence.value)
+    elif isinstance(sequence, _ZipResult | _ConcatResult):
+        for each in sequence.values:
+            refuse_gaps(each)
+    elif isinstance(sequence, StoredSequence) and len(sequence) != sequence.total:
+        raise AirflowFailException(
+            f"Cannot zip the results of stream {sequence.task_id!r}: only {len(sequence):,} of its "
+            f"{sequence.total:,} items have one, so values would be paired wrongly. Join them by "
+            "index with results.items(), or return what you need from each item."
+        )
+
+
+class _MappedResults(Sequence[Any]):
+    """The results of a mapped task, which the SDK would fetch one by one."""
+
+    def __init__(self, results: LazyXComSequence[Any]) -> None:
+        self._results = results
+        self._length = len(results)
+        self._start = 0
+        self._values: Sequence[Any] = ()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        if index >= self._length:
+            raise IndexError(index)
+        if not 0 <= index - self._start < len(self._values):
+            with reading("the results of a mapped task"):
+                self._values = self._results[index : index + MAPPED_RESULTS_PER_READ]
+            self._start = index
+        return self._values[index - self._start]
