@@ -1,7 +1,96 @@
 """Adds the web UI to the API's application."""
 
-from fastapi import FastAPI
+from pathlib import Path
+from urllib.parse import quote
+
+from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from sqlalchemy.exc import DataError
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from turbofan.api.auth import Unauthorized
+from turbofan.api.failures import status_of
+from turbofan.errors import TurbofanError
+from turbofan.web import urls
+from turbofan.web.pages import ROUTERS
+from turbofan.web.site import Site
+from turbofan.web.visit import MAX_FORM_BYTES, render
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+}
+TITLES = {403: "Not allowed", 404: "Not found", 503: "Not available", 500: "Something went wrong"}
 
 
 def install(app: FastAPI) -> None:
     """Call it last: the UI takes every path that the API has not."""
+    ui = FastAPI(openapi_url=None)
+    ui.state.site = Site(app.state.backend, app.state.auth)
+    app.state.feed = ui.state.site.feed
+    ui.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    ui.router.routes += [route for router in ROUTERS for route in router.routes]
+    ui.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_FORM_BYTES)
+    expected = (TurbofanError, HTTPException, RequestValidationError, OverflowError, DataError)
+    for kind in (*expected, Exception):
+        ui.add_exception_handler(kind, _show_error)
+    app.mount("", _guarded(ui))
+
+
+def _guarded(ui: ASGIApp) -> ASGIApp:
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(HEADERS)
+                headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
+            await send(message)
+
+        # Still encoded, so that a slash in an id does not split it. `urls` decodes each id.
+        path = quote(scope["raw_path"], safe="/%:+")
+        await ui({**scope, "path": path}, receive, send_with_headers)
+
+    return serve
+
+
+async def _show_error(request: Request, error: Exception) -> Response:
+    path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
+    if isinstance(error, Unauthorized):
+        back = path + (f"?{query}" if query else "") if request.method == "GET" else None
+        return RedirectResponse(urls.page("login", next=back), 303)
+    status, message = _explain(error)
+    response = await run_in_threadpool(
+        render,
+        request,
+        "error.html",
+        visit=getattr(request.state, "visit", None),
+        title=TITLES.get(status, "This cannot be done"),
+        message=message,
+    )
+    response.status_code = status
+    return response
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    match error:
+        case TurbofanError():
+            return status_of(error), str(error)
+        case HTTPException(status_code=404) | RequestValidationError():
+            return 404, "There is nothing at this address."
+        case HTTPException():
+            return error.status_code, error.detail
+        case OverflowError() | DataError():
+            return 400, "A number or date in the request is outside what the store can hold."
+        case _:
+            return 500, "The server's log has the details."

@@ -1,0 +1,120 @@
+"""Reading a form or a query string. A wrong value leaves a message for its field."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import msgspec
+
+from turbofan.errors import Conflict, Invalid, Unavailable
+
+S = TypeVar("S", bound=str)
+
+LARGEST_INTEGER = 2**31 - 1
+WHOLE_FORM = ""
+"""The key of a message that belongs to no one field."""
+
+
+def as_typed(text: str) -> str:
+    """A text area keeps no difference between line endings."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+class Form:
+    def __init__(self, pairs: Sequence[tuple[str, str]]) -> None:
+        self.pairs = [(name, as_typed(value)) for name, value in pairs]
+        self._values = dict(self.pairs)
+        self.errors: dict[str, str] = {}
+
+    def __getitem__(self, name: str) -> str:
+        """Exactly what was typed."""
+        return self._values.get(name, "")
+
+    def fill(self, values: Mapping[str, object]) -> None:
+        """What the fields start with. A link cannot slip other values into them."""
+        for name, value in values.items():
+            self._values[name] = "" if value is None else str(value)
+
+    def reject(self, name: str, message: str) -> None:
+        self.errors.setdefault(name, message)
+
+    @contextmanager
+    def blaming(self, name: str = WHOLE_FORM) -> Iterator[None]:
+        """Show a refusal beside this field."""
+        try:
+            yield
+        except (Invalid, Conflict) as error:
+            self.reject(name, str(error))
+        except Unavailable as error:
+            self.reject(WHOLE_FORM, str(error))
+
+    def text(self, name: str, required: bool = False) -> str:
+        value = self[name].strip()
+        if required and not value:
+            self.reject(name, "This is required.")
+        return value
+
+    def optional(self, name: str) -> str | None:
+        return self.text(name) or None
+
+    def every(self, name: str) -> list[str]:
+        return [value for key, value in self.pairs if key == name and value]
+
+    def flag(self, name: str) -> bool:
+        return self[name].lower() in ("on", "true", "1")
+
+    def choice(self, name: str, options: Sequence[S], required: bool = False) -> S | None:
+        value = self.text(name, required).lower()
+        found = next((option for option in options if option == value), None)
+        if value and found is None:
+            self.reject(name, f"Choose one of: {', '.join(options)}.")
+        return found
+
+    def integer(
+        self, name: str, least: int = 0, most: int = LARGEST_INTEGER, required: bool = False
+    ) -> int | None:
+        if not (value := self.text(name, required)):
+            return None
+        try:
+            number = int(value)
+        except ValueError:
+            self.reject(name, "Enter a whole number.")
+            return None
+        if least <= number <= most:
+            return number
+        self.reject(name, f"The least is {least}." if number < least else f"The most is {most}.")
+        return None
+
+    def instant(self, name: str, required: bool = False) -> datetime | None:
+        """A time without an offset is in the zone that the browser put in the field `zone`."""
+        if not (value := self.text(name, required)):
+            return None
+        try:
+            typed = datetime.fromisoformat(value)
+            zone = typed.tzinfo or ZoneInfo(self["zone"] or "UTC")
+            instant = typed.replace(tzinfo=zone).astimezone(UTC)
+        except (ZoneInfoNotFoundError, OSError):
+            self.reject(name, f"The time zone {self['zone']!r} is not known.")
+            return None
+        except (ValueError, OverflowError):
+            self.reject(name, "Enter a date and time, like 2026-01-31 09:00.")
+            return None
+        if instant.astimezone(zone).replace(tzinfo=None) != typed.replace(tzinfo=None):
+            self.reject(name, f"The clocks in {zone} skip this time.")
+        return instant
+
+    def json(self, name: str) -> Any:
+        try:
+            return msgspec.json.decode(self.text(name).removeprefix("\ufeff") or "null")
+        except (msgspec.DecodeError, RecursionError) as error:
+            self.reject(name, f"This is not valid JSON. {error}.")
+            return None
+
+    def json_object(self, name: str) -> dict[str, Any]:
+        value = self.json(name)
+        if value is not None and not isinstance(value, dict):
+            self.reject(name, 'Enter a JSON object, like {"key": "value"}.')
+            return {}
+        return value or {}

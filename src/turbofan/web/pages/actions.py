@@ -1,0 +1,150 @@
+"""Clearing, marking, cancelling, annotating and deleting. Each form first shows what it touches."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+
+from turbofan.core.reasons import Ref
+from turbofan.core.states import TaskState
+from turbofan.errors import Invalid
+from turbofan.protocol.commands import (
+    ClearTasks,
+    DeleteRuns,
+    MarkRun,
+    MarkTasks,
+    Selection,
+    SetNote,
+    Touched,
+)
+from turbofan.protocol.messages import Call
+from turbofan.store.queries.instances import get_instance
+from turbofan.store.queries.runs import get_run
+from turbofan.web import urls
+from turbofan.web.tally import Tally
+from turbofan.web.visit import FORM, Operator, Visit
+
+router = APIRouter()
+
+MARKS: tuple[Literal["success", "failed"], ...] = ("success", "failed")
+
+
+@router.api_route(urls.RUN + "/clear", methods=FORM)
+def clear(visit: Operator, dag_id: str, run_id: str) -> Response:
+    form, ref = visit.form, _subject(visit, dag_id, run_id)
+    with visit.read() as connection:
+        source = get_run(connection, dag_id, run_id).source
+    return _preview_or_apply(
+        visit,
+        "forms/clear.html",
+        ref,
+        lambda dry_run: ClearTasks(
+            _selection(visit, ref),
+            only_failed=form.flag("only_failed"),
+            latest_version=form.flag("latest_version"),
+            dry_run=dry_run,
+        ),
+        is_pinned=bool(source and source.bundle_version),
+    )
+
+
+@router.api_route(urls.RUN + "/retry_items", methods=FORM)
+def retry_items(visit: Operator, dag_id: str, run_id: str) -> Response:
+    visit.form.text("task", required=True)
+    ref = _subject(visit, dag_id, run_id)
+    selection = Selection(dag_id, (run_id,), _selection(visit, ref).tasks, downstream=True)
+    return _preview_or_apply(
+        visit,
+        "forms/retry_items.html",
+        ref,
+        lambda dry_run: ClearTasks(selection, retry_failed_items=True, dry_run=dry_run),
+    )
+
+
+@router.api_route(urls.RUN + "/mark", methods=FORM)
+def mark(visit: Operator, dag_id: str, run_id: str) -> Response:
+    ref = _subject(visit, dag_id, run_id)
+    state = visit.form.choice("state", MARKS, required=True) or "failed"
+    return _preview_or_apply(visit, "forms/mark.html", ref, _marking(visit, ref, state))
+
+
+@router.api_route(urls.RUN + "/cancel", methods=FORM)
+def cancel(visit: Operator, dag_id: str, run_id: str) -> Response:
+    ref = _subject(visit, dag_id, run_id)
+    return _preview_or_apply(visit, "forms/cancel.html", ref, _marking(visit, ref, "failed"))
+
+
+@router.api_route(urls.RUN + "/note", methods=FORM)
+def note(visit: Operator, dag_id: str, run_id: str) -> Response:
+    form, ref = visit.form, _subject(visit, dag_id, run_id)
+    if visit.submitted:
+        with form.blaming("note"):
+            visit.call(SetNote(ref, form.optional("note")))
+            return visit.done(urls.task(ref))
+    with visit.read() as connection:
+        if ref.task_id is None:
+            form.fill({"note": get_run(connection, dag_id, run_id).note})
+        else:
+            instance = get_instance(connection, dag_id, run_id, ref.task_id, ref.map_index)
+            form.fill({"note": instance.note})
+    return visit.page("forms/note.html", ref=ref)
+
+
+@router.api_route(urls.RUN + "/delete", methods=FORM)
+def delete(visit: Operator, dag_id: str, run_id: str) -> Response:
+    with visit.read() as connection:
+        run = get_run(connection, dag_id, run_id)
+    if visit.submitted:
+        with visit.form.blaming():
+            visit.call(DeleteRuns(dag_id, (run_id,)))
+            return visit.done(urls.dag(dag_id))
+    return visit.page("forms/delete_run.html", run=run, tally=visit.tally(run).whole)
+
+
+def _subject(visit: Visit, dag_id: str, run_id: str) -> Ref:
+    form = visit.form
+    index = form.integer("map_index")
+    # Going on without it would widen the action to every instance, or to the whole run.
+    if form.errors or (index is not None and not form["task"]):
+        raise Invalid("This address does not name a task instance. Go back and try again.")
+    return Ref(dag_id, run_id, form["task"] or None, -1 if index is None else index)
+
+
+def _selection(visit: Visit, ref: Ref) -> Selection:
+    index = ref.map_index if ref.map_index >= 0 else None
+    return Selection(
+        ref.dag_id,
+        (ref.run_id,),
+        None if ref.task_id is None else ((ref.task_id, index),),
+        upstream=visit.form.flag("upstream"),
+        downstream=visit.form.flag("downstream"),
+    )
+
+
+def _marking(
+    visit: Visit, ref: Ref, state: Literal["success", "failed"]
+) -> Callable[[bool], Call[list[Touched]]]:
+    if ref.task_id is None:
+        return lambda dry_run: MarkRun(ref.dag_id, ref.run_id, state, dry_run)
+    return lambda dry_run: MarkTasks(_selection(visit, ref), state, dry_run)
+
+
+def _preview_or_apply(
+    visit: Visit,
+    template: str,
+    ref: Ref,
+    command: Callable[[bool], Call[list[Touched]]],
+    **values: Any,
+) -> Response:
+    if visit.submitted:
+        with visit.form.blaming():
+            visit.call(command(False))
+            return visit.done(urls.task(ref))
+    counts: dict[str | None, Counter[TaskState]] = defaultdict(Counter)
+    if not visit.form.errors:
+        with visit.form.blaming():
+            for touched in visit.call(command(True)):
+                counts[touched.ref.task_id][touched.state] += 1
+    touched_tasks = {task_id: Tally(states) for task_id, states in counts.items()}
+    return visit.page(template, ref=ref, touched=touched_tasks, **values)

@@ -1,0 +1,74 @@
+"""Lists of runs and of task instances, which other pages narrow, and the list of workers."""
+
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Response
+
+from turbofan.core.reasons import Ref, Waiter
+from turbofan.core.states import RunState, RunType, TaskState
+from turbofan.protocol.commands import GetWorkers
+from turbofan.store.queries.instances import INSTANCES, Instance
+from turbofan.store.queries.listing import Listing
+from turbofan.store.queries.runs import RUNS, Run
+from turbofan.web import reasons
+from turbofan.web.visit import Rows, Viewer, Visit
+
+router = APIRouter()
+
+
+@dataclass(frozen=True)
+class RunTable:
+    rows: Rows[Run]
+    waiters: dict[str, dict[str, Waiter]]
+    states = tuple(RunState)
+    types = tuple(RunType)
+
+
+@dataclass(frozen=True)
+class InstanceTable:
+    rows: Rows[Instance]
+    waiters: dict[Ref, Waiter]
+    states = tuple(TaskState)
+
+
+def run_table(visit: Visit, runs: Listing[Run]) -> RunTable:
+    form = visit.form
+    narrowed = runs.where(
+        run_id_pattern=form.optional("q"),
+        state=form.choice("state", RunTable.states),
+        run_type=form.choice("run_type", RunTable.types),
+        run_after_gte=form.instant("after"),
+        run_after_lte=form.instant("before"),
+        backfill_id=form.integer("backfill"),
+    )
+    rows = visit.rows(narrowed.order_by("-run_after"))
+    return RunTable(rows, reasons.of_runs(visit, rows.items))
+
+
+def instance_table(visit: Visit, instances: Listing[Instance]) -> InstanceTable:
+    form = visit.form
+    narrowed = instances.where(
+        task_id_pattern=form.optional("q"),
+        state=form.choice("state", InstanceTable.states),
+        pool=form.optional("pool"),
+        map_index_gte=form.integer("index"),
+    )
+    rows = visit.rows(narrowed)
+    return InstanceTable(rows, reasons.of_instances(visit, rows.items))
+
+
+@router.get("/dag_runs")
+def runs(visit: Viewer) -> Response:
+    table = run_table(visit, RUNS.where(dag_id_pattern=visit.form.optional("dag")))
+    return visit.page("browse/runs.html", table=table)
+
+
+@router.get("/task_instances")
+def instances(visit: Viewer) -> Response:
+    newest = INSTANCES.where(dag_id_pattern=visit.form.optional("dag")).order_by("-run")
+    return visit.page("browse/instances.html", table=instance_table(visit, newest))
+
+
+@router.get("/workers")
+def workers(visit: Viewer) -> Response:
+    return visit.page("browse/workers.html", workers=visit.ask(GetWorkers()))

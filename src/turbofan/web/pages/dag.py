@@ -1,0 +1,148 @@
+"""One DAG: its grid, graph, runs, code, docs and details."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import APIRouter, Response
+from fastapi.responses import RedirectResponse
+from msgspec.structs import replace
+
+from turbofan.api.context import Definition
+from turbofan.core.spec import DagSpec, TaskSpec
+from turbofan.protocol.commands import DeleteDag, Why
+from turbofan.store.queries import overview
+from turbofan.store.queries.dags import IMPORT_ERRORS, VERSIONS, Dag, get_dag, load_code
+from turbofan.store.queries.runs import RUNS
+from turbofan.web import reasons, urls
+from turbofan.web.outline import Folds, outline
+from turbofan.web.pages.browse import run_table
+from turbofan.web.visit import FORM, Admin, Viewer, Visit
+
+router = APIRouter()
+
+GRID_RUNS = 25
+GRID_ROWS = 100
+VERSIONS_OFFERED = 50
+
+
+@dataclass(frozen=True)
+class DagView:
+    """A DAG as it is served or, if it is not, as it was last seen."""
+
+    visit: Visit
+    dag: Dag
+    definition: Definition | None
+    """`None` for a DAG of which only imported history is known."""
+
+    @classmethod
+    def load(cls, visit: Visit, dag_id: str) -> "DagView":
+        with visit.read() as connection:
+            dag = get_dag(connection, dag_id)
+            versions = VERSIONS.where(dag_id=dag_id, id=dag.version_id).order_by("-number")
+            version = versions.first(connection)
+        return cls(visit, dag, visit.backend.definition(version.id) if version else None)
+
+    @property
+    def spec(self) -> DagSpec:
+        return self.definition.spec if self.definition else DagSpec(self.dag.dag_id)
+
+    def page(self, template: str, **values: Any) -> Response:
+        dag = self.dag
+        with self.visit.read() as connection:
+            unfinished = overview.unfinished_runs(connection, [dag.dag_id])
+            latest = overview.recent_runs(connection, dag.dag_id, 1)
+            broken = dag.has_import_errors and IMPORT_ERRORS.where(
+                bundle_name=dag.bundle_name, file=dag.file
+            ).first(connection)
+        waiters = self.visit.ask(Why(dag.dag_id)) if unfinished else None
+        return self.visit.page(
+            template,
+            dag=dag,
+            spec=self.spec,
+            definition=self.definition,
+            unfinished=unfinished,
+            latest=latest[0] if latest else None,
+            broken=broken,
+            waiters=reasons.notable(waiters or ()),
+            **values,
+        )
+
+
+def folds_of(visit: Visit, spec: DagSpec) -> Folds:
+    return Folds.of(spec, visit.form["groups"], visit.form.every("flip"))
+
+
+@router.get(urls.DAG)
+def grid(visit: Viewer, dag_id: str) -> Response:
+    view = DagView.load(visit, dag_id)
+    runs = visit.rows(RUNS.where(dag_id=dag_id).order_by("-run_after"), GRID_RUNS)
+    columns = [(run, visit.tally(run)) for run in reversed(runs.items)]
+    # Tasks that the DAG has since lost still have their history.
+    past = {task_id for _, tally in columns for task_id in tally.task_ids}
+    past -= {task.task_id for task in view.spec.tasks}
+    spec = replace(view.spec, tasks=(*view.spec.tasks, *map(TaskSpec, sorted(past))))
+    folds = folds_of(visit, spec)
+    entries = list(outline(spec, folds, visit.form.text("q")).visible())
+    return view.page(
+        "dag/grid.html",
+        runs=runs,
+        columns=columns,
+        folds=folds,
+        entries=visit.cut(entries, GRID_ROWS, "rows"),
+    )
+
+
+@router.get(urls.DAG + "/graph")
+def graph(visit: Viewer, dag_id: str) -> Response:
+    view = DagView.load(visit, dag_id)
+    folds = folds_of(visit, view.spec)
+    drawing = view.definition and visit.site.drawing(view.definition.version.id, folds)
+    return view.page("dag/graph.html", drawing=drawing, folds=folds)
+
+
+@router.get(urls.DAG + "/runs")
+def runs(visit: Viewer, dag_id: str) -> Response:
+    view = DagView.load(visit, dag_id)
+    return view.page("dag/runs.html", table=run_table(visit, RUNS.where(dag_id=dag_id)))
+
+
+@router.get(urls.DAG + "/code")
+def code(visit: Viewer, dag_id: str) -> Response:
+    view = DagView.load(visit, dag_id)
+    versions = VERSIONS.where(dag_id=dag_id).order_by("-number")
+    number = visit.form.integer("version", 1)
+    shown = view.definition and view.definition.version
+    with visit.read() as connection:
+        if number:
+            problem = f"DAG {dag_id!r} has no version {number}."
+            shown = versions.where(number=number).require(connection, problem)
+        offered = versions.fetch(connection, VERSIONS_OFFERED)
+        text = load_code(connection, shown.id) if shown else None
+    return view.page("dag/code.html", shown=shown, versions=offered, code=text)
+
+
+@router.get(urls.DAG + "/docs")
+def docs(visit: Viewer, dag_id: str) -> Response:
+    return DagView.load(visit, dag_id).page("dag/docs.html")
+
+
+@router.get(urls.DAG + "/details")
+def details(visit: Viewer, dag_id: str) -> Response:
+    return DagView.load(visit, dag_id).page("dag/details.html")
+
+
+@router.get(urls.DAG + "/tasks")
+def tasks(dag_id: str) -> Response:
+    return RedirectResponse(urls.dag(dag_id, "graph"), 303)
+
+
+@router.api_route(urls.DAG + "/delete", methods=FORM)
+def delete(visit: Admin, dag_id: str) -> Response:
+    with visit.read() as connection:
+        dag = get_dag(connection, dag_id)
+        run_count = RUNS.where(dag_id=dag_id).count(connection)
+    if visit.submitted:
+        with visit.form.blaming():
+            visit.call(DeleteDag(dag_id))
+            return visit.done("/dags")
+    return visit.page("forms/delete_dag.html", dag=dag, run_count=run_count)

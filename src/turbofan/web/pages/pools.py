@@ -1,0 +1,97 @@
+"""Managing pools, and watching who holds and who waits for their slots."""
+
+from fastapi import APIRouter, Response
+
+from turbofan.core.spec import DEFAULT_POOL
+from turbofan.protocol.commands import DeletePool, EditPool, GetPools, PoolSettings, PutPools
+from turbofan.store.queries.admin import POOLS
+from turbofan.store.queries.overview import pool_users
+from turbofan.web.forms import Form
+from turbofan.web.visit import FORM, Admin, Viewer, Visit
+
+router = APIRouter()
+
+
+@router.get("/pools")
+def manage(visit: Viewer) -> Response:
+    return _pools_page(visit, "pools/manage.html", GetPools())
+
+
+@router.get("/pool_usage")
+def usage(visit: Viewer) -> Response:
+    return _pools_page(visit, "pools/usage.html", GetPools(visit.form["name"] or None, detail=True))
+
+
+def _pools_page(visit: Visit, template: str, question: GetPools) -> Response:
+    rows = visit.rows(POOLS.where(name=question.name, name_pattern=visit.form.optional("q")))
+    with visit.read() as connection:
+        existing = {pool.name for pool in POOLS.fetch(connection)}
+        users = pool_users(connection, question.name)
+    use = {pool.name: pool for pool in visit.ask(question) or ()}
+    missing = sorted((users.keys() | use.keys()) - existing)
+    return visit.page(template, rows=rows, use=use, users=users, missing=missing)
+
+
+@router.api_route("/pools/new", methods=FORM)
+def create(visit: Admin) -> Response:
+    form = visit.form
+    with visit.read() as connection:
+        users = pool_users(connection, form["name"])[form["name"]]
+    if visit.is_post:
+        pool = _read(form)
+        if visit.submitted:
+            with form.blaming("name"):
+                visit.call(PutPools((pool,), if_exists="fail"))
+                return visit.done("/pools")
+    elif users:
+        form.fill({"slots": max(user.max_slots for user in users)})
+    return visit.page("forms/pool.html", pool=None, users=users, renaming=False)
+
+
+@router.api_route("/pools/edit", methods=FORM)
+def edit(visit: Admin) -> Response:
+    form, pool = visit.form, _named(visit)
+    with visit.read() as connection:
+        users = pool_users(connection, pool.name)[pool.name]
+    renaming = False
+    if not visit.is_post:
+        form.fill({name: getattr(pool, name) for name in pool.__struct_fields__})
+    else:
+        new = _read(form)
+        if new.name != pool.name and pool.name == DEFAULT_POOL:
+            form.reject("name", f"{DEFAULT_POOL} cannot be renamed.")
+        renaming = visit.submitted and new.name not in (pool.name, form["confirmed"])
+        if visit.submitted and not renaming:
+            with form.blaming("name"):
+                visit.call(
+                    EditPool(pool.name, new.name, new.slots, new.description, new.include_deferred)
+                )
+                return visit.done("/pools")
+    return visit.page("forms/pool.html", pool=pool, users=users, renaming=renaming)
+
+
+@router.api_route("/pools/delete", methods=FORM)
+def delete(visit: Admin) -> Response:
+    pool = _named(visit)
+    if visit.submitted:
+        with visit.form.blaming():
+            visit.call(DeletePool(pool.name))
+            return visit.done("/pools")
+    with visit.read() as connection:
+        users = pool_users(connection, pool.name)[pool.name]
+    return visit.page("forms/delete_pool.html", pool=pool, users=users)
+
+
+def _named(visit: Visit) -> PoolSettings:
+    name = visit.form["pool"]
+    with visit.read() as connection:
+        return POOLS.where(name=name).require(connection, f"There is no pool {name!r}.")
+
+
+def _read(form: Form) -> PoolSettings:
+    return PoolSettings(
+        form.text("name", required=True),
+        form.integer("slots", -1, required=True) or 0,
+        form.optional("description"),
+        form.flag("include_deferred"),
+    )

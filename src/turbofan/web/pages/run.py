@@ -1,0 +1,100 @@
+"""One run: its graph, timeline, task instances and details."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from turbofan.api.context import Definition
+from turbofan.core.reasons import Ref
+from turbofan.core.states import RUN_FINISHED
+from turbofan.store import assets_events
+from turbofan.store.queries.instances import INSTANCES
+from turbofan.store.queries.runs import Run, get_run
+from turbofan.store.queries.taskdata import PROGRESS
+from turbofan.web import reasons, urls
+from turbofan.web.pages.browse import instance_table
+from turbofan.web.pages.dag import DagView, folds_of
+from turbofan.web.streams import Stream
+from turbofan.web.timeline import timeline
+from turbofan.web.visit import Viewer, Visit
+
+router = APIRouter()
+
+TIMELINE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class RunView:
+    visit: Visit
+    run: Run
+    definition: Definition | None
+    """The version that it ran with. An imported run has none, and borrows the DAG's."""
+
+    @classmethod
+    def load(cls, visit: Visit, dag_id: str, run_id: str) -> "RunView":
+        with visit.read() as connection:
+            run = get_run(connection, dag_id, run_id)
+        if run.state in RUN_FINISHED:
+            visit.watch_only(run)
+        if run.version_id is None:
+            return cls(visit, run, DagView.load(visit, dag_id).definition)
+        return cls(visit, run, visit.backend.definition(run.version_id))
+
+    def page(self, template: str, **values: Any) -> Response:
+        waiters = reasons.in_run(self.visit, self.run)
+        return self.visit.page(
+            template,
+            run=self.run,
+            ref=Ref(self.run.dag_id, self.run.run_id),
+            definition=self.definition,
+            tally=self.visit.tally(self.run),
+            waiters=reasons.notable(waiters),
+            waiter_of={waiter.ref.task_id: waiter for waiter in waiters},
+            **values,
+        )
+
+
+@router.get(urls.RUN)
+def graph(visit: Viewer, dag_id: str, run_id: str) -> Response:
+    view = RunView.load(visit, dag_id, run_id)
+    if view.definition is None:
+        return view.page("run/graph.html", drawing=None)
+    spec = view.definition.spec
+    folds = folds_of(visit, spec)
+    with visit.read() as connection:
+        progress = PROGRESS.where(run=view.run.id).fetch(connection)
+    return view.page(
+        "run/graph.html",
+        drawing=visit.site.drawing(view.definition.version.id, folds),
+        folds=folds,
+        streams=Stream.by_task(progress),
+    )
+
+
+@router.get(urls.RUN + "/timeline")
+def run_timeline(visit: Viewer, dag_id: str, run_id: str) -> Response:
+    view = RunView.load(visit, dag_id, run_id)
+    tally = visit.tally(view.run)
+    in_order = dict.fromkeys([*(view.definition.tasks if view.definition else ()), *tally.task_ids])
+    search = visit.form.text("q").lower()
+    task_ids = [name for name in in_order if name in tally.task_ids and search in name.lower()]
+    rows = visit.cut(task_ids, TIMELINE_ROWS)
+    with visit.read() as connection:
+        line = timeline(connection, view.run, tally, rows.items)
+    return view.page("run/timeline.html", rows=rows, timeline=line)
+
+
+@router.get(urls.RUN + "/tasks")
+def instances(visit: Viewer, dag_id: str, run_id: str) -> Response:
+    view = RunView.load(visit, dag_id, run_id)
+    table = instance_table(visit, INSTANCES.where(run=view.run.id))
+    return view.page("run/instances.html", table=table)
+
+
+@router.get(urls.RUN + "/details")
+def details(visit: Viewer, dag_id: str, run_id: str) -> Response:
+    view = RunView.load(visit, dag_id, run_id)
+    with visit.read() as connection:
+        events = assets_events.consumed_by(connection, view.run.id)
+    return view.page("run/details.html", events=events)

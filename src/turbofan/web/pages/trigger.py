@@ -1,0 +1,63 @@
+"""The form that starts a run."""
+
+from fastapi import APIRouter, Response
+
+from turbofan import clock
+from turbofan.core.reasons import Ref
+from turbofan.errors import Conflict, Invalid, Unavailable
+from turbofan.protocol.commands import SetPaused, TriggerRun
+from turbofan.web import urls
+from turbofan.web.forms import WHOLE_FORM
+from turbofan.web.pages.dag import DagView
+from turbofan.web.params import ParamField, param_fields
+from turbofan.web.visit import FORM, Operator, Visit
+
+router = APIRouter()
+
+
+@router.api_route(urls.DAG + "/trigger", methods=FORM)
+def trigger(visit: Operator, dag_id: str) -> Response:
+    view, form = DagView.load(visit, dag_id), visit.form
+    fields = param_fields(view.spec, visit.backend.sensitive)
+    if not visit.is_post:
+        form.fill({field.name: field.initial for field in fields} | {"unpause": True})
+    else:
+        command = _command(visit, dag_id, fields)
+        if visit.submitted:
+            try:
+                run_id = visit.call(command)
+            except (Invalid, Conflict, Unavailable) as error:
+                form.reject(_culprit(command, str(error)), str(error))
+            else:
+                if view.dag.is_paused and form.flag("unpause"):
+                    visit.call(SetPaused((dag_id,), False))
+                return visit.done(urls.run(Ref(dag_id, run_id)))
+    return visit.page("forms/trigger.html", dag=view.dag, fields=fields)
+
+
+def _command(visit: Visit, dag_id: str, fields: list[ParamField]) -> TriggerRun:
+    form = visit.form
+    conf = form.json_object("conf")
+    for field in fields:
+        if field.key in conf:
+            form.reject("conf", f"{field.key!r} is a param. Set it in its own field.")
+        conf[field.key] = field.read(form)
+    logical_date = form.instant("logical_date")
+    if logical_date and form.flag("undated"):
+        form.reject("logical_date", "Clear this date, or untick “No logical date”.")
+    return TriggerRun(
+        dag_id,
+        run_id=form.optional("run_id"),
+        logical_date=None if form.flag("undated") else logical_date or clock.now(),
+        conf=conf,
+        note=form.optional("note"),
+        user=visit.user.name,
+        triggered_by="ui",
+    )
+
+
+def _culprit(command: TriggerRun, refusal: str) -> str:
+    """The field that the scheduler's refusal names."""
+    if "logical date" in refusal:
+        return "logical_date"
+    return "run_id" if command.run_id and command.run_id[:40] in refusal else WHOLE_FORM

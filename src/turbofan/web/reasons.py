@@ -1,0 +1,49 @@
+"""Why the things on a page wait, as the scheduler's own gates say."""
+
+from collections.abc import Iterable
+
+from turbofan.core.reasons import Blocker, Ref, Waiter
+from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
+from turbofan.protocol.commands import Why
+from turbofan.store.queries.instances import Instance
+from turbofan.store.queries.runs import Run
+from turbofan.web.visit import Visit
+
+NOT_WAITING = FINISHED | {TaskState.RUNNING}
+
+_ROUTINE = (Blocker.UPSTREAM, Blocker.RUN_QUEUED, Blocker.STARTING)
+
+
+def notable(waiters: Iterable[Waiter]) -> list[Waiter]:
+    """Those that the graph does not already explain."""
+    return [waiter for waiter in waiters if waiter.reason.kind not in _ROUTINE]
+
+
+def in_run(
+    visit: Visit, run: Run, task_id: str | None = None, map_index: int | None = None
+) -> list[Waiter]:
+    if run.state in RUN_FINISHED:
+        return []
+    return visit.ask(Why(run.dag_id, run.run_id, task_id, map_index)) or []
+
+
+def of_runs(visit: Visit, runs: Iterable[Run]) -> dict[str, dict[str, Waiter]]:
+    """For each queued run, by DAG and run id."""
+    found: dict[str, dict[str, Waiter]] = {}
+    for run in runs:
+        if run.state is RunState.QUEUED:
+            for waiter in in_run(visit, run):
+                if waiter.ref.task_id is None:
+                    found.setdefault(run.dag_id, {})[run.run_id] = waiter
+    return found
+
+
+def of_instances(visit: Visit, instances: Iterable[Instance]) -> dict[Ref, Waiter]:
+    found = {}
+    for instance in instances:
+        if instance.state not in NOT_WAITING:
+            ref = instance.ref
+            waiters = visit.ask(Why(ref.dag_id, ref.run_id, ref.task_id, ref.map_index))
+            if waiters:
+                found[ref] = next((each for each in waiters if each.ref == ref), waiters[0])
+    return found

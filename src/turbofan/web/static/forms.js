@@ -1,0 +1,109 @@
+// Every form is a page of its own. This opens it over the present page instead, sends it without
+// a reload, and applies filters as they are typed.
+
+import { morph } from "./morph.js";
+import { SignedOut, parse, refresh, report, request, toast } from "./page.js";
+
+const TYPING_PAUSE_MS = 250;
+const dialog = document.querySelector("#dialog");
+const fieldsOf = (form, submitter) => new URLSearchParams(new FormData(form, submitter));
+// A refusal by a proxy, or of a form that is too large, is not one of our pages.
+const problemIn = (page) => (page.querySelector("[data-problem]") ?? page.body).textContent.slice(0, 500);
+const isPlain = (event) => !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+
+async function open(url) {
+  const page = await parse(await request(url));
+  const sheet = page.querySelector(".sheet");
+  if (!sheet) return toast(problemIn(page), "bad");
+  dialog.replaceChildren(sheet);
+  if (!dialog.open) dialog.showModal();
+  const first = sheet.querySelector("[autofocus]") ?? sheet.querySelector(".body > .field > [name]");
+  (first ?? sheet.querySelector("footer > *")).focus();
+}
+
+async function send(form, submitter) {
+  const body = fieldsOf(form, submitter);
+  const response = await request(form.getAttribute("action"), { method: "POST", body });
+  const destination = response.headers.get("Location");
+  if (destination) {
+    const floating = dialog.contains(form);
+    const stays = floating ? "done" in form.dataset : !form.matches(".sheet");
+    if (!stays) return location.assign(destination);
+    dialog.close();
+    if (form.dataset.done) toast(form.dataset.done);
+    return refresh();
+  }
+  const page = await parse(response);
+  const sheet = page.querySelector(".sheet");
+  if (!sheet || !form.matches(".sheet")) return toast(problemIn(page), "bad");
+  // What was typed stays in the fields, so the server never has to send a password back.
+  morph(form, sheet);
+  const wrong = form.querySelector("[aria-invalid=true]");
+  wrong?.closest("details")?.setAttribute("open", "");
+  wrong?.focus();
+  if (!wrong) form.querySelector("[role=alert]")?.scrollIntoView({ block: "nearest" });
+}
+
+// A form that shows what it will touch asks again when an option changes, and cannot be sent
+// until the answer is on screen.
+async function preview(form) {
+  const query = fieldsOf(form);
+  query.delete("csrf");
+  const asked = (form.asked = `${form.dataset.preview}?${query}`);
+  form.ariaBusy = "true";
+  const page = await parse(await request(asked));
+  if (form.asked !== asked) return;
+  const sheet = page.querySelector(".sheet");
+  if (sheet) morph(form, sheet);
+  else toast(problemIn(page), "bad");
+}
+
+function filter(form) {
+  const query = [...fieldsOf(form)].filter(([, value]) => value);
+  const onlyZone = query.every(([name]) => name === "zone");
+  const search = onlyZone ? "" : `?${new URLSearchParams(query)}`;
+  history.replaceState(null, "", location.pathname + search);
+  return refresh();
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (!link || !isPlain(event)) return;
+  const url = link.getAttribute("href");
+  if ("dialog" in link.dataset) {
+    event.preventDefault();
+    open(url).catch((error) => (error instanceof SignedOut ? location.assign(url) : report(error)));
+  } else if ("close" in link.dataset && dialog.contains(link)) {
+    event.preventDefault();
+    dialog.close();
+  } else if ("inPlace" in link.dataset) {
+    event.preventDefault();
+    history.replaceState(null, "", url);
+    refresh().catch(report);
+  }
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if ("native" in form.dataset) return;
+  event.preventDefault();
+  if (form.matches(".filters")) return filter(form).catch(report);
+  if (form.ariaBusy) return;
+  form.ariaBusy = "true";
+  send(form, event.submitter)
+    .catch(report)
+    .finally(() => (form.ariaBusy = null));
+});
+
+let typing;
+document.addEventListener("input", ({ target }) => {
+  const form = target.form;
+  const apply = form?.matches(".filters") ? filter : form?.dataset.preview && preview;
+  if (!apply) return;
+  if (apply === preview) form.ariaBusy = "true";
+  const pause = target.matches("select, [type=checkbox], [type=radio]") ? 0 : TYPING_PAUSE_MS;
+  clearTimeout(typing);
+  typing = setTimeout(() => apply(form).catch(report), pause);
+});
+
+dialog.addEventListener("close", () => dialog.open || dialog.replaceChildren());

@@ -1,0 +1,97 @@
+"""How values are written on a page. Only `Markup` that is made here escapes the escaping."""
+
+import inspect
+import json
+import re
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import pygments
+from markdown_it import MarkdownIt
+from markupsafe import Markup, escape
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from turbofan import clock
+
+MAX_SHOWN_CHARS = 20_000
+MAX_HIGHLIGHTED_CHARS = 60_000
+
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+# An image would be a request to another host, and an aligned cell an inline style.
+_markdown = MarkdownIt("js-default").disable("image")
+_markdown.add_render_rule("th_open", lambda *_: "<th>")
+_markdown.add_render_rule("td_open", lambda *_: "<td>")
+
+
+def words(name: str) -> str:
+    return "no status" if name == "none" else name.replace("_", " ")
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if isinstance(value, int) or value >= 100 else f"{value:.3g}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s".replace(".0 ", " ")
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days:
+        return f"{days} d {hour} h"
+    return (f"{hour} h {minute} min" if hour else f"{minute} min {second} s").replace(" 0 s", "")
+
+
+def time(value: datetime | None, form: str = "full") -> Markup:
+    """In UTC, until static/time.js has put it in the viewer's zone and this form."""
+    if value is None:
+        return Markup('<span class="faint">&ndash;</span>')
+    return Markup('<time datetime="{}" data-format="{}">{}</time>').format(
+        value.isoformat(timespec="milliseconds"), form, f"{value:%Y-%m-%d %H:%M:%S %Z}"
+    )
+
+
+def seconds_taken(start: datetime | None, end: datetime | None) -> float:
+    return max(0, ((end or clock.now()) - start).total_seconds()) if start else 0
+
+
+def took(start: datetime | None, end: datetime | None) -> str:
+    """A duration, which keeps counting if it has no end yet."""
+    return duration(seconds_taken(start, end)) if start and end else time(start, "elapsed")
+
+
+def clipped(text: str, limit: int = MAX_SHOWN_CHARS) -> str:
+    shown = _TERMINAL_CODE.sub("", text[:limit])
+    return shown if len(text) <= limit else f"{shown}… ({len(text) - limit:,} more characters)"
+
+
+def pretty(value: Any) -> str:
+    """A string as it is, and anything else as JSON."""
+    if isinstance(value, str):
+        return clipped(value)
+    compact = json.dumps(value, ensure_ascii=False)
+    if not 80 < len(compact) < MAX_SHOWN_CHARS:
+        return clipped(compact)
+    return json.dumps(value, ensure_ascii=False, indent=2)
+
+
+@lru_cache(maxsize=32)
+def markdown(text: str) -> Markup:
+    return Markup(_markdown.render(inspect.cleandoc(text)))
+
+
+@lru_cache(maxsize=16)
+def python_lines(code: str) -> list[Markup]:
+    if len(code) > MAX_HIGHLIGHTED_CHARS:
+        return [escape(line) for line in code.split("\n")]
+    html = pygments.highlight(code, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True))
+    return [Markup(line) for line in html.removesuffix("\n").split("\n")]
