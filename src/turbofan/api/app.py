@@ -7,6 +7,7 @@ from turbofan.api import failures, workers
 from turbofan.api.auth import Authenticator
 from turbofan.api.context import Backend
 from turbofan.api.routes import (
+    assets,
     backfills,
     clearing,
     connections,
@@ -21,6 +22,7 @@ from turbofan.api.routes import (
     pools,
     runs,
     sources,
+    state_stores,
     streams,
     tasks,
     variables,
@@ -36,6 +38,8 @@ ROUTERS = (
     monitor.health_router,
     monitor.router,
     metrics.router,
+    assets.router,
+    state_stores.router,
     dags.router,
     runs.router,
     tasks.router,
