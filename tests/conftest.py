@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.product import Product
+from tests.support.stores import database, postgres, store_settings  # noqa: F401
 
 
 @pytest.fixture

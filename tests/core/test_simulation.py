@@ -1,0 +1,311 @@
+"""Random DAGs, pools, failures, edits, restarts and event orders.
+
+The checks keep their own books, from the commands that the core gives and the events that it is
+given, and trust none of its counters. After the faults stop, every run must end.
+"""
+
+import logging
+import random
+from collections import Counter
+from datetime import timedelta
+from typing import get_args
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support.core import DEFER, ERROR, OK, Core, task
+from turbofan.core import attempts, edits
+from turbofan.core.effects import Launch
+from turbofan.core.outcomes import Crashed, EndedTask, Failed, Fired, Rescheduled, Skipped
+from turbofan.core.reasons import Blocker
+from turbofan.core.spec import Output, StreamSpec, TriggerRule
+from turbofan.core.states import FINISHED, RunState, RunType, TaskState
+from turbofan.core.why import Explainer
+
+POOLS = ("a", "b", "default_pool")
+BAD = {"failed", "upstream_failed"}
+
+
+def rule_allows(rule, parents):
+    seen = set(parents)
+    done = seen <= FINISHED
+    return not seen or {
+        "all_success": seen <= {"success", "removed"},
+        "all_failed": seen <= {*BAD, "removed"},
+        "all_done": done,
+        "all_done_setup_success": done,
+        "all_done_min_one_success": done and "success" in seen and "skipped" not in seen,
+        "all_skipped": seen <= {"skipped", "removed"},
+        "always": True,
+        "none_failed": done and not seen & BAD,
+        "none_failed_min_one_success": done and not seen & BAD and "success" in seen,
+        "none_skipped": done and "skipped" not in seen,
+        "one_done": bool(seen & {"success", "failed"}),
+        "one_failed": bool(seen & BAD),
+        "one_success": "success" in seen,
+    }[rule]  # fmt: skip
+
+
+def random_tasks(rng):
+    tasks, group = [], {}
+    for number in range(rng.randint(1, 8)):
+        upstream = [t.task_id for t in tasks if rng.random() < 0.35]
+        if group and rng.random() < 0.4:
+            group = {}
+        shape, roll = group, rng.random()
+        if not group and roll < 0.45:
+            sources = [t.task_id for t in tasks if not t.is_empty]
+            length = Output(rng.choice(sources)) if sources and roll < 0.25 else rng.randint(0, 4)
+            upstream += [length.task_id] if isinstance(length, Output) else []
+            shape = {"length": length}
+            if rng.random() < 0.5:
+                shape = group = shape | {"mapped_group": f"group{number}"}
+        rule = rng.choice(get_args(TriggerRule)) if rng.random() < 0.4 else "all_success"
+        is_empty = rng.random() < 0.1
+        tasks.append(
+            task(
+                f"t{number}",
+                *dict.fromkeys(upstream),
+                trigger_rule=rule,
+                pool=rng.choice(POOLS),
+                pool_slots=rng.randint(1, 3),
+                priority=rng.randint(1, 3),
+                retries=rng.randint(0, 2),
+                retry_delay_s=rng.choice([0, 20]),
+                max_active_tis_per_dag=rng.choice([None, None, 1, 2]),
+                max_active_tis_per_dagrun=rng.choice([None, None, 1]),
+                is_empty=is_empty,
+                stream=StreamSpec(9) if not is_empty and rng.random() < 0.2 else None,
+                **shape,
+            )
+        )
+    return tasks
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.core = core = Core(parallelism=rng.choice([2, 5, 50]))
+        self.processes = {}  # attempt id -> (key, spec, run id)
+        self.lanes = {}
+        self.over = set()  # keys that have succeeded and were not cleared since
+        self.runs = {}
+        for pool in POOLS:
+            core.set_pool(pool, rng.randint(3, 6), rng.random() < 0.3)
+        for dag_id in ("x", "y"):
+            core.serve(
+                *random_tasks(rng),
+                dag_id=dag_id,
+                max_active_runs=rng.randint(1, 3),
+                max_active_tasks=rng.randint(1, 6),
+                fail_fast=rng.random() < 0.1,
+            )
+        self.backfill = core.backfill(2)
+
+    def play(self, steps):
+        faults = [self.edit, self.resize, self.pause, self.restart, self.trigger, self.trigger]
+        for _ in range(steps):
+            for _ in range(self.rng.randint(1, 3)):
+                self.rng.choice(faults if self.rng.random() < 0.15 else [self.work])()
+            self.settle(self.rng.choice([0, 0, 1, 45]))
+        for pool, (_, include_deferred) in self.core.pools.items():
+            self.core.pools[pool] = (4, include_deferred)
+            self.core.engine.set_pool(pool, 4, include_deferred)
+        for dag_id in self.core.world.dags:
+            self.core.engine.set_paused(dag_id, False)
+        for _ in range(20_000):
+            self.settle(0 if self.processes or self.core.world.triggers else 30)
+            if not self.core.world.runs:
+                break
+            self.work(calm=True)
+        assert not self.core.world.runs
+        gate = self.core.world.gate
+        assert not gate.parallelism.holders and not any(p.used for p in gate.pools.values())
+        for run in self.runs.values():
+            assert run.cause != "all_tasks_deadlocked"
+
+    def work(self, calm=False):
+        rng, engine, world = self.rng, self.core.engine, self.core.world
+        choices = [*self.processes, *world.triggers]
+        if not choices:
+            return
+        chosen = rng.choice(choices)
+        if chosen in world.triggers:
+            ends = [Fired(1), Fired(1), Crashed([]), EndedTask("success"), EndedTask("failed")]
+            engine.end_trigger(chosen, rng.choice(ends))
+            return
+        instance = world.attempts.get(chosen)
+        state = instance.state if instance and (calm or rng.random() > 0.05) else None
+        if state is TaskState.QUEUED:
+            assert engine.claim(chosen, "worker")
+        elif state is TaskState.RUNNING and instance.spec.stream and rng.random() < 0.7:
+            self.widen(chosen, instance)
+        elif state is TaskState.RUNNING:
+            later = Rescheduled(self.core.now + timedelta(seconds=10))
+            outcome = rng.choice([OK] * 8 + [ERROR, ERROR, Failed(), Skipped(), DEFER, later])
+            if outcome == OK:
+                engine.record_output(instance, rng.randint(0, 4))
+                self.over.add(instance.key)
+            engine.finish(chosen, outcome)
+        else:
+            del self.processes[chosen]
+            engine.gone(chosen, "ended")
+
+    def widen(self, attempt, instance):
+        held = self.lanes.get(attempt, 1)
+        allowance = self.core.engine.adjust_lanes(attempt, held, self.rng.randint(1, 9))
+        assert allowance >= 1
+        if instance.spec.pool != "default_pool":
+            # Items over the allowance may take a while to end.
+            self.lanes[attempt] = max(allowance, held - self.rng.randint(0, 2))
+            if allowance > held:
+                self.check_pool(instance.spec.pool)
+
+    def trigger(self):
+        options = {"dag_id": self.rng.choice("xy")}
+        if options["dag_id"] == "x" and self.rng.random() < 0.3:
+            options |= {"backfill": self.backfill, "run_type": RunType.BACKFILL}
+        run = self.core.add_run(age_s=self.rng.randint(-20, 100), **options)
+        self.runs[run.id] = run
+
+    def edit(self):
+        rng, core = self.rng, self.core
+        self.settle(0)
+        if not self.runs:
+            return
+        run = rng.choice(list(self.runs.values()))
+        run = self.runs[run.id] = core.world.runs.get(run.id) or core.reload(run)
+        named = [(rng.choice(list(run.nodes)), rng.choice([None, None, 0]))]
+        chosen = edits.select(
+            run, named, upstream=rng.random() < 0.3, downstream=rng.random() < 0.6
+        )
+        chosen = [instance for instance in chosen if instance.state is not TaskState.REMOVED]
+        roll = rng.random()
+        if roll < 0.5:
+            core.engine.clear(run, chosen, "cleared")
+        elif roll < 0.8:
+            core.engine.mark(run, chosen, rng.choice([TaskState.SUCCESS, TaskState.FAILED]), "mark")
+        else:
+            core.engine.mark_run(run, rng.choice(sorted(set(RunState) - {"running"})), "mark")
+        self.over -= {i.key for i in run.instances() if i.state is not TaskState.SUCCESS}
+
+    def resize(self):
+        self.settle(0)
+        pool = self.rng.choice(POOLS)
+        size = self.core.pools[pool] = (self.rng.choice([0, 1, 3, 6, -1]), self.rng.random() < 0.3)
+        self.core.engine.set_pool(pool, *size)
+
+    def pause(self):
+        self.core.engine.set_paused(self.rng.choice("xy"), self.rng.random() < 0.3)
+
+    def restart(self):
+        self.settle(0)
+        self.core.restart()
+        self.runs.update(self.core.world.runs)
+
+    def settle(self, seconds):
+        world = self.core.world
+        effects = self.core.wait(seconds)
+        # An attempt that was withdrawn before its claim never gets a process.
+        self.processes = {a: p for a, p in self.processes.items() if a in world.attempts}
+        self.over -= {i.key for i in effects.instances if i.cause.startswith("its map has")}
+        for command in effects.commands:
+            if isinstance(command, Launch) and command.attempt.id in world.attempts:
+                self.check_launch(command.instance, command.attempt.id)
+        for run in effects.started_runs:
+            self.check_run_limit(run)
+        self.check_reasons()
+
+    def check_launch(self, instance, attempt):
+        run, spec = instance.run, instance.spec
+        assert instance.key not in self.over, "a finished task ran again"
+        assert all(key != instance.key for key, _, _ in self.processes.values()), "tries overlap"
+        assert run.state is RunState.RUNNING and not run.dag.is_paused
+        assert instance.try_number <= instance.max_tries + 1
+        self.processes[attempt] = (instance.key, spec, run.dag_id)
+
+        live = self.processes.values()
+        per_task = Counter((dag_id, key[1]) for key, _, dag_id in live)
+        per_run_task = Counter(key[:2] for key, _, _ in live)
+        assert len(live) <= self.core.parallelism
+        assert sum(key[0] == run.id for key, _, _ in live) <= run.spec.max_active_tasks
+        assert per_task[run.dag_id, spec.task_id] <= (spec.max_active_tis_per_dag or 99)
+        assert per_run_task[instance.key[:2]] <= (spec.max_active_tis_per_dagrun or 99)
+        if instance.deferral is None:
+            self.check_pool(spec.pool)
+
+    def check_pool(self, pool):
+        size = self.core.pools[pool][0]
+        used = sum(
+            spec.pool_slots * self.lanes.get(attempt, 1)
+            for attempt, (_, spec, _) in self.processes.items()
+            if spec.pool == pool
+        )
+        assert size < 0 or used <= size
+
+    def check_run_limit(self, run):
+        busy = {key[0] for key, _, _ in self.processes.values()}
+        active = [
+            other
+            for other in self.runs.values()
+            if (other.dag_id, other.backfill) == (run.dag_id, run.backfill)
+            and (other.state is RunState.RUNNING or other.id in busy)
+        ]
+        assert len(active) <= (run.backfill or run.spec).max_active_runs
+
+    def check_reasons(self):
+        """Whatever waits has a reason that is true, so nothing that could start is left behind."""
+        world = self.core.world
+        explainer = Explainer(world)
+        for run in world.runs.values():
+            for waiter in explainer.waiters(run):
+                kind = waiter.reason.kind
+                if kind is Blocker.PARALLELISM:
+                    assert len(self.processes) == self.core.parallelism
+                if kind is Blocker.STARTING:
+                    assert waiter.state == "queued"
+
+
+def watch_readiness(monkeypatch):
+    """Check each instance against its parents at the moment when it is found ready."""
+    schedule = attempts.schedule
+
+    def checked(world, instance, cause):
+        if cause == "its dependencies are met":
+            spec = instance.spec
+            parents = [
+                other.state
+                for name in spec.upstream
+                for other in instance.run.nodes[name].instances.values()
+                if not spec.mapped_group
+                or other.spec.mapped_group != spec.mapped_group
+                or other.map_index in (instance.map_index, -1)
+            ]
+            assert rule_allows(spec.trigger_rule, parents), "a task started early"
+        schedule(world, instance, cause)
+
+    monkeypatch.setattr(attempts, "schedule", checked)
+
+
+def simulate(seed, caplog):
+    Simulation(seed).play(steps=150)
+    assert not [record.exc_text for record in caplog.records if record.levelno >= logging.ERROR]
+
+
+SETTINGS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+
+
+@settings(max_examples=300, derandomize=True, **SETTINGS)
+@given(seed=st.integers(0, 2**32))
+def test_no_limit_is_exceeded_no_task_starts_early_or_twice_and_every_run_ends(caplog, seed):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        watch_readiness(monkeypatch)
+        simulate(seed, caplog)
+
+
+@pytest.mark.slow
+def test_the_same_for_many_more_seeds(caplog, monkeypatch):
+    watch_readiness(monkeypatch)
+    for seed in range(10_000):
+        simulate(seed, caplog)
