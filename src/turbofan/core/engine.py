@@ -7,7 +7,7 @@ from typing import Any
 
 from turbofan.core import advance, attempts, edits, lanes, run_gate, runs
 from turbofan.core.effects import Effects
-from turbofan.core.model import Backfill, Instance, Run, Version
+from turbofan.core.model import UNMAPPED, Backfill, Instance, Run, Version
 from turbofan.core.outcomes import Outcome, TriggerOutcome
 from turbofan.core.states import RunState, TaskState
 from turbofan.core.world import WAITING, World
@@ -134,8 +134,9 @@ class Engine:
     def has_room(self, dag_id: str) -> bool:
         return run_gate.has_room(self.world, self.world.dag(dag_id))
 
-    def add_run(self, run: Run) -> None:
-        runs.add(self.world, run)
+    def add_run(self, run: Run, map_index: int = UNMAPPED) -> None:
+        """`map_index` is for a run of one task alone."""
+        runs.add(self.world, run, map_index)
 
     def restore_run(
         self, run: Run, load: Callable[[Run], Iterable[tuple[Instance, str, int]]]

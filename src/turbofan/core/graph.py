@@ -58,9 +58,10 @@ class Graph:
         ]
 
     def alone(self, task_id: str) -> "Graph":
-        """One task with no relatives and one try."""
-        task = replace(self.tasks[task_id].spec, retries=0, depends_on_past=False)
-        return Graph(replace(self.spec, tasks=(replace(task, is_teardown=False),)))
+        """One instance of a task, with no relatives and one try."""
+        plain = {"retries": 0, "depends_on_past": False, "is_teardown": False, "length": None}
+        task = replace(self.tasks[task_id].spec, start_date=None, end_date=None, **plain)
+        return Graph(replace(self.spec, tasks=(task,), hooked_states=()))
 
     def _find(self, task_ids: Iterable[str]) -> list[Vertex]:
         return [self.tasks[task_id] for task_id in dict.fromkeys(task_ids) if task_id in self.tasks]

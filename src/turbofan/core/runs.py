@@ -12,10 +12,10 @@ from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, RunType, Task
 from turbofan.core.world import World
 
 
-def add(world: World, run: Run) -> None:
+def add(world: World, run: Run, map_index: int) -> None:
     run.queued_at = world.now
     prepare(world, run)
-    _populate(world, run)
+    _populate(world, run, map_index)
     world.effects.runs[run] = None
     run_gate.enqueue(world, run)
 
@@ -143,14 +143,14 @@ def rebind(world: World, run: Run, version: Version) -> None:
     _populate(world, run)
 
 
-def _populate(world: World, run: Run) -> None:
+def _populate(world: World, run: Run, map_index: int = UNMAPPED) -> None:
     for node in run.nodes.values():
         task = node.vertex.spec
         if not is_in_dates(task, run.run_type, run.slot.logical_date):
             continue
         if task.length is None:
             if UNMAPPED not in node.instances:
-                world.create(node, UNMAPPED)
+                world.create(node, map_index)
         elif not node.instances:
             known = None if node.vertex.sources else readiness.length(run, task.length)
             is_small = known and known <= 10 * advance.GROWTH_STEP

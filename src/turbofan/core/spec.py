@@ -196,6 +196,17 @@ class DagSpec(Spec):
     details: dict[str, Any] = {}
     """For display only, under the field names of the REST API's `DAGDetailsResponse`."""
 
+    def tasks_of_group(self, group_id: str) -> list[str] | None:
+        """The tasks in a group and in the groups inside it; `None` if there is no such group."""
+        parents = {group.group_id: group.parent for group in self.groups}
+
+        def is_inside(group: str | None) -> bool:
+            return group is not None and (group == group_id or is_inside(parents.get(group)))
+
+        if group_id not in parents:
+            return None
+        return [task.task_id for task in self.tasks if is_inside(task.group)]
+
 
 class DagSource(Spec):
     """Where a DAG file is."""

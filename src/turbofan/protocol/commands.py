@@ -29,6 +29,9 @@ class TriggerRun(Call[str]):
     triggered_by: Literal["cli", "rest_api", "ui", "operator", "test"] = "cli"
     only_task: str | None = None
     """`tasks test`: run this task alone, whatever its dependencies."""
+    only_map_index: int = -1
+    xcoms_from: str | None = None
+    """With `only_task`: the run whose other tasks' XComs it sees."""
     fresh_after: datetime | None = None
     """`turbofan run`: when the command began, which lets the run use its first parse."""
 

@@ -41,7 +41,7 @@ def create_backfill(turn: Turn, command: CreateBackfill) -> BackfillPlan:
             run.backfill, run.run_type = backfill, RunType.BACKFILL
             run.conf = command.conf or run.conf
             again = [i for i in run.instances() if i.state is not TaskState.REMOVED]
-            clearing.clear(turn, run, again)
+            clearing.clear(turn, run, again, latest=True)
             turn.engine.mark_run(run, RunState.QUEUED, "cleared")
         else:
             triggering.create_run(

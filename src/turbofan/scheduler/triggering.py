@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from turbofan.core import runs
-from turbofan.core.model import Backfill, Run, Version
+from turbofan.core.model import UNMAPPED, Backfill, Run, Version
 from turbofan.core.spec import DagSpec, RunSlot
 from turbofan.core.states import RunType
 from turbofan.core.why import unfit_text
@@ -48,9 +48,7 @@ def trigger_run(turn: Turn, command: TriggerRun, parent: Caller | None = None) -
     dag_id = command.dag_id
     version, owner = find_version(turn, dag_id, parent.run.owner if parent else turn.actor)
     if command.only_task:
-        if command.only_task not in version.graph.tasks:
-            raise NotFound(f"DAG '{dag_id}' has no task '{command.only_task}'.")
-        version = Version(version.id, version.graph.alone(command.only_task), version.source)
+        version = _narrowed(version, command.only_task, command.only_map_index)
     spec = version.graph.spec
     _check(turn, command, spec)
     if owner and not parent:
@@ -77,11 +75,17 @@ def trigger_run(turn: Turn, command: TriggerRun, parent: Caller | None = None) -
     _add(
         turn,
         run,
+        command.only_map_index if command.only_task else UNMAPPED,
         note=command.note,
         triggered_by=command.triggered_by,
         triggering_attempt=parent.attempt_id if parent else None,
         only_task=command.only_task,
     )
+    source = command.xcoms_from and state_reads.run_by_id(
+        turn.connection, dag_id, command.xcoms_from
+    )
+    if source and command.only_task:
+        state_writes.copy_xcoms(turn.connection, source.id, run.id, but_of=command.only_task)
     return run_id
 
 
@@ -113,9 +117,20 @@ def check_run_type(spec: DagSpec, run_type: RunType) -> None:
         raise Invalid(f"DAG '{spec.dag_id}' does not have '{run_type}' in its allowed_run_types.")
 
 
-def _add(turn: Turn, run: Run, **columns: Any) -> Run:
+def _narrowed(version: Version, task_id: str, map_index: int) -> Version:
+    vertex = version.graph.tasks.get(task_id)
+    if vertex is None:
+        raise NotFound(f"DAG '{version.graph.spec.dag_id}' has no task '{task_id}'.")
+    if vertex.spec.length is not None and map_index < 0:
+        raise Invalid(f"Task '{task_id}' is mapped. Choose an instance with --map-index.")
+    if vertex.spec.length is None and map_index != UNMAPPED:
+        raise Invalid(f"Task '{task_id}' is not mapped. Leave out --map-index.")
+    return Version(version.id, version.graph.alone(task_id), version.source)
+
+
+def _add(turn: Turn, run: Run, map_index: int = UNMAPPED, **columns: Any) -> Run:
     run.id = state_writes.insert_run(turn.connection, run, turn.now, turn.revision, **columns)
-    turn.engine.add_run(run)
+    turn.engine.add_run(run, map_index)
     return run
 
 

@@ -126,7 +126,9 @@ def set_problems(
         return
     found = {"problems": problems, "found_at": now}
     statement = insert(connection, import_errors).values(bundle_name=bundle, file=file, **found)
-    connection.execute(statement.on_conflict_do_update(["bundle_name", "file"], set_=found))
+    connection.execute(
+        statement.on_conflict_do_update(index_elements=["bundle_name", "file"], set_=found)
+    )
 
 
 def files_with_problems(connection: Connection) -> list[tuple[str, str]]:

@@ -77,7 +77,7 @@ def previous_run(connection: Connection, run: Run) -> RunRow | None:
     query = select(runs).where(
         runs.c.dag_id == run.dag_id,
         runs.c.logical_date < run.slot.logical_date,
-        runs.c.only_task.is_(None),
+        runs.c.triggered_by.is_distinct_from("test"),
     )
     if run.spec.schedule.catchup:
         query = query.where(runs.c.run_type != RunType.MANUAL.value)

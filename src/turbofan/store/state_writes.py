@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, literal, select
 
 from turbofan.core.effects import Effects, EndedTry
 from turbofan.core.model import Instance, Run
@@ -72,6 +72,12 @@ def update_instance(connection: Connection, key: Key, **values: Any) -> bool:
 
 def delete_xcoms(connection: Connection, keys: Iterable[Key]) -> None:
     connection.execute(_DELETE_XCOMS, [_key_params(key) for key in keys])
+
+
+def copy_xcoms(connection: Connection, source_pk: int, target_pk: int, *, but_of: str) -> None:
+    values = [literal(target_pk, c.type) if c.name == "run" else c for c in xcoms.c]
+    rows = select(*values).where(xcoms.c.run == source_pk, xcoms.c.task_id != but_of)
+    connection.execute(xcoms.insert().from_select(list(xcoms.c), rows))
 
 
 def delete_runs(connection: Connection, run_pks: Iterable[int]) -> None:
