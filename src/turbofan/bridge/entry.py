@@ -1,1 +1,17 @@
-"""Loaded by Airflow while it is imported, through the `airflow.policy` entry point."""
+"""Loaded by Airflow while it is imported, through the `airflow.policy` entry point.
+
+Stock Airflow gains `.stream()` and nothing else. An interpreter that one of Turbofan's tasks
+starts, such as that of `@task.external_python`, also gets Airflow 2's modules and names.
+"""
+
+import os
+
+from turbofan.bridge import patches
+from turbofan.bridge.patches import stream
+
+stream.install()
+
+if os.environ.get(patches.MARKER):
+    from turbofan.bridge.patches import airflow2_imports
+
+    airflow2_imports.apply()

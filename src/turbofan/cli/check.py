@@ -119,10 +119,12 @@ def _section(title: str, entries: list[str]) -> None:
 
 
 def _problems(report: "Report") -> list[str]:
-    return [
-        f"{p.file}{f':{p.line}' if p.line else ''}{f' ({p.dag_id})' if p.dag_id else ''}\n{p.message}"
-        for p in report.problems
-    ]
+    lines = []
+    for problem in report.problems:
+        line = f":{problem.line}" if problem.line else ""
+        dag = f" ({problem.dag_id})" if problem.dag_id else ""
+        lines.append(f"{problem.file}{line}{dag}\n{problem.message}")
+    return lines
 
 
 def _pools(report: "Report") -> list[str]:

@@ -104,7 +104,8 @@ def _is_source(entry: os.DirEntry[str]) -> bool:
 def _holds_no_dags(entry: os.DirEntry[str]) -> bool:
     """A virtual environment would offer Airflow's own source as DAG files."""
     is_environment = os.path.exists(os.path.join(entry, "pyvenv.cfg"))
-    return is_environment or entry.name in ("__pycache__", ".git")
+    # Kubernetes mounts a ConfigMap's files in a folder named "..*", with a link to each beside it.
+    return is_environment or entry.name in ("__pycache__", ".git") or entry.name.startswith("..")
 
 
 def _is_ignored(path: str, is_folder: bool, rules: tuple[Rule, ...]) -> bool:
@@ -115,13 +116,13 @@ def _is_ignored(path: str, is_folder: bool, rules: tuple[Rule, ...]) -> bool:
 def _read_rules(file: Path, prefix: str, syntax: str) -> Iterator[Rule]:
     """A rule that cannot be read is an error, since DAGs that it should hide would run."""
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        text = file.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise Invalid(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise Invalid(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     for number, line in enumerate(text.splitlines(), 1):
         if pattern := line.partition("#")[0].strip():
+            if "\0" in pattern or "\ufffd" in pattern:
+                raise Invalid(f"{file}, line {number}, is not UTF-8 text. Save it as UTF-8.")
             try:
                 yield _glob(pattern, prefix) if syntax == "glob" else _regexp(pattern)
             except (re.error, ValueError) as error:

@@ -13,7 +13,7 @@ TIMEOUT_S = 30.0
 TIMEOUT_PER_SLOT_S = 0.002
 IDLE_S = 600.0
 CUSTOM_LIFE_S = 1.0
-"""A plugin can be edited at any time, so a process that has loaded one serves a single burst."""
+"""A plugin can be edited at any time, so a process that has loaded one is not kept."""
 
 
 @dataclass
@@ -21,6 +21,7 @@ class _Lane:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     child: Child | None = None
     retirement: asyncio.TimerHandle | None = None
+    ends_at: float = 0
 
     def end(self) -> None:
         if self.retirement:
@@ -28,6 +29,7 @@ class _Lane:
         if self.child:
             self.child.kill()
         self.child = self.retirement = None
+        self.ends_at = 0
 
 
 class Planner:
@@ -56,8 +58,10 @@ class Planner:
             except TurbofanError as error:
                 cause = str(error)
             else:
-                life_s = CUSTOM_LIFE_S if custom or many else IDLE_S
-                lane.retirement = asyncio.get_running_loop().call_later(life_s, lane.end)
+                loop = asyncio.get_running_loop()
+                if not lane.ends_at or not (custom or many):
+                    lane.ends_at = loop.time() + (CUSTOM_LIFE_S if custom or many else IDLE_S)
+                lane.retirement = loop.call_at(lane.ends_at, lane.end)
                 return answer
         return Planned(order.plan, error=cause)
 

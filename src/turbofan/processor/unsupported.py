@@ -16,7 +16,6 @@ PLUGINS_TIMEOUT_S = 60
 _OFF = ("false", "f", "0")
 _METRICS = "No metrics are pushed. Scrape /metrics with Prometheus."
 _TLS = "The server speaks plain HTTP. Put it behind a proxy that does TLS."
-_PINNED = "A run always keeps the commit that it started on."
 
 # Each setting, the values with which nothing is missed, and what happens instead.
 SETTINGS: dict[tuple[str, str], tuple[tuple[str, ...], str]] = {
@@ -27,12 +26,14 @@ SETTINGS: dict[tuple[str, str], tuple[tuple[str, ...], str]] = {
         "Logins are Turbofan's own. Add them with `turbofan users add`.",
     ),
     ("core", "multi_team"): (_OFF, "Teams are not supported. Run one server for each team."),
-    ("core", "rerun_with_latest_version"): (_OFF, _PINNED),
     ("core", "security"): (
         (),
         "Kerberos tickets are not renewed. Run `airflow kerberos` beside it.",
     ),
-    ("dag_processor", "disable_bundle_versioning"): (_OFF, _PINNED),
+    ("dag_processor", "disable_bundle_versioning"): (
+        _OFF,
+        "A run always keeps the commit that it started on.",
+    ),
     ("logging", "remote_logging"): (
         _OFF,
         "Task logs are not uploaded. They stay in Turbofan's home or store.",

@@ -105,7 +105,7 @@ def _checked(spec: DagSpec) -> DagSpec:
 
 
 def _groups(parent: TaskGroup) -> Iterator[GroupSpec]:
-    for group in parent.children.values():
+    for _, group in sorted(parent.children.items()):
         if isinstance(group, TaskGroup):
             yield GroupSpec(
                 group_id=str(group.group_id),
@@ -147,4 +147,7 @@ def _details(dag: DAG, schedule: ScheduleSpec, root: Path) -> dict[str, Any]:
             for folder in folders
         ],
     }
-    return {name: plain(value) for name, value in details.items() if value}
+    shown = {name: plain(value) for name, value in details.items() if value}
+    if dag.rerun_with_latest_version is not None:
+        shown["rerun_with_latest_version"] = dag.rerun_with_latest_version
+    return shown

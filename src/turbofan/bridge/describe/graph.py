@@ -15,15 +15,14 @@ Edges = Mapping[str, set[str]]
 
 
 def topological_order(dag: DAG) -> list[str]:
-    """Tasks that do not depend on each other keep the order of the file."""
+    """Level by level, and by id within a level: a file may make its tasks from a set."""
     tasks = dag.task_dict
-    position = {task_id: index for index, task_id in enumerate(tasks)}
     unmet = {task_id: len(task.upstream_task_ids) for task_id, task in tasks.items()}
-    ready = deque(task_id for task_id, count in unmet.items() if not count)
+    ready = deque(sorted(task_id for task_id, count in unmet.items() if not count))
     order = []
     while ready:
         order.append(task_id := ready.popleft())
-        for child in sorted(tasks[task_id].downstream_task_ids, key=position.__getitem__):
+        for child in sorted(tasks[task_id].downstream_task_ids):
             unmet[child] -= 1
             if not unmet[child]:
                 ready.append(child)
@@ -41,7 +40,7 @@ def topological_order(dag: DAG) -> list[str]:
 def _cycle(parents: Edges) -> list[str]:
     """Each of these tasks has a parent among them, so walking up must come round."""
     path: dict[str, None] = {}
-    task_id = next(iter(parents))
+    task_id = min(parents)
     while task_id not in path:
         path[task_id] = None
         task_id = min(parent for parent in parents[task_id] if parent in parents)

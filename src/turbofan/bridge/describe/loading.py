@@ -6,6 +6,7 @@ import os
 import sys
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import machinery
@@ -41,7 +42,7 @@ def load_file(path: Path | str, bundle_root: Path | str, bundle_name: str) -> Lo
     _make_importable(str(bundle_root))
     found: list[tuple[DAG, ModuleType]] = []
     try:
-        is_zip = loaded.path.suffix != ".py" and zipfile.is_zipfile(loaded.path)
+        is_zip = loaded.path.suffix.lower() == ".zip"
         for name, file in _zip_members(loaded) if is_zip else _single_module(loaded):
             try:
                 found += _run(name, file, is_zip)
@@ -62,9 +63,7 @@ def load_file(path: Path | str, bundle_root: Path | str, bundle_name: str) -> Lo
 def _single_module(loaded: LoadedFile) -> Iterator[tuple[str, str]]:
     file = str(loaded.path)
     source = loaded.path.read_bytes()
-    if b"\0" in source:
-        raise Refused("The file is not Python source in UTF-8. Save it as UTF-8.")
-    loaded.code = source.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    loaded.code = _text(source, loaded.path.name)
     # Discovery applies the default test itself, but cannot run the team's own.
     if _has_own_dag_test() and not might_contain_dag(file, _safe_mode()):
         return
@@ -80,9 +79,17 @@ def _zip_members(loaded: LoadedFile) -> Iterator[tuple[str, str]]:
                 continue
             if might_contain_dag(name, _safe_mode(), archive):
                 if suffix == ".py":
-                    text = archive.read(name).decode("utf-8-sig", errors="replace")
-                    loaded.code += f"# {name}\n{text}\n"
+                    loaded.code += f"# {name}\n{_text(archive.read(name), name)}\n"
                 yield stem, str(loaded.path / name)
+
+
+def _text(source: bytes, name: str) -> str:
+    with suppress(SyntaxError, UnicodeDecodeError):
+        if b"\0" not in source:
+            return importlib.util.decode_source(source)
+    raise Refused(
+        f"{name} is not text in UTF-8 or in an encoding that it declares. Save it as UTF-8."
+    )
 
 
 def _safe_mode() -> bool:

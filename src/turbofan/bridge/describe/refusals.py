@@ -1,25 +1,17 @@
 """Features that would change a DAG's behaviour and that Turbofan lacks. None passes in silence."""
 
-import inspect
 import os
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from airflow.sdk import DAG
 
-from turbofan.bridge.describe import remedies
+from turbofan.bridge.describe import database_use, remedies
 from turbofan.bridge.describe.problems import Refused
-from turbofan.bridge.origins import is_users
 
 _HITL_MODULE = "airflow.providers.standard.operators.hitl"
-_SESSION_MODULE = "airflow.utils.session"
-_QUERIES = {
-    "DagRun": {"find"},
-    "DagModel": {"get_dagmodel", "get_current"},
-    "Pool": {"get_pool", "get_pools", "create_or_update_pool"},
-}
 
 
 def of_dag(dag: DAG, is_versioned: bool) -> Iterator[Refused]:
@@ -34,22 +26,21 @@ def of_dag(dag: DAG, is_versioned: bool) -> Iterator[Refused]:
             f"{name} has access_control, which is not supported: a user's role covers all DAGs. "
             "Remove it if that is acceptable."
         )
-    for option in ("disable_bundle_versioning", "rerun_with_latest_version"):
-        if is_versioned and getattr(dag, option):
-            yield Refused(
-                f"{name} sets {option}, which is not supported: a run keeps the commit that it "
-                "started on. Remove it."
-            )
+    if is_versioned and dag.disable_bundle_versioning:
+        yield Refused(
+            f"{name} has disable_bundle_versioning, which is not supported: a run keeps the "
+            "commit that it started on. Remove it from the DAG or from [dag_processor]."
+        )
     for option in ("max_active_runs", "max_active_tasks", "max_consecutive_failed_dag_runs"):
         if getattr(dag, option) < 0:
             yield Refused(f"{name} has {option}={getattr(dag, option)}. Give 0 or more.")
-    database_uses: dict[Any, str | None] = {}
+    uses: dict[Any, str | None] = {}
     for task in dag.tasks:
-        for reason in _of_task(task, database_uses):
+        for reason in _of_task(task, uses):
             yield Refused(f"Task {task.task_id!r} {reason}", task.task_id)
 
 
-def _of_task(task: Any, database_uses: dict[Any, str | None]) -> Iterator[str]:
+def _of_task(task: Any, uses: dict[Any, str | None]) -> Iterator[str]:
     hitl = sys.modules.get(_HITL_MODULE)
     if hitl and issubclass(task.operator_class, hitl.HITLOperator):
         yield (
@@ -76,9 +67,9 @@ def _of_task(task: Any, database_uses: dict[Any, str | None]) -> Iterator[str]:
             "Map once over the combinations, or use .stream() for the inner level."
         )
     for function in _functions(task):
-        if function not in database_uses:
-            database_uses[function] = _database_use(function)
-        if use := database_uses[function]:
+        if function not in uses:
+            uses[function] = database_use.find(function)
+        if use := uses[function]:
             yield f"uses {use} in {function.__name__}(). {remedies.DATABASE}"
 
 
@@ -91,39 +82,3 @@ def _functions(task: Any) -> Iterator[FunctionType]:
     ):
         if isinstance(candidate, FunctionType):
             yield candidate
-
-
-def _database_use(function: FunctionType) -> str | None:
-    """What the user's function itself names. A use further down fails when the task runs."""
-    inner = inspect.unwrap(function)
-    if not isinstance(inner, FunctionType) or not is_users(inner.__code__.co_filename):
-        return None
-    wrapped = inspect.unwrap(function, stop=_provides_session)
-    if _provides_session(wrapped):
-        return "@provide_session"
-    names = _names(inner.__code__)
-
-    def is_airflows(name: str) -> bool:
-        if name not in inner.__globals__:
-            return name in names and any(other.startswith("airflow") for other in names)
-        value = inner.__globals__[name]
-        home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
-        return name in names and str(home).startswith("airflow.")
-
-    if "create_session" in names and is_airflows("create_session"):
-        return "create_session"
-    if "Session" in names and ("airflow.settings" in names or is_airflows("settings")):
-        return "settings.Session"
-    for model, methods in _QUERIES.items():
-        if model in names and names & methods and is_airflows(model):
-            return f"{model}.{min(names & methods)}"
-    return None
-
-
-def _provides_session(function: Any) -> bool:
-    return bool(getattr(function, "__globals__", {}).get("__name__") == _SESSION_MODULE)
-
-
-def _names(code: CodeType) -> set[str]:
-    nested = (_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))
-    return set(code.co_names).union(*nested)

@@ -30,6 +30,9 @@ def describe_schedule(dag: DAG) -> ScheduleSpec:
             summary="Asset", description="Triggered by assets", assets=condition, **bounds
         )
     if simple := simple_timetable(dag.timetable):
+        if _never_comes(dag.timetable):
+            summary = simple.timetable.summary
+            return ScheduleSpec(summary=summary, description="Never: no such date", **bounds)
         return ScheduleSpec(
             timetable=simple.encoded,
             summary=simple.timetable.summary,
@@ -39,6 +42,18 @@ def describe_schedule(dag: DAG) -> ScheduleSpec:
             **bounds,
         )
     return _any_schedule(dag, bounds)
+
+
+def _never_comes(timetable: Any) -> bool:
+    """Some teams write the 31st of February for a DAG that is only triggered."""
+    from croniter import CroniterBadDateError, croniter
+
+    try:
+        if expression := getattr(timetable, "expression", None):
+            croniter(expression).get_next()
+    except CroniterBadDateError:
+        return True
+    return False
 
 
 def _any_schedule(dag: DAG, bounds: dict[str, Any]) -> ScheduleSpec:

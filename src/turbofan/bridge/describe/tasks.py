@@ -187,6 +187,7 @@ def _start_trigger(task: Any) -> TriggerSpec | None:
         next_method=args.next_method or "",
         next_kwargs=serde.serialize(args.next_kwargs or {}),
         timeout_s=seconds(min(limits, default=None)),
+        template_fields=tuple(sorted(set(task.template_fields) & set(args.trigger_kwargs or ()))),
     )
 
 

@@ -11,10 +11,12 @@ MODULES = (
     "airflow2_arguments",
     "airflow2_context",
     "airflow2_imports",
+    "cron",
     "dags",
     "groups",
     "runner",
     "steering",
+    "stream",
 )
 
 MARKER = "TURBOFAN_PATCHED"
