@@ -21,14 +21,14 @@ def check(settings: Settings, spec: DagSpec, conf: dict[str, Any]) -> None:
                 f"Param '{name}' of DAG '{spec.dag_id}' has no default. "
                 f'Give it a value in the conf: {{"{name}": ...}}'
             )
-        if param.schema and (fault := _fault(param.schema, given.get(name, param.default))):
+        if param.schema and (fault := fault_in(param.schema, given.get(name, param.default))):
             raise Invalid(
                 f"Param '{name}' of DAG '{spec.dag_id}' is invalid: {fault}. "
                 "Give it a fitting value in the conf."
             )
 
 
-def _fault(schema: dict[str, Any], value: Any) -> str | None:
+def fault_in(schema: dict[str, Any], value: Any) -> str | None:
     import jsonschema
     from referencing import Registry
     from referencing.exceptions import Unresolvable
