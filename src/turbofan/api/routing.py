@@ -2,9 +2,9 @@
 
 import base64
 import codecs
-import inspect
 from collections.abc import Callable, Coroutine
-from functools import partialmethod, wraps
+from dataclasses import dataclass
+from functools import wraps
 from typing import Any, TypeVar
 
 import msgspec
@@ -45,7 +45,7 @@ register_url_convertor("index", _Index())
 class Router:
     """Routes with a common prefix, and the roles that may read and change what is there.
 
-    An endpoint returns a `Response`, or anything that msgspec can encode. A role of `None` needs
+    An endpoint may block, and returns a `Response`, or anything that msgspec can encode. A role of `None` needs
     no login.
     """
 
@@ -59,33 +59,35 @@ class Router:
         takes_password: bool = False,
     ) -> None:
         self.prefix = prefix
-        self.read = read
-        self.write = write
         self.max_body_bytes = max_body_bytes
         self.takes_password = takes_password
         self.routes: list[APIRoute] = []
+        self.get = _Method(self, "GET", read)
+        self.post = _Method(self, "POST", write)
+        self.put = _Method(self, "PUT", write)
+        self.patch = _Method(self, "PATCH", write)
+        self.delete = _Method(self, "DELETE", write)
 
-    def route(
-        self, method: str, path: str, *, status: int = 200, role: Role | None = None
+
+@dataclass(frozen=True)
+class _Method:
+    router: Router
+    name: str
+    role: Role | None
+
+    def __call__(
+        self, path: str, *, status: int = 200, role: Role | None = None
     ) -> Callable[[Endpoint], Endpoint]:
         def add(endpoint: Endpoint) -> Endpoint:
-            needed = role or (self.read if method == "GET" else self.write)
-            self.routes.append(_Route(self, needed, method, path, _encoding(endpoint, status)))
+            handler = _encoding(endpoint, status)
+            route = _Route(self.router, role or self.role, self.name, path, handler)
+            self.router.routes.append(route)
             return endpoint
 
         return add
 
-    get = partialmethod(route, "GET")
-    post = partialmethod(route, "POST")
-    put = partialmethod(route, "PUT")
-    patch = partialmethod(route, "PATCH")
-    delete = partialmethod(route, "DELETE")
-
 
 def _encoding(endpoint: Callable[..., Any], status: int) -> Callable[..., Any]:
-    if inspect.iscoroutinefunction(endpoint):
-        return endpoint
-
     @wraps(endpoint)
     def encoding(**arguments: Any) -> Response:
         reply = endpoint(**arguments)

@@ -29,6 +29,7 @@ from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.instances import INSTANCES, Instance, Try, get_instance, list_tries
 from turbofan.store.queries.listing import Listing, pattern_matcher
 from turbofan.store.queries.runs import RUNS, get_run
+from turbofan.store.users import Role
 
 router = Router(V2)
 
@@ -111,7 +112,7 @@ def list_instances(
     return _page(api, dag_id, run_id, query, listing)
 
 
-@router.post(RUN + "/taskInstances/list", role=router.read)
+@router.post(RUN + "/taskInstances/list", role=Role.VIEWER)
 def list_instances_in_batch(
     api: Api, dag_id: Literal["~"], run_id: Literal["~"], body: dict[str, Any]
 ) -> Document:

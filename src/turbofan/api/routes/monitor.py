@@ -31,7 +31,7 @@ def show_health(api: Api) -> Document:
     )
     # A server's worker process also runs the triggers and parses the DAG files.
     has_worker = any(w.kind == "server" and not w.process.is_known_dead() for w in workers)
-    seen_at = held.renewed_at and held.renewed_at.isoformat()
+    seen_at = held.renewed_at.isoformat() if held.renewed_at else None
     return _health(True, is_scheduling, is_scheduling and has_worker, seen_at)
 
 

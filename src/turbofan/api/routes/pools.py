@@ -92,8 +92,9 @@ def delete_pool(api: Api, name: str) -> None:
 
 
 def _edit(api: Backend, name: str, changes: Document) -> None:
-    edits = {key: changes[key] for key in ("slots", "include_deferred") if key in changes}
-    edits = {key: value for key, value in edits.items() if value is not None}
+    edits: Document = {
+        key: changes[key] for key in ("slots", "include_deferred") if changes.get(key) is not None
+    }
     if "description" in changes:
         edits["description"] = changes["description"]
     api.call(EditPool(name, **edits))

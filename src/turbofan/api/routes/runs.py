@@ -44,6 +44,7 @@ from turbofan.protocol.commands import DeleteRuns, MarkRun, SetNote, TriggerRun
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.runs import RUNS, Run, get_run
 from turbofan.store.queries.taskdata import XCOMS
+from turbofan.store.users import Role, User
 
 router = Router(V2)
 
@@ -111,6 +112,20 @@ class Trigger(Body):
             raise ValueError("give both data_interval_start and data_interval_end, or neither")
         return self
 
+    def command(self, dag_id: str, user: User) -> TriggerRun:
+        start, end = self.data_interval_start, self.data_interval_end
+        return TriggerRun(
+            dag_id,
+            run_id=self.dag_run_id or None,
+            logical_date=self.logical_date,
+            data_interval=(start, end) if start and end else None,
+            run_after=self.run_after,
+            conf=self.conf or {},
+            note=self.note or None,
+            user=user.name,
+            triggered_by="rest_api",
+        )
+
 
 class RunPatch(Body):
     state: Literal["queued", "success", "failed"] | None = None
@@ -144,26 +159,14 @@ def list_runs(api: Api, dag_id: str, query: Annotated[Query, Depends(_LISTING)])
     return {"dag_runs": [run_document(api, run) for run in page.items], **page.totals}
 
 
-@router.post("/dags/{dag_id}/dagRuns/list", role=router.read)
+@router.post("/dags/{dag_id}/dagRuns/list", role=Role.VIEWER)
 def list_runs_in_batch(api: Api, dag_id: Literal["~"], body: dict[str, Any]) -> Document:
     return list_runs(api, dag_id, _BATCH.from_body(api, body))
 
 
 @router.post("/dags/{dag_id}/dagRuns")
 def trigger_run(api: Api, user: Asker, dag_id: str, body: Trigger) -> Document:
-    start, end = body.data_interval_start, body.data_interval_end
-    command = TriggerRun(
-        dag_id,
-        run_id=body.dag_run_id or None,
-        logical_date=body.logical_date,
-        data_interval=(start, end) if start and end else None,
-        run_after=body.run_after,
-        conf=body.conf or {},
-        note=body.note or None,
-        user=user.name,
-        triggered_by="rest_api",
-    )
-    return show_run(api, dag_id, api.call(command))
+    return show_run(api, dag_id, api.call(body.command(dag_id, user)))
 
 
 @router.get(RUN)
