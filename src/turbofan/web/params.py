@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import jsonschema
 import msgspec
 
 from turbofan.core.spec import DagSpec, ParamSpec
+from turbofan.scheduler.params import fault_in
 from turbofan.sensitive import Sensitive
 from turbofan.web.forms import Form
 
@@ -77,17 +77,13 @@ class ParamField:
 
     def read(self, form: Form) -> Any:
         value = self._typed(form)
-        schema = self.param.schema
-        validator = jsonschema.validators.validator_for(schema)(
-            schema, format_checker=jsonschema.FormatChecker()
-        )
-        if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
+        if self.param.schema and (fault := fault_in(self.param.schema, value)):
             if value is None:
                 form.reject(self.name, "This is required.")
             elif self.kind == "secret":
-                form.reject(self.name, f"This does not meet the param's {error.validator!r}.")
+                form.reject(self.name, "This does not fit the param's schema.")
             else:
-                form.reject(self.name, f"{error.message}.")
+                form.reject(self.name, f"{fault}.")
         return value
 
     @property

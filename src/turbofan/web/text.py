@@ -14,6 +14,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from turbofan import clock
+from turbofan.core.reasons import Reason
 
 MAX_SHOWN_CHARS = 20_000
 MAX_HIGHLIGHTED_CHARS = 60_000
@@ -58,6 +59,14 @@ def time(value: datetime | None, form: str = "full") -> Markup:
     return Markup('<time datetime="{}" data-format="{}">{}</time>').format(
         value.isoformat(timespec="milliseconds"), form, f"{value:%Y-%m-%d %H:%M:%S %Z}"
     )
+
+
+def explanation(reason: Reason) -> Markup:
+    """A reason's text, with the time in it in the viewer's zone."""
+    if reason.until is None:
+        return escape(reason.text)
+    written = reason.until.isoformat(sep=" ", timespec="seconds")
+    return time(reason.until).join(reason.text.split(written))
 
 
 def seconds_taken(start: datetime | None, end: datetime | None) -> float:

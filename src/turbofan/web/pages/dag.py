@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 from msgspec.structs import replace
 
+from turbofan import clock
 from turbofan.api.context import Definition
 from turbofan.core.spec import DagSpec, TaskSpec
 from turbofan.protocol.commands import DeleteDag, Why
@@ -54,7 +55,8 @@ class DagView:
             broken = dag.has_import_errors and IMPORT_ERRORS.where(
                 bundle_name=dag.bundle_name, file=dag.file
             ).first(connection)
-        waiters = self.visit.ask(Why(dag.dag_id)) if unfinished else None
+        is_overdue = dag.next_run_after and dag.next_run_after < clock.now() and not dag.is_paused
+        waiters = self.visit.ask(Why(dag.dag_id)) if unfinished or is_overdue else None
         return self.visit.page(
             template,
             dag=dag,

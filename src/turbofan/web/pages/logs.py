@@ -21,7 +21,7 @@ router = APIRouter()
 
 LINES_A_PIECE = 500
 LARGEST_OFFSET = 2**62
-_NOT_SHOWN = ("logger", "filename", "lineno", "loc", "item", "error_detail")
+_NOT_SHOWN = {"dag_id","run_id","task_id","map_index","try_number","ti_id","ti","logger","filename","lineno","loc"} | {"item", "error_detail"}
 
 
 class Line(NamedTuple):

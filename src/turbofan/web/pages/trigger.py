@@ -60,4 +60,5 @@ def _culprit(command: TriggerRun, refusal: str) -> str:
     """The field that the scheduler's refusal names."""
     if "logical date" in refusal:
         return "logical_date"
-    return "run_id" if command.run_id and command.run_id[:40] in refusal else WHOLE_FORM
+    names_id = "run id" in refusal.lower() or f"'{command.run_id}'" in refusal
+    return "run_id" if names_id else WHOLE_FORM
