@@ -246,8 +246,13 @@ def _grant(attempt):
     ti = {"id": attempt.id, "dag_version_id": attempt.id, "try_number": 1, "map_index": -1}
     run = {
         **dict.fromkeys(["logical_date", "data_interval_start", "data_interval_end"], now),
-        "run_after": now, "start_date": now, "end_date": None, "partition_key": None,
-        "run_type": "manual", "state": "running", "consumed_asset_events": [],
+        "run_after": now,
+        "start_date": now,
+        "end_date": None,
+        "partition_key": None,
+        "run_type": "manual",
+        "state": "running",
+        "consumed_asset_events": [],
     }
     ids = {"dag_id": key.dag_id, "run_id": key.run_id}
     return work.Grant(

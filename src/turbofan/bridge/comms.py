@@ -53,7 +53,7 @@ class Comms:
         body = msg if isinstance(msg, dict) else msg.model_dump()
         reply = self._exchange(body, wait=kind not in control.UNANSWERED)
         if kind in control.ENDINGS:
-            self.was_heard = True
+            self.was_heard = reply is None
         model = None if reply is None or isinstance(msg, dict) else _REPLIES.get(reply.get("type"))
         return model.model_validate(reply) if model else reply
 

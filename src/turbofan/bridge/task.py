@@ -8,19 +8,22 @@ from pathlib import Path
 from types import FrameType
 
 import structlog
+from airflow.sdk._shared.observability.metrics import stats
 from airflow.sdk.api.datamodels._generated import BundleInfo, TaskInstanceState
+from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.comms import StartupDetails
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.listener import get_listener_manager
+from airflow.sdk.observability.metrics import stats_utils
 
 from turbofan.bridge import callbacks, child, impersonation
 from turbofan.bridge.comms import COMMS
 from turbofan.bridge.describe import LoadedFile
 from turbofan.bridge.patches import runner
 from turbofan.bridge.reuse import Baseline
-from turbofan.errors import NotFound, TurbofanError
+from turbofan.errors import Invalid, NotFound, TurbofanError
 from turbofan.worker import control
 
 log = structlog.get_logger(logger_name="task")
@@ -48,9 +51,9 @@ def prepare(loaded: LoadedFile) -> None:
 def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> None:
     child.set_title(f"spare {order.source.file}")
     COMMS.open_ahead()
-    task_runner.stats.initialize(
-        factory=task_runner.stats_utils.get_stats_factory(),
-        export_legacy_names=task_runner.conf.getboolean("metrics", "legacy_names_on"),
+    stats.initialize(
+        factory=stats_utils.get_stats_factory(),
+        export_legacy_names=conf.getboolean("metrics", "legacy_names_on"),
     )
     baseline = None
     while isinstance(job := child.receive(), control.Job):
@@ -127,9 +130,9 @@ def _run(ti: RuntimeTaskInstance) -> bool:
         log.exception("A listener failed")
     try:
         context = ti.get_template_context()
-    except Exception as error:
+    except Exception as failure:
         log.exception("The task's context cannot be built")
-        raise NotFound(f"The task's context cannot be built: {error}") from None
+        raise Invalid(f"The task's context cannot be built: {failure}") from None
 
     COMMS.was_heard = False
     # Held back until our handler has replaced the one that the SDK is about to install.

@@ -89,10 +89,9 @@ def _rehearse() -> None:
         return value
 
     with DAG(f"warm_up_{uuid.uuid4().hex}", start_date=clock.now(), auto_register=False) as dag:
-        first = task(step)(["{{ 1 + 1 }}"])
+        first: Any = task(step)(["{{ 1 + 1 }}"])
         task(step).expand(value=first)
     operator = first.operator.prepare_for_execution()
     operator.render_template_fields({"task": operator}, dag.get_template_env())
     task_runner._serialize_rendered_fields(operator)
     deserialize(serialize({"values": [1, clock.now()]}))
-    task_runner.get_hostname()

@@ -107,9 +107,11 @@ class Watch:
             path = os.path.abspath(os.fsdecode(path))
             if (path, listed) in self._reads or not self._is_users(path):
                 return
+            if path.startswith(tuple(self._temporary)):
+                return
             if len(self._reads) >= MAX_READS:
                 self.cannot_check(f"looks at more than {MAX_READS:,} files")
-            elif path.isprintable() or path.encode(errors="replace").decode() == path:
+            elif path.encode(errors="replace").decode() == path:
                 self._reads[path, listed] = PathRead.take(path, listed)
             else:
                 self.cannot_check("reads a file whose name is not UTF-8")
@@ -127,7 +129,7 @@ class Watch:
         elif self._is_in_package():
             return
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
-            self._temporary.append(args[0])
+            self._temporary.append(os.path.abspath(os.fsdecode(args[0])))
         elif event in _SETUP_EVENTS:
             self._is_pristine = False
 

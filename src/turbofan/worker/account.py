@@ -24,6 +24,11 @@ class Account:
         self.slowest: tuple[str, ...] = ()
         self.failed_phase: str | None = None
 
+    def add_earlier_parse(self, seconds: float) -> None:
+        """`turbofan run` parses before the run exists, and its first task has waited for that."""
+        self.opened_at -= seconds
+        self.parse_s += seconds
+
     def close(self, at: float) -> Startup:
         spawn_s = max(at - self.opened_at - self.bundle_s - self.parse_s, 0)
         return Startup(

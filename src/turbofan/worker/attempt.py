@@ -4,15 +4,15 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from datetime import timedelta
 
 import msgspec
 
 from turbofan import clock
-from turbofan.core.outcomes import Failed, Outcome, Succeeded
-from turbofan.errors import Invalid, Stale, TurbofanError, Unavailable
+from turbofan.core.outcomes import Failed, Outcome
+from turbofan.errors import Invalid, TurbofanError, Unavailable
 from turbofan.processes import ProcessId
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import Claim, Finish, Grant, Request, RunCallback, Start, Started
@@ -20,6 +20,7 @@ from turbofan.worker import control
 from turbofan.worker.account import Account
 from turbofan.worker.bundles import Bundles
 from turbofan.worker.hosts import Hosts, Need
+from turbofan.worker.lease import Lease
 from turbofan.worker.logs import Event, Logs, LogSink, event
 from turbofan.worker.outcomes import HITL_REQUESTS, HUMAN_IN_THE_LOOP, outcome_of
 from turbofan.worker.pacer import Turn
@@ -44,7 +45,7 @@ class Workshop:
     logs: Logs
     is_remote: bool
     kill_grace_s: float
-    renew_lease: Callable[[], None]
+    lease: Lease
 
 
 class Attempt:
@@ -128,7 +129,7 @@ class Attempt:
             self._write([event(str(error), "error")])
             raise
         grant = await self._claim(ProcessId.of(process.pid))
-        self._shop.renew_lease()
+        self._shop.lease.cover()
         process.output.sink = self._write
         process.requests.handler = self._serve
         self._job = self._make_job(grant)
@@ -162,8 +163,9 @@ class Attempt:
             if need.cold_reason:
                 account.parse_s += max(host.parse_span[1] - max(host.parse_span[0], began), 0)
                 account.slowest = host.parse.slowest
-            if need.is_own_parse:
-                self._held, host.said = host.said, []
+            if need.parsed_ahead:
+                account.add_earlier_parse(host.parse_span[1] - host.parse_span[0])
+            self._held, host.said = host.said, []
             if host.parse.failure:
                 account.failed_phase = "parse"
                 raise Invalid(host.parse.failure)
@@ -232,14 +234,17 @@ class Attempt:
 
     def _conclude(self, code: int, cause: str | None) -> str:
         self._begin()
+        if code == -signal.SIGKILL and self._shop.lease.has_lapsed_since(self._account.opened_at):
+            cause = "its worker lost contact with the scheduler"
+            self._write([event(f"The task was killed: {cause}.", "error")])
         ending = self._kill_cause or cause or f"its process {describe_exit(code)}"
         if self._finished or self._kill_cause or cause:
             return ending
-        if code != 0:
+        if self.is_task or code != 0:
+            # Even with code 0, as in Airflow: nothing says that the task's work was done.
             hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
-            self._write([event(f"The process {describe_exit(code)}.{hint}", "error")])
-        elif isinstance(self._order, Start):
-            self._link.post(Finish(self.id, Succeeded(), ran_hooks=False))
+            said = f"The process {describe_exit(code)} without a result.{hint}"
+            self._write([event(said, "error")])
         return ending
 
     def _serve(self, body: Body, asker: str | None) -> Awaitable[Body | None] | None:
@@ -249,14 +254,14 @@ class Attempt:
             return None
         if kind in HITL_REQUESTS:
             raise Invalid(HUMAN_IN_THE_LOOP)
+        if kind in control.ENDINGS and (self._kill_cause or self._finished):
+            # A task that is being killed may still report success, once `on_kill` has cut it short.
+            return asyncio.sleep(0, {"type": "OKResponse", "ok": False})
         if kind in control.ENDINGS:
             return self._finish(outcome_of(body), body)
         return self._link.call(Request(self.id, body))
 
     def _finish(self, outcome: Outcome, body: Body) -> Awaitable[None]:
-        # A task that is being killed may still report success, once `on_kill` has cut it short.
-        if self._kill_cause or self._finished:
-            raise Stale(f"The try is over: {self._kill_cause or 'it has reported its end'}.")
         assert self._process and self._sink
         # Whoever hears of the end may read the log at once.
         self._process.output.drain()

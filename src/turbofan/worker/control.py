@@ -1,6 +1,6 @@
 """What the worker and its processes say on their control sockets."""
 
-from typing import Any
+from typing import Any, dataclass_transform
 
 import msgspec
 from msgspec import Struct
@@ -22,6 +22,7 @@ ENDINGS = frozenset(
 )
 
 
+@dataclass_transform(frozen_default=True)
 class Control(Struct, frozen=True, tag=True, array_like=True):
     pass
 

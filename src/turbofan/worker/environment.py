@@ -2,7 +2,6 @@
 
 import re
 import sys
-from contextlib import suppress
 
 from turbofan.errors import Invalid
 from turbofan.settings import Settings
@@ -14,14 +13,6 @@ _SERVER_SECRET = re.compile(
     r"|AIRFLOW__(CORE__FERNET_KEY|(CORE|DATABASE)__SQL_ALCHEMY_CONN|(API|WEBSERVER)__SECRET_KEY"
     r"|API_AUTH__JWT_\w+|CELERY__(BROKER_URL|RESULT_BACKEND))\w*"
 )
-
-
-def number(settings: Settings, name: str, default: float) -> float:
-    text = settings.environ.get(name) or str(default)
-    with suppress(ValueError):
-        if 0 <= float(text) < float("inf"):
-            return float(text)
-    raise Invalid(f"{name} must be a number that is not negative, not {text!r}.")
 
 
 def start_method(settings: Settings) -> str:

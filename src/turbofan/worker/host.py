@@ -55,6 +55,9 @@ class Host:
         """What the file logged and printed, for the log of the try that needed the parse."""
         self.users = 0
         self.was_killed = False
+        self.is_outdated = False
+        self.is_ahead = False
+        """Parsed for a task that has not come yet."""
         self._link = link
         self._said_chars = 0
         self._lookups: dict[str, Lookup] = {}

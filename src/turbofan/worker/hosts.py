@@ -46,7 +46,8 @@ class Need:
     host: Host | None = None
     """Must be released."""
     cold_reason: str | None = None
-    is_own_parse: bool = False
+    parsed_ahead: bool = False
+    """The parse was made for this attempt before the attempt was known."""
 
 
 class Hosts:
@@ -76,6 +77,7 @@ class Hosts:
         try:
             parse = await asyncio.shield(self._loads[host])
             if keep and host.is_shareable:
+                host.is_ahead = True
                 self._make_current(host)
             return parse
         finally:
@@ -89,19 +91,24 @@ class Hosts:
             if host.not_before < need.fresh_after:
                 reason = OLD_PARSE
                 break
+            if host.parse and not host.forks and not need.reuse:
+                break
             self._hold(host)
             need.host, need.cold_reason = host, None if host.parse else BUSY_PARSE
             if not host.parse:
                 await asyncio.wait([self._loads[host]])
             change = await self._find_change(host) if host.began_at < asked_at else None
             if not change and host.is_shareable and (host.forks or need.reuse):
+                if host.is_ahead:
+                    host.is_ahead, need.parsed_ahead, need.cold_reason = False, True, NO_PARSE
                 return host
+            host.is_outdated |= change is not None
             reason = f"{change} changed after the last parse" if change else NO_PARSE
             self._forget(host)
             need.host = None
             self.release(host)
 
-        need.cold_reason, need.is_own_parse = self._unshared.get(need.source, reason), True
+        need.cold_reason = self._unshared.get(need.source, reason)
         order = control.ParseFile(need.source, str(need.root), self._info.id, False, need.key)
         need.host = host = self._start(order, max(need.sent_at, clock.now() - self._link.skew))
         if need.source not in self._unshared:
@@ -115,8 +122,9 @@ class Hosts:
 
     def release(self, host: Host) -> None:
         host.users -= 1
-        if not host.forks and host.is_shareable and host.source not in self._current:
-            self._current[host.source] = host
+        if not host.forks and host.is_shareable and not host.is_outdated:
+            # Where nothing is forked, a process that can be reused is all that is left of a parse.
+            self._make_current(host)
         if host.users:
             return
         if self._current.get(host.source) is host and host.is_shareable:
@@ -189,7 +197,7 @@ class Hosts:
 
     def _make_current(self, host: Host) -> None:
         previous, self._current[host.source] = self._current.get(host.source), host
-        if previous and not previous.users:
+        if previous and previous is not host and not previous.users:
             self._retire(previous)
 
     def _forget(self, host: Host) -> None:

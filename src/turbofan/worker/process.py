@@ -8,7 +8,7 @@ import signal
 import socket
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -42,16 +42,15 @@ class Wiring:
     @classmethod
     def make(cls) -> "Wiring":
         ends: list[int] = []
-        with ExitStack() as undo:
-            undo.callback(lambda: [os.close(end) for end in ends])
-            try:
-                for _ in range(2):
-                    ends += (sock.detach() for sock in socket.socketpair())
-                for _ in range(3):
-                    ends += os.pipe()
-            except OSError as error:
-                raise Unavailable(f"Cannot start a process: {error.strerror}.") from None
-            undo.pop_all()
+        try:
+            for _ in range(2):
+                ends += (sock.detach() for sock in socket.socketpair())
+            for _ in range(3):
+                ends += os.pipe()
+        except OSError as error:
+            for end in ends:
+                os.close(end)
+            raise Unavailable(f"Cannot start a process: {error.strerror}.") from None
         first, second = (
             socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, e) for e in ends[:4:2]
         )
@@ -192,8 +191,8 @@ class Process:
                 child._news.set()
                 if child._killed:
                     child.kill()
-            case control.ForkFailed(id, error) if child := self._children.get(id):
-                child._fork_error = error
+            case control.ForkFailed(id, cause) if child := self._children.get(id):
+                child._fork_error = cause
                 self._end_child(id, 1)
             case control.Exited(id, code) if id in self._children:
                 self._end_child(id, code)

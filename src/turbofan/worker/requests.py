@@ -57,8 +57,6 @@ class Requests:
         for endpoint in list(self._endpoints):
             endpoint.drain()
             endpoint.close()
-        for task in self._answering:
-            task.cancel()
 
     def _on_oversize(self, endpoint: Endpoint, size: int) -> None:
         limit = control.MAX_REQUEST_BYTES

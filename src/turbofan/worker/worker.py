@@ -16,19 +16,17 @@ from turbofan.protocol.dags import ParsedFile, Problem
 from turbofan.protocol.link import Link
 from turbofan.protocol.messages import Order
 from turbofan.settings import Settings
-from turbofan.worker import environment
 from turbofan.worker.attempt import Attempt, Workshop
 from turbofan.worker.bundles import Bundles
 from turbofan.worker.hosts import Hosts, Parse
 from turbofan.worker.inputs import Inputs
+from turbofan.worker.lease import Lease
 from turbofan.worker.logs import Logs
 from turbofan.worker.triggers import Triggers
 from turbofan.worker.zygote import Zygote
 
 log = logging.getLogger(__name__)
 
-LEASE_SHARE = 0.85
-"""The part of the lease after which tasks are killed. The rest is their time to die in."""
 FAREWELL_S = 5
 """How long a stopping worker waits for a scheduler to hear of it."""
 WANTED_DESCRIPTORS = 65_536
@@ -52,7 +50,7 @@ class Worker:
         self._on_changes = on_changes
         self._triggers = Triggers(settings, link, zygote, self.bundles, self.logs)
         self._planner = Planner(zygote)
-        max_idle = int(environment.number(settings, "TURBOFAN_MAX_IDLE_HOSTS", 8))
+        max_idle = int(settings.number("TURBOFAN_MAX_IDLE_HOSTS", 8))
         self._hosts = Hosts(info, link, zygote, self.bundles, max_idle)
         self._shop = Workshop(
             link,
@@ -60,12 +58,9 @@ class Worker:
             self.bundles,
             self.logs,
             is_remote=info.kind == "remote",
-            kill_grace_s=environment.number(settings, "TURBOFAN_KILL_GRACE_S", 5),
-            renew_lease=self._renew_lease,
+            kill_grace_s=settings.number("TURBOFAN_KILL_GRACE_S", 5),
+            lease=Lease(settings, info, link, zygote),
         )
-        # On SQLite there is one machine, where the scheduler sees whether this process lives.
-        self._is_leased = info.kind == "remote" or settings.database_url.lower().startswith("postg")
-        self._renewed_from = 0.0
         self._attempts: dict[str, Attempt] = {}
         self._running: set[asyncio.Future[None]] = set()
         self._unacknowledged: set[str] = set()
@@ -77,9 +72,12 @@ class Worker:
     async def run(self) -> None:
         """Work until cancelled, which kills every task."""
         self._triggering = asyncio.create_task(self._triggers.run())
-        jobs = [self._link.run(self), self.bundles.run(), self._keep_warm()]
-        if self._is_leased:
-            jobs.append(self._keep_lease())
+        jobs = [
+            self._link.run(self),
+            self.bundles.run(),
+            self._keep_warm(),
+            self._shop.lease.keep(),
+        ]
         tasks = {self._triggering, *map(asyncio.create_task, jobs)}
         try:
             while True:
@@ -207,17 +205,6 @@ class Worker:
         except Unavailable as error:
             # Each parse and attempt tries again, and reports the cause to its own user.
             log.debug("%s", error)
-
-    async def _keep_lease(self) -> None:
-        await self._link.connected.wait()
-        while True:
-            self._renew_lease()
-            await asyncio.sleep(min(self.info.lease_s / 20, 1))
-
-    def _renew_lease(self) -> None:
-        if self._is_leased and self._link.confirmed_at != self._renewed_from:
-            self._renewed_from = self._link.confirmed_at
-            self._zygote.kill_children_at(self._renewed_from + self.info.lease_s * LEASE_SHARE)
 
 
 def _raise_descriptor_limit() -> None:

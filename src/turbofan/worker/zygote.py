@@ -81,12 +81,13 @@ class _Launch:
             self._burial = asyncio.create_task(self._bury(self.process))
 
     async def _bury(self, process: Process) -> None:
-        # With the zygote dead, nobody else is sure to kill what was below it.
-        pids = [each.pid for each in process.descendants() if each.pid]
-        if pids:
-            await asyncio.to_thread(orphans.kill_trees, [process.pid, *pids])
         self.popen.kill()
-        process.end(await asyncio.to_thread(self.popen.wait))
+        code = await asyncio.to_thread(self.popen.wait)
+        if code != 0:
+            # With the zygote dead, nobody else is sure to kill what was below it.
+            pids = [each.pid for each in process.descendants() if each.pid]
+            await asyncio.to_thread(orphans.kill_trees, pids)
+        process.end(code)
 
 
 class Zygote:

@@ -20,7 +20,7 @@ def apply() -> None:
     task_runner._execute_task = _after("on_execute", task_runner._execute_task)
 
     # The runner builds an adapter for each rendered field, which is half of a small task's time.
-    task_runner.TypeAdapter = functools.cache(task_runner.TypeAdapter)  # type: ignore[assignment,attr-defined,misc]
+    task_runner.TypeAdapter = functools.cache(task_runner.TypeAdapter)  # type: ignore[assignment,attr-defined]
 
     # A file that asks which task it is being parsed for may leave the other tasks out. The
     # function that it calls is bound in many places, but each call makes one of these.
