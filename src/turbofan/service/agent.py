@@ -66,7 +66,7 @@ async def work(settings: Settings, zygote: Zygote, dags: Path | None) -> None:
     info = WorkerInfo(str(uuid.uuid4()), "server", ProcessId.of(), lease_s=lease_s)
     try:
         worker = Worker(settings, info, link, zygote)
-        processor = Processor(settings, link, worker, dags)
+        processor = Processor(settings, link, worker, zygote, dags)
         working = asyncio.create_task(worker.run())
         processing = asyncio.create_task(processor.run(briefing.leading))
         ends = {asyncio.create_task(briefing.follow()), asyncio.create_task(drain()), working}
