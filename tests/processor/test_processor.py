@@ -140,7 +140,7 @@ def test_a_duplicate_is_reported_and_takes_over_when_the_first_goes(served, endi
 
 
 def test_saving_the_same_source_makes_no_version_though_its_start_date_moves(served):
-    code = "import datetime\nfrom airflow import DAG\nd = DAG('same', start_date=datetime.datetime.now())"
+    code = "import airflow, pendulum\nd = airflow.DAG('same', start_date=pendulum.now())"
     served.write("same.py", code)
     parsed_at = served.shows("same")["last_parsed_time"]
     served.write("same.py", code)

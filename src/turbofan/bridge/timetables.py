@@ -55,10 +55,9 @@ def _slots(
     timetable = _decoded(msgspec.json.encode({"__var": {}, **encoded}))
     match question:
         case NextSlot(last):
-            earliest, latest = schedule.start_date, schedule.end_date
-            bounds = TimeRestriction(
-                earliest and _at(earliest), latest and _at(latest), schedule.catchup
-            )
+            earliest = _at(schedule.start_date) if schedule.start_date else None
+            latest = _at(schedule.end_date) if schedule.end_date else None
+            bounds = TimeRestriction(earliest, latest, schedule.catchup)
             yield from islice(_following(timetable, last, bounds), 1)
         case ManualSlot(date):
             start, end = timetable.infer_manual_data_interval(run_after=_at(date))

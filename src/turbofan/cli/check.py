@@ -48,18 +48,18 @@ def _survey(path: Path, settings: Settings) -> "Report":
     if not path.exists():
         raise NotFound(f"There is no file or folder {path}. Give a DAG file or a folder of them.")
     with launch(settings) as launched:
-        from turbofan.cli.local.dagfiles import Origin
+        from turbofan.cli.local.dagfiles import AtPath
         from turbofan.cli.local.session import Session
         from turbofan.processor import check as checking
         from turbofan.store.queries.admin import POOLS
         from turbofan.store.queries.schedules import last_slots
 
-        sources = Origin.of_path(path, settings).sources
         session = Session(launched)
         reports = []
 
         async def work() -> None:
             link = session.link
+            _, sources = await AtPath(path).locate(session)
             await link.connected.wait()  # A scheduler's start creates the default pool.
             with session.database.read() as connection:
                 sizes = {pool.name: pool.slots for pool in POOLS.fetch(connection)}

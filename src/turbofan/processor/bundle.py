@@ -23,6 +23,8 @@ from turbofan.worker.bundles import Bundles, Checkout
 
 log = logging.getLogger(__name__)
 
+MAX_EDITS = 20
+"""More changes at once are a deployment, which a person's next edit should not wait for."""
 SHORTEST_REST_S = 0.05
 REST_PER_SCAN = 5
 """Scans take at most a fifth of the time, however often files change."""
@@ -119,7 +121,7 @@ class BundleSync:
                     await self._wake.wait()
 
     async def _sync(self) -> float:
-        """Returns when a file that has changed, but is resting, may be parsed."""
+        """Returns when the next file is due."""
         if (checkout := self._checkout) is None:
             if self._fetch_error:
                 self._report(None, None, self._fetch_error)
@@ -131,7 +133,8 @@ class BundleSync:
             self._report(checkout.version, None, str(error))
             self._watch(checkout.folder, [*self._folders, os.path.realpath(checkout.folder)])
             return math.inf
-        is_first = not self.files
+        stamps = {(name, file.stamp) for name, file in self.files.items()}
+        edits = len(scan.files.items() - stamps)
         self._report(checkout.version, tuple(scan.files), self._fetch_error)
         for name in self.files.keys() - scan.files.keys():
             self._queue.remove(gone := self.files.pop(name))
@@ -142,9 +145,9 @@ class BundleSync:
             source = DagSource(self._bundle.name, name, checkout.version, root)
             if (file := self.files.get(name)) is None:
                 file = self.files[name] = ServedFile(source, stamp)
-                self._queue.add(file, edited=not is_first)
+                self._queue.add(file, edited=edits <= MAX_EDITS)
             elif file.source != source or file.stamp != stamp:
-                is_edit = file.source == source
+                is_edit = file.source == source and edits <= MAX_EDITS
                 file.source, file.stamp = source, stamp
                 self._queue.remove(file)
                 self._queue.add(file, edited=is_edit)
@@ -152,9 +155,13 @@ class BundleSync:
                 if (rests_until := file.rests_until(scan.changed[file], self._interval_s)) > now:
                     next_at = min(next_at, rests_until)
                 else:
-                    self._queue.add(file, edited=len(scan.changed) < len(scan.files) / 2)
-            elif file.due_at is not None and file.due_at <= now + self._interval_s / 2:
-                self._queue.add(file)
+                    self._queue.add(file, edited=len(scan.changed) <= MAX_EDITS)
+            elif file.due_at is not None and file not in self._queue:
+                if file.due_at <= now:
+                    self._queue.add(file)
+                else:
+                    # Files fall due one by one, and each pass looks at them all.
+                    next_at = min(next_at, max(file.due_at, now + self._interval_s / 4))
         self._watch(checkout.folder, scan.folders)
         return next_at
 

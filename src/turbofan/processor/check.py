@@ -11,6 +11,7 @@ from turbofan import clock
 from turbofan.core.spec import DEFAULT_POOL, DagSource, DagSpec, RunSlot, ScheduleSpec
 from turbofan.errors import Invalid
 from turbofan.processor import unsupported
+from turbofan.processor.parses import parse_width
 from turbofan.processor.planner import Planner
 from turbofan.processor.unsupported import Unsupported
 from turbofan.protocol.dags import Problem
@@ -22,7 +23,6 @@ from turbofan.worker.worker import Worker
 from turbofan.worker.zygote import Zygote
 
 MAX_COUNTED_RUNS = 10_000
-MAX_PARSES_AT_ONCE = 16
 
 
 class Store(Struct, frozen=True):
@@ -80,7 +80,7 @@ async def check(
     zygote: Zygote,
     link: Link,
 ) -> Report:
-    room = asyncio.Semaphore(MAX_PARSES_AT_ONCE)
+    room = asyncio.Semaphore(parse_width(settings))
 
     async def parse(source: DagSource) -> Parse:
         async with room:

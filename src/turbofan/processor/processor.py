@@ -6,14 +6,16 @@ import time
 from pathlib import Path
 
 from turbofan.errors import TurbofanError
+from turbofan.processor import unsupported
 from turbofan.processor.bundle import Bundle, BundleSync
-from turbofan.processor.parses import ParseQueue
+from turbofan.processor.parses import ParseQueue, parse_width
 from turbofan.processor.served import ServedFile
 from turbofan.protocol.dags import KeepBundles, SyncFile
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
 from turbofan.worker.bundles import configured
 from turbofan.worker.worker import Worker
+from turbofan.worker.zygote import Zygote
 
 log = logging.getLogger(__name__)
 
@@ -30,18 +32,22 @@ def bundles_of(settings: Settings, dags_folder: Path | None) -> list[Bundle]:
 
 class Processor:
     def __init__(
-        self, settings: Settings, link: Link, worker: Worker, dags_folder: Path | None
+        self,
+        settings: Settings,
+        link: Link,
+        worker: Worker,
+        zygote: Zygote,
+        dags_folder: Path | None,
     ) -> None:
         """Raises `Invalid` for settings that it cannot work with."""
         config = settings.airflow
         self._settings = settings
         self._link = link
         self._worker = worker
+        self._zygote = zygote
         self._bundles = bundles_of(settings, dags_folder)
         self._interval_s = max(1, config.number("dag_processor", "min_file_process_interval", 30))
-        self._queue = ParseQueue(
-            max(1, config.integer("dag_processor", "parsing_processes", 2)), self._parse
-        )
+        self._queue = ParseQueue(parse_width(settings), self._parse)
         self._syncs: dict[str, BundleSync] = {}
 
     async def run(self, leading: asyncio.Event) -> None:
@@ -54,12 +60,18 @@ class Processor:
             try:
                 async with asyncio.TaskGroup() as group:
                     tasks = [group.create_task(sync.run()) for sync in self._syncs.values()]
+                    tasks.append(group.create_task(self._warn_of_unsupported()))
                     while leading.is_set():
                         await asyncio.sleep(LEAD_CHECK_S)
                     for task in tasks:
                         task.cancel()
             finally:
                 self._queue.close()
+
+    async def _warn_of_unsupported(self) -> None:
+        in_plugins = await unsupported.in_plugins(self._zygote, self._link)
+        for entry in (*unsupported.in_settings(self._settings), *in_plugins):
+            log.warning("%s: %s", entry.name, entry.message)
 
     def _sync_of(self, bundle: Bundle) -> BundleSync:
         return BundleSync(

@@ -74,7 +74,7 @@ def test_weights_and_setup_scopes_agree_with_airflows_on_random_graphs(forks):
         from types import SimpleNamespace
         from airflow.providers.standard.operators.empty import EmptyOperator
         from airflow.sdk import DAG
-        from airflow.task.priority_strategy import validate_and_load_priority_weight_strategy as load
+        from airflow.task.priority_strategy import validate_and_load_priority_weight_strategy
         from turbofan.bridge.describe.tasks import describe_tasks
 
         result = []
@@ -92,7 +92,8 @@ def test_weights_and_setup_scopes_agree_with_airflows_on_random_graphs(forks):
             for spec in describe_tasks(dag):
                 task = dag.get_task(spec.task_id)
                 setups = [*task.get_upstreams_only_setups(), *task.upstream_list]
-                weight = load(task.weight_rule).get_weight(SimpleNamespace(task=task))
+                strategy = validate_and_load_priority_weight_strategy(task.weight_rule)
+                weight = strategy.get_weight(SimpleNamespace(task=task))
                 theirs = weight, {other.task_id for other in setups if other.is_setup}
                 result.append(((spec.priority, set(spec.setups)), theirs))
     """)
@@ -272,7 +273,7 @@ UNORDERED = """
         template_searchpath=__file__.rpartition("/")[0] + "/sql",
         params={"p": Param("up", section=names)},
     ):
-        last = Own(task_id="last", outlets={Asset(name, extra={"o": object()}) for name in names})
+        last = Own(task_id="last", outlets={Asset(name, extra={"n": 1}) for name in names})
         [Empty(task_id=name, owner=name) for name in names] >> last
 """
 
@@ -285,7 +286,7 @@ def test_a_spec_is_the_same_in_any_process_and_any_checkout(parser, tmp_path):
 
 def test_a_start_date_that_moves_makes_no_new_version(parser):
     code = """
-        with DAG("d", schedule="@daily", default_args={"start_date": datetime.now(), "retries": %d}):
+        with DAG("d", default_args={"start_date": datetime.now(), "retries": %d}):
             Empty(task_id="t")
     """
     first, second, edited = (parser.dag(code % retries) for retries in (1, 1, 2))

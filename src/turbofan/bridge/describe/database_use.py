@@ -45,7 +45,8 @@ def _uses(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
             yield from _uses(inner, namespace)
     if _LAST_NAMES.isdisjoint(code.co_names):
         return
-    module, imported, loaded = "", set(), None
+    module, imported = "", set()
+    loaded: str | None = None
     for instruction in dis.get_instructions(code):
         operation, name = instruction.opname, instruction.argval
         owner, loaded = loaded, None

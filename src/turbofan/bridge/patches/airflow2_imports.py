@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -65,6 +65,6 @@ def _add_names(module: ModuleType) -> None:
     vars(module)["__getattr__"] = __getattr__
 
 
-def _add_attributes(class_name: str, attributes: dict[str, Any], module: ModuleType) -> None:
+def _add_attributes(class_name: str, attributes: Mapping[str, object], module: ModuleType) -> None:
     for name, value in attributes.items():
         setattr(getattr(module, class_name), name, value)

@@ -1,5 +1,7 @@
 """The Airflow 2 spellings that Turbofan accepts, beyond those that Airflow 3 still does."""
 
+from collections.abc import Mapping
+
 _STANDARD = "airflow.providers.standard"
 _SQL = "airflow.providers.common.sql"
 _OURS = "turbofan.bridge.patches.airflow2_names"
@@ -66,7 +68,7 @@ NAMES = {
 }
 """A name that is gone from its module, and what stands in for it."""
 
-ATTRIBUTES = {
+ATTRIBUTES: dict[str, Mapping[str, object]] = {
     "airflow.sdk.api.datamodels._generated.DagRun": {
         "execution_date": property(lambda run: run.logical_date),
         "external_trigger": property(lambda run: run.run_type in ("manual", "operator_triggered")),
