@@ -1,12 +1,13 @@
 """The command line. Only the command that is asked for is imported, so that it starts fast."""
 
+import io
 import sys
 from importlib import import_module
 
 import typer
 
 from turbofan.cli.output import complain
-from turbofan.errors import TurbofanError
+from turbofan.errors import Invalid, TurbofanError
 
 COMMANDS = {
     "run": "run:run",
@@ -29,7 +30,10 @@ COMMANDS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        _require_text(sys.argv[1:])
         build(sys.argv[1:])(prog_name="turbofan")
     except TurbofanError as error:
         complain(str(error))
@@ -55,3 +59,11 @@ def build(arguments: list[str]) -> typer.Typer:
         else:
             app.command(name)(command)
     return app
+
+
+def _require_text(arguments: list[str]) -> None:
+    for number, argument in enumerate(arguments, 1):
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            raise Invalid(f"Argument {number} is not UTF-8 text. Check the locale.") from None

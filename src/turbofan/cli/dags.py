@@ -115,7 +115,7 @@ def delete(dag_id: DagId, yes: Yes = False) -> None:
     lookup.dag_ids(dag_id, is_pattern=False)
     options.confirm(f"Delete DAG {dag_id!r} with all of its runs, logs and XComs?", yes)
     store.call(DeleteDag(dag_id))
-    say(f"Deleted DAG {dag_id!r}.")
+    say(f"Deleted the history of DAG {dag_id!r}. It is listed as long as a served file has it.")
 
 
 app.command()(schedules.next_execution)

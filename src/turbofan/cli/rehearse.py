@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turbofan import clock
 from turbofan.cli import lookup, options, store
 from turbofan.cli.options import Bundles, DagId, MapIndex, RunName, TaskId
 from turbofan.cli.output import say
@@ -46,7 +45,7 @@ def test_dag(
 
     trigger = TriggerRun(
         dag_id,
-        logical_date=options.moment(logical_date, "LOGICAL_DATE", store.settings()) or clock.now(),
+        logical_date=options.moment(logical_date, "LOGICAL_DATE", store.settings()),
         conf=options.json_object(conf, "--conf"),
         user=options.user(),
         triggered_by="test",
@@ -57,7 +56,14 @@ def test_dag(
         from turbofan.cli.local.views import LogView
 
         view = LogView(sys.stdout, store.settings().home)
-        ending = execute(launched, _origin(dag_id, file, bundles), trigger, view, waived=waived)
+        ending = execute(
+            launched,
+            _origin(dag_id, file, bundles),
+            trigger,
+            view,
+            waived=waived,
+            dated_now=not logical_date,
+        )
     for report in reversed(ending.reports):
         report.summarize(sys.stdout, interrupted=ending.interrupted, quote=False)
     raise typer.Exit(ending.status)
@@ -94,7 +100,7 @@ def test_task(
         from turbofan.cli.local.views import LogView
         from turbofan.store.queries.runs import Run
 
-        at = _run_or_date(dag_id, run_name) if run_name else clock.now()
+        at = _run_or_date(dag_id, run_name) if run_name else None
         like = at if isinstance(at, Run) else None
         start, end = (like.data_interval_start, like.data_interval_end) if like else (None, None)
         trigger = TriggerRun(
@@ -106,10 +112,10 @@ def test_task(
             triggered_by="test",
             only_task=task_id,
             only_map_index=map_index,
-            xcoms_from=like and like.run_id,
+            xcoms_from=like.run_id if like else None,
         )
         view = LogView(sys.stdout, store.settings().home)
-        ending = execute(launched, _origin(dag_id, file, bundles), trigger, view)
+        ending = execute(launched, _origin(dag_id, file, bundles), trigger, view, dated_now=not at)
     if ending.reports:
         store.call(DeleteRuns(dag_id, (ending.reports[0].run.run_id,)))
     raise typer.Exit(ending.status)

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from turbofan import clock
 from turbofan.cli import options
 from turbofan.cli.output import show_json
 from turbofan.errors import Invalid, NotFound
@@ -40,12 +39,8 @@ def run(
     require_path(path)
     run_conf = options.json_object(conf, "--conf")
     sizes = dict(map(_pool_size, pool or ()))
-    if logical_date is None:
-        date = clock.now()
-    elif logical_date.lower() == "none":
-        date = None
-    else:
-        date = options.moment(logical_date, "--logical-date", settings)
+    is_undated = (logical_date or "").lower() == "none"
+    date = None if is_undated else options.moment(logical_date, "--logical-date", settings)
 
     from turbofan.cli.local import launch
 
@@ -58,7 +53,14 @@ def run(
         display = sys.stderr if as_json else sys.stdout
         trigger = TriggerRun(dag_id, logical_date=date, conf=run_conf, user=options.user())
         pools = tuple(PoolSettings(name, slots) for name, slots in sizes.items())
-        ending = execute(launched, AtPath(path), trigger, view_for(display), pools)
+        ending = execute(
+            launched,
+            AtPath(path),
+            trigger,
+            view_for(display),
+            pools,
+            dated_now=logical_date is None,
+        )
     for report in reversed(ending.reports):
         report.summarize(display, interrupted=ending.interrupted)
     if as_json and ending.reports:

@@ -8,7 +8,7 @@ import typer
 from turbofan import logs
 from turbofan.cli import lookup, options, rehearse, startup, store
 from turbofan.cli.clearing import OnlyFailed, OnlyRunning, clear_with_consent
-from turbofan.cli.logtext import format_json, format_line
+from turbofan.cli.logtext import format_json, format_lines
 from turbofan.cli.options import DagId, Format, MapIndex, Output, RunName, TaskId, Yes
 from turbofan.cli.output import plural, say, show
 from turbofan.cli.status import sentence
@@ -175,8 +175,8 @@ def show_logs(
             piece = logs.read_before(path, None, tail, wanted)
         else:
             piece = logs.read_after(path, offset or 0, wanted=wanted)
-        for line in piece.lines:
-            say(format_json(line) if as_json else format_line(line))
+        for text in map(format_json, piece.lines) if as_json else format_lines(piece.lines):
+            say(text)
         caught_up = offset is not None and not piece.has_more
         offset = piece.end
         if caught_up and (not follow or _has_ended(instance, number)):

@@ -13,7 +13,7 @@ from turbofan.store.taskdata import delete_expired_task_state
 
 def count_old_runs(connection: Connection, cutoff: datetime) -> dict[str, int]:
     query = sa.select(runs.c.dag_id, sa.func.count()).where(_is_old(cutoff)).group_by(runs.c.dag_id)
-    return dict(connection.execute(query).tuples().all())
+    return dict(connection.execute(query).all())
 
 
 def old_runs(connection: Connection, dag_id: str, cutoff: datetime, limit: int) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Running a DAG in this process: the work behind `run`, `dags test` and `tasks test`."""
 
+import asyncio
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +15,16 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 INTERRUPTED = 130
 
 
-@dataclass(frozen=True)
+@dataclass
 class Launch:
     settings: Settings
     zygote: Zygote
     started_at: datetime
+    is_closed: bool = False
+
+    async def close(self) -> None:
+        self.is_closed = True
+        await self.zygote.close()
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -32,6 +38,10 @@ def launch(settings: Settings) -> Iterator[Launch]:
     """Start the zygote. Import the rest inside the block, while the zygote imports Airflow."""
     for number in stop_signals():
         signal.signal(number, signal.default_int_handler)
-    settings.home.create()
     started_at = clock.now()
-    yield Launch(settings, Zygote(settings), started_at)
+    launched = Launch(settings, Zygote(settings), started_at)
+    try:
+        yield launched
+    finally:
+        if not launched.is_closed:
+            asyncio.run(launched.close())

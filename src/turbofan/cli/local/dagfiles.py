@@ -1,6 +1,5 @@
 """From a path to the DAG that the user means."""
 
-import asyncio
 import os
 from collections import Counter
 from dataclasses import dataclass
@@ -59,9 +58,7 @@ class DagFiles:
     @classmethod
     async def parse(cls, origin: Origin, session: Session) -> "DagFiles":
         path, sources = await origin.locate(session)
-        worker = session.worker
-        parses = await asyncio.gather(*(worker.parse(s, keep=len(sources) == 1) for s in sources))
-        return cls(path, tuple(parse.file for parse in parses))
+        return cls(path, tuple(await session.parse(sources, keep=len(sources) == 1)))
 
     def choose(self, dag_id: str | None) -> DagSpec:
         found = [(f, dag) for f in self.files for dag in f.dags if dag_id in (None, dag.dag_id)]

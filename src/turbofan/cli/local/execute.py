@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from turbofan import clock
 from turbofan.cli.local import INTERRUPTED, Launch
 from turbofan.cli.local.dagfiles import DagFiles, Origin, require_task
 from turbofan.cli.local.report import Report
@@ -41,10 +42,12 @@ def execute(
     view: View,
     pools: tuple[PoolSettings, ...] = (),
     waived: re.Pattern[str] | None = None,
+    dated_now: bool = False,
 ) -> Ending:
     """An empty `trigger.dag_id` stands for the only DAG there.
 
-    Tasks whose ids are `waived` succeed without running.
+    Tasks whose ids are `waived` succeed without running. With `dated_now`, the logical date is
+    read after the parse, so that it is not before a `start_date=datetime.now()`.
     """
     watcher = Watcher(view)
     session = Session(launch, watcher.on_changes)
@@ -63,7 +66,9 @@ def execute(
         await session.link.call(OfferDags(offered))
         if pools:
             await session.link.call(PutPools(pools, if_exists="resize"))
-        watcher.open(spec.dag_id, await session.trigger(replace(trigger, dag_id=spec.dag_id)))
+        date = clock.now() if dated_now else trigger.logical_date
+        run_id = await session.trigger(replace(trigger, dag_id=spec.dag_id, logical_date=date))
+        watcher.open(spec.dag_id, run_id)
         watching = asyncio.create_task(watcher.watch(session))
         try:
             await session.finish()

@@ -12,7 +12,7 @@ from rich.text import Text
 from turbofan import logs
 from turbofan.cli.local.progress import Items, TaskRow, tally
 from turbofan.cli.local.table import draw, open_console
-from turbofan.cli.logtext import STDOUT, format_line
+from turbofan.cli.logtext import STDOUT, format_lines
 from turbofan.cli.output import clean, duration, one_line, plural
 from turbofan.core.spec import DagSpec
 from turbofan.core.states import RunState, TaskState
@@ -89,12 +89,12 @@ class Report:
         for line in draw(self._rows(), MAX_ROWS, console):
             console.print(line, soft_wrap=True)
         failed = [instance for instance in self.instances if instance.state is TaskState.FAILED]
-        if quote and failed and not interrupted:
-            self._quote_failures(console, failed)
-        elif quote and self.run.state is RunState.SUCCESS:
+        if not quote or (not interrupted and self._quote_failures(console, failed)):
+            return
+        if self.run.state is RunState.SUCCESS:
             self._quote_last_task(console)
         folder = self.database.settings.home.run_logs(self.run.dag_id, self.run.run_id)
-        if quote and folder.exists():
+        if folder.exists():
             console.print(Text(f"\nLogs: {one_line(str(folder))}", style="dim"), soft_wrap=True)
 
     def _headline(self, interrupted: bool) -> Text:
@@ -134,7 +134,8 @@ class Report:
             row.note = instances[0].cause
         return row
 
-    def _quote_failures(self, console: Console, failed: list[Instance]) -> None:
+    def _quote_failures(self, console: Console, failed: list[Instance]) -> bool:
+        """Returns whether there was a log to quote."""
         first_of_task: dict[str, Instance] = {}
         for instance in sorted(failed, key=lambda i: i.end_date or self.run.run_after):
             if self._log_file(instance).exists():
@@ -143,8 +144,9 @@ class Report:
             path = self._log_file(instance)
             title = f"The end of the log of {instance.ref}, try {instance.try_number}:"
             lines = logs.read_before(path, limit=TAIL_LINES).lines
-            _quote(console, title, [*map(format_line, lines)])
+            _quote(console, title, format_lines(lines))
             console.print(Text(one_line(str(path)), style="dim"), soft_wrap=True)
+        return bool(first_of_task)
 
     def _quote_last_task(self, console: Console) -> None:
         """From the log and not the XCom, because only the log has its secrets masked."""

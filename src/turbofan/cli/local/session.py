@@ -10,9 +10,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from turbofan.cli.local import Launch, stop_signals
+from turbofan.core.spec import DagSource
 from turbofan.errors import TurbofanError
 from turbofan.processes import ProcessId
+from turbofan.processor.parses import parse_width
 from turbofan.protocol.commands import AwaitOwnRuns, AwaitRun, MarkRun, TriggerRun
+from turbofan.protocol.dags import ParsedFile
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import Changes, WorkerInfo
 from turbofan.scheduler.node import Node
@@ -48,6 +51,16 @@ class Session:
         if self.interrupted:
             raise KeyboardInterrupt
 
+    async def parse(self, sources: list[DagSource], *, keep: bool = False) -> list[ParsedFile]:
+        """A few at a time, or heavy files would push each other over the parse timeout."""
+        room = asyncio.Semaphore(parse_width(self.settings))
+
+        async def parse(source: DagSource) -> ParsedFile:
+            async with room:
+                return (await self.worker.parse(source, keep=keep)).file
+
+        return await asyncio.gather(*map(parse, sources))
+
     async def trigger(self, command: TriggerRun) -> str:
         run_id = await self.link.call(replace(command, fresh_after=self._launch.started_at))
         self.own_run = (command.dag_id, run_id)
@@ -80,7 +93,7 @@ class Session:
         finally:
             for service in services:
                 await _cancel(service)
-            await self._launch.zygote.close()
+            await self._launch.close()
 
     def _interrupt(self, job: asyncio.Task[None]) -> None:
         if not self.interrupted and job.cancel():

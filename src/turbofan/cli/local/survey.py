@@ -32,11 +32,11 @@ class InBundles:
 
         async def work() -> None:
             for _, listing, sources in await self._list(session):
-                parses = await asyncio.gather(*map(session.worker.parse, sources))
-                files.extend(parse.file for parse in parses)
+                parsed = await session.parse(sources)
+                files.extend(parsed)
                 if serve:
                     await session.link.call(listing)
-                    await asyncio.gather(*(session.link.call(SyncFile(p.file)) for p in parses))
+                    await asyncio.gather(*(session.link.call(SyncFile(file)) for file in parsed))
 
         session.complete(work)
         return files

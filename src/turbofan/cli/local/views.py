@@ -12,7 +12,7 @@ from rich.text import Text
 from turbofan import logs
 from turbofan.cli.local.progress import TaskRow, word
 from turbofan.cli.local.table import draw, open_console
-from turbofan.cli.logtext import format_line
+from turbofan.cli.logtext import format_lines
 from turbofan.cli.output import clean, duration, one_line
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.home import Home
@@ -138,8 +138,8 @@ class LogView(PlainView):
     def _echo(self, path: Path) -> bool:
         piece = logs.read_after(path, self._offsets.get(path, 0))
         self._offsets[path] = piece.end
-        for line in piece.lines:
-            print(clean(format_line(line)), file=self._file, flush=True)
+        for text in format_lines(piece.lines):
+            print(clean(text), file=self._file, flush=True)
         return piece.has_more
 
 

@@ -121,6 +121,8 @@ def _apply(row: TaskRow, change: InstanceChange) -> bool:
     state = change.state
     is_news = row.states.get(change.key.map_index) is not state
     row.put(change.key.map_index, state)
+    if change.try_number != row.try_number and not row.is_mapped:
+        row.started = None
     row.try_number = change.try_number
     failed = state in (TaskState.FAILED, TaskState.UP_FOR_RETRY)
     row.note = change.cause if failed and not row.is_mapped else ""
