@@ -9,13 +9,15 @@ from contextlib import suppress
 from typing import Any, cast
 
 import greenback
+import msgspec
 import structlog
 from airflow.sdk import DAG, BaseOperator
+from airflow.sdk._shared.module_loading import import_string
 from airflow.sdk.api.datamodels._generated import TaskInstance, TIRunContext
 from airflow.sdk.configuration import conf
+from airflow.sdk.execution_time.comms import _new_encoder
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.execution_time.xcom import XCom
-from airflow.sdk.module_loading import import_string
 from airflow.sdk.serde import deserialize, serialize
 from airflow.triggers.base import BaseTaskEndEvent, BaseTrigger, TriggerEvent
 
@@ -94,7 +96,7 @@ class TriggerRun:
             start_date=grant.start_date,
         )
         trigger.task_instance = ti  # type: ignore[assignment]
-        trigger.trigger_id = self._number  # type: ignore[assignment]
+        trigger.trigger_id = self._number
         if fields := tuple(name for name in spec.template_fields if hasattr(trigger, name)):
             trigger.template_fields = fields
             await asyncio.to_thread(self._render, trigger, ti)
@@ -124,9 +126,10 @@ class TriggerRun:
 
     async def _outcome_of(self, event: TriggerEvent) -> TriggerOutcome:
         if not isinstance(event, BaseTaskEndEvent):
-            outcome = Fired(serialize(event.payload))
-            wire.encode(outcome)  # What cannot be sent must fail here, as the trigger's error.
-            return outcome
+            # In Airflow an event crosses msgpack first, which turns enums into their values and
+            # tuples into lists. Operators compare against those.
+            sent = _new_encoder().encode(event.model_dump()["payload"])
+            return Fired(serialize(msgspec.msgpack.decode(sent)))
         key = self._order.key
         for name, value in (event.xcoms or {}).items():
             await asyncio.to_thread(

@@ -74,11 +74,9 @@ class Consumer:
                     self._changed.wait_for(lambda: self._stopped, RETRY_S)
 
     def _consume(self, connection: Any) -> None:
-        from kombu import Consumer
-
         arrived: list[Any] = []
         queues = [self._broker.app.amqp.queues[queue_name(queue)] for queue in self._queues]
-        consumer = Consumer(connection.channel(), queues, on_message=arrived.append)
+        consumer = connection.Consumer(queues, connection.channel(), on_message=arrived.append)
         consumer.qos(prefetch_count=1)
         log.info("Taking tasks of queue %s from %s", ", ".join(self._queues), self._broker.name)
         self._is_failing = False

@@ -50,7 +50,7 @@ def _require_empty(target: Database, connection: Connection) -> None:
         rows = connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
         if rows > (table in _NEVER_EMPTY):
             raise Conflict(
-                f"{target.name} is already in use: it has {table.name}. Copy into an empty database."
+                f"{target.name} is in use: it has {table.name}. Copy into an empty database."
             )
 
 

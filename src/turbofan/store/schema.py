@@ -52,7 +52,7 @@ def alembic_config(connection: sa.Connection) -> "Config":
 def _version(database: "Database", connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table(schema_version.name):
         return None
-    version = connection.scalar(sa.select(schema_version.c.version_num))
+    version: str | None = connection.scalar(sa.select(schema_version.c.version_num))
     if version is not None and version > VERSION:
         raise Conflict(
             f"The store {database.name} was written by a newer Turbofan (schema {version}; this "

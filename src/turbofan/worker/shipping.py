@@ -25,17 +25,16 @@ def open_shipment(
 
 
 class Shipment:
-    """One chunk travels at a time. The rest waits on disk, so a flood fills nobody's memory."""
+    """While a task writes, one chunk travels at a time and the rest waits on disk. So a flood
+    fills nobody's memory, and other tasks' messages get through."""
 
     def __init__(self, link: Link, key: InstanceKey, try_number: int) -> None:
         self._link = link
         self._key = key
         self._try_number = try_number
         self._spool = tempfile.SpooledTemporaryFile(4 * CHUNK_BYTES)  # noqa: SIM115
-        self._written = self._sent = 0
-        self._in_flight = False
+        self._written = self._sent = self._in_flight = 0
         self._timer: asyncio.TimerHandle | None = None
-        self._all_sent: asyncio.Event | None = None
 
     def write(self, lines: bytes) -> None:
         self._spool.seek(0, io.SEEK_END)
@@ -43,12 +42,28 @@ class Shipment:
         self._advance()
 
     def flush(self) -> None:
-        """Send the next chunk now, ahead of whatever is given to the link after this call."""
+        """Send all that is left, ahead of whatever is given to the link after this call."""
+        while self._written:
+            self._send_chunk()
+
+    async def close(self) -> None:
+        while self._written:
+            self._send_chunk()
+            await asyncio.sleep(0)
+        self._spool.close()
+
+    def _advance(self) -> None:
+        if self._in_flight or not self._written:
+            return
+        if self._written - self._sent >= CHUNK_BYTES:
+            self._send_chunk()
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(LINGER_S, self._send_chunk)
+
+    def _send_chunk(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if self._sent == self._written:
-            return
         self._spool.seek(self._sent)
         # Whole lines, since a trigger's chunks may come between those of its task.
         lines = self._spool.read(CHUNK_BYTES)
@@ -58,34 +73,11 @@ class Shipment:
         if self._sent == self._written:
             self._spool.truncate(0)
             self._written = self._sent = 0
-        self._in_flight = True
+        self._in_flight += 1
         name = secrets.token_hex(12)
         chunk = AppendLog(self._key, self._try_number, name, len(lines), zlib.compress(lines, 1))
         self._link.post(chunk, lazy=not self._written, on_ack=self._arrived)
 
-    async def close(self) -> None:
-        """Return once the link has the last line, which it delivers before any later message."""
-        self._all_sent = asyncio.Event()
-        self._advance()
-        try:
-            await self._all_sent.wait()
-        finally:
-            self._written = self._sent = 0
-            self._spool.close()
-
     def _arrived(self) -> None:
-        self._in_flight = False
+        self._in_flight -= 1
         self._advance()
-
-    def _advance(self) -> None:
-        waiting = self._written - self._sent
-        if self._all_sent and waiting <= CHUNK_BYTES:
-            self.flush()
-        elif self._in_flight:
-            return
-        elif waiting >= CHUNK_BYTES:
-            self.flush()
-        elif waiting and not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(LINGER_S, self.flush)
-        if self._all_sent and self._sent == self._written:
-            self._all_sent.set()
