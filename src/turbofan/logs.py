@@ -15,6 +15,12 @@ SCAN_BYTES = 4 * 1024 * 1024
 
 LEVELS = ("debug", "info", "warning", "error", "critical")
 
+CONTEXT_FIELDS = frozenset(
+    {"dag_id", "run_id", "task_id", "map_index", "try_number", "ti_id", "ti"}
+    | {"logger", "filename", "lineno", "loc"}
+)
+"""The SDK puts these on every line, so they tell no line from another."""
+
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -40,7 +46,7 @@ class LogPiece(Struct, frozen=True):
 class LogFilter(Struct, frozen=True):
     min_level: str | None = None
     text: str | None = None
-    """Found in the event or a field's value, in any letter case."""
+    """Found in the event or the value of a field of its own, in any letter case."""
     item: int | None = None
     """The index of a stream's item."""
 
@@ -56,7 +62,8 @@ class LogFilter(Struct, frozen=True):
         if not self.text:
             return True
         text = self.text.casefold()
-        return any(text in str(value).casefold() for value in (line.event, *line.fields.values()))
+        own = (value for name, value in line.fields.items() if name not in CONTEXT_FIELDS)
+        return any(text in str(value).casefold() for value in (line.event, *own))
 
 
 EVERYTHING = LogFilter()
@@ -83,15 +90,13 @@ def read_before(
     """The last lines that end by `offset`, or the last of the file."""
     base, window = _window(path, offset)
     lines: list[LogLine] = []
-    end = stop = window.rfind(b"\n") + 1
+    stop = len(window)
     while stop > 0 and len(lines) < limit:
         start = window.rfind(b"\n", 0, stop - 1) + 1
-        if start == 0 and base > 0 and stop < end:
-            break  # The window began in the middle of this line, so the next read takes it.
         if wanted.accepts(line := _parse(window[start:stop], base + start)):
             lines.append(line)
         stop = start
-    return LogPiece(lines[::-1], base + stop, base + end, has_more=base + stop > 0)
+    return LogPiece(lines[::-1], base + stop, base + len(window), has_more=base + stop > 0)
 
 
 def _whole_lines(path: Path, offset: int) -> Iterator[bytes]:
@@ -107,12 +112,19 @@ def _whole_lines(path: Path, offset: int) -> Iterator[bytes]:
 
 
 def _window(path: Path, offset: int | None) -> tuple[int, bytes]:
+    """The whole lines of one scan before `offset`, or one longer line, and where they start."""
     try:
         with path.open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             end = size if offset is None else min(offset, size)
-            base = file.seek(max(0, end - SCAN_BYTES))
-            return base, file.read(end - base)
+            span = SCAN_BYTES
+            while True:
+                base = file.seek(max(0, end - span))
+                window = file.read(end - base)
+                start, stop = window.find(b"\n") + 1 if base else 0, window.rfind(b"\n") + 1
+                if start < stop or base == 0:
+                    return base + start, window[start:stop]
+                span *= 2
     except FileNotFoundError:
         return 0, b""
 

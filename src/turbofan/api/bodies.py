@@ -45,7 +45,7 @@ NoPartition = Annotated[Any, unsupported("Turbofan has no asset partitions")]
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
     @field_validator("*")
     @classmethod

@@ -47,14 +47,10 @@ class Definition:
 
     def tasks_of_group(self, group_id: str) -> list[str]:
         """Those of the groups inside it too."""
-        parents = {group.group_id: group.parent for group in self.spec.groups}
-        if group_id not in parents:
+        task_ids = self.spec.tasks_of_group(group_id)
+        if task_ids is None:
             raise NotFound(f"DAG {self.spec.dag_id!r} has no task group {group_id!r}.")
-
-        def is_inside(group: str | None) -> bool:
-            return group is not None and (group == group_id or is_inside(parents[group]))
-
-        return [task.task_id for task in self.spec.tasks if is_inside(task.group)]
+        return task_ids
 
 
 class Backend:

@@ -45,8 +45,8 @@ register_url_convertor("index", _Index())
 class Router:
     """Routes with a common prefix, and the roles that may read and change what is there.
 
-    An endpoint may block, and returns a `Response`, or anything that msgspec can encode. A role of `None` needs
-    no login.
+    An endpoint may block. It returns a `Response`, or anything that msgspec can encode. A role of
+    `None` needs no login.
     """
 
     def __init__(
@@ -200,11 +200,12 @@ class _Parsed(Request):
             content += chunk
             if len(content) > max_bytes:
                 raise too_large
-        if "json" not in request.headers.get("Content-Type", "").lower():
-            raise unprocessable("Send JSON, with 'Content-Type: application/json'.", "body")
         parsed = cls(request.scope, request.receive)
         parsed._content = bytes(content).removeprefix(codecs.BOM_UTF8)
-        parsed._document = await run_in_threadpool(_decode, parsed._content)
+        if parsed._content:
+            if "json" not in request.headers.get("Content-Type", "").lower():
+                raise unprocessable("Send JSON, with 'Content-Type: application/json'.", "body")
+            parsed._document = await run_in_threadpool(_decode, parsed._content)
         return parsed
 
     async def body(self) -> bytes:
