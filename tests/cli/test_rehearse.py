@@ -1,4 +1,4 @@
-"""`dags test`, `tasks test` and `tasks render`."""
+"""`dags test`, `tasks test`, `tasks render` and `connections test`."""
 
 import pytest
 
@@ -66,3 +66,15 @@ def test_render_fills_in_dates_and_xcoms_and_masks_secrets(product, dag_test):
     result = product.cli("tasks", "render", "etl", "publish", "2026-02-03")
     assert "# property: bash_command" in result.stdout, result.stderr
     assert "publish ['orders', 'users'] 2026-02-03 ***" in result.stdout
+
+
+def test_a_connection_is_tested_by_its_hook_only_where_that_is_enabled(product):
+    turbofan = Commands(product)
+    host = product.folder / "no such folder" / "shop.db"
+    turbofan("connections", "add", "shop", "--conn-type", "sqlite", "--conn-host", host)
+    assert "TEST_CONNECTION=Enabled" in turbofan.refusal("connections", "test", "shop")
+    result = product.cli(
+        "connections", "test", "shop", env={"AIRFLOW__CORE__TEST_CONNECTION": "Enabled"}
+    )
+    assert result.returncode == 1, result.stderr
+    assert "unable to open database file" in result.stdout

@@ -12,6 +12,7 @@ from turbofan.errors import Invalid, TurbofanError
 COMMANDS = {
     "run": "run:run",
     "serve": "serve:serve",
+    "worker": "worker:worker",
     "check": "check:check",
     "why": "status:why",
     "dags": "dags:app",

@@ -93,6 +93,21 @@ def delete(conn_id: ConnId, color: Color = "auto") -> None:
     say(f"Deleted Connection {conn_id!r}.")
 
 
+@app.command("test")
+def try_out(conn_id: ConnId) -> None:
+    """Connect with the provider's hook. The exit status is 1 if that fails."""
+    from turbofan.cli.local import launch
+
+    if store.settings().airflow.get("core", "test_connection").lower() != "enabled":
+        raise Invalid("Testing Connections is off. Set AIRFLOW__CORE__TEST_CONNECTION=Enabled.")
+    with launch(store.settings()) as launched:
+        from turbofan.cli.local import trials
+
+        error = trials.connect(launched, conn_id)
+    say(f"Connection {conn_id!r} " + ("works." if error is None else f"failed: {error}"))
+    raise typer.Exit(0 if error is None else 1)
+
+
 @app.command("import")
 def import_(
     file: options.ImportFile,

@@ -30,7 +30,7 @@ def reserialize(bundles: Bundles = None, folder: Folder = None) -> None:
     if holder and holder.serving and not holder.process.is_known_dead():
         say("A server is running, and keeps the DAGs up to date.")
         return
-    files = _parse(bundles, folder, serve=True)
+    files = parse_bundles(bundles, folder, serve=True)
     say(f"Found {plural(sum(len(f.dags) for f in files), 'DAG')} in {plural(len(files), 'file')}.")
     if broken := sum(bool(file.problems) for file in files):
         warn(f"{plural(broken, 'file')} failed to load. See: turbofan dags list-import-errors")
@@ -48,12 +48,14 @@ def report(bundles: Bundles = None, folder: Folder = None, output: Output = Form
             "error_num": len(file.problems),
             "dags": sorted(dag.dag_id for dag in file.dags),
         }
-        for file in sorted(_parse(bundles, folder), key=lambda file: -file.parse_ms)
+        for file in sorted(parse_bundles(bundles, folder), key=lambda file: -file.parse_ms)
     ]
     show(rows, output)
 
 
-def _parse(names: list[str] | None, folder: Path | None, serve: bool = False) -> list[ParsedFile]:
+def parse_bundles(
+    names: list[str] | None, folder: Path | None, serve: bool = False
+) -> list[ParsedFile]:
     from turbofan.cli.local import launch
 
     if folder:

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
+from turbofan import clock
 from turbofan.cli import dag_files, dag_runs, lookup, options, rehearse, schedules, store
 from turbofan.cli.options import Bundles, DagId, Format, Output, Yes
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.core.spec import DagSpec
 from turbofan.errors import Invalid
 from turbofan.protocol.commands import DeleteDag, SetPaused
-from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, Dag, get_dag
+from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, BrokenFile, Dag, get_dag
 
 app = typer.Typer(help="See, trigger, pause and test DAGs and their runs.")
 
@@ -64,10 +65,23 @@ def details(dag_id: DagId, output: Output = Format.TABLE) -> None:
 
 
 @app.command()
-def list_import_errors(bundles: Bundles = None, output: Output = Format.TABLE) -> None:
+def list_import_errors(
+    bundles: Bundles = None,
+    local: Annotated[
+        bool, typer.Option("-l", "--local", help="Parse the files now, and ignore the store.")
+    ] = False,
+    output: Output = Format.TABLE,
+) -> None:
     """List the files that failed to load. The exit status is 1 if there are any."""
-    with store.read() as connection:
-        files = IMPORT_ERRORS.where(bundle_name=bundles).fetch(connection)
+    if local:
+        files = [
+            BrokenFile(0, file.source.bundle_name, file.source.file, [*file.problems], clock.now())
+            for file in dag_files.parse_bundles(bundles, None)
+            if file.problems
+        ]
+    else:
+        with store.read() as connection:
+            files = IMPORT_ERRORS.where(bundle_name=bundles).fetch(connection)
     if output is Format.TABLE and files:
         say("\n\n".join(f"{file.file} in {file.bundle_name}\n{file.report}" for file in files))
     else:

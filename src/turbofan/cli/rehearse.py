@@ -133,11 +133,11 @@ def render(
     from turbofan.cli.local import launch
 
     with launch(store.settings()) as launched:
-        from turbofan.cli.local import rendering
+        from turbofan.cli.local import trials
 
         at = _run_or_date(dag_id, run_name)
         origin = _origin(dag_id, file, bundles)
-        fields = rendering.render(launched, origin, dag_id, task_id, map_index, at)
+        fields = trials.render(launched, origin, dag_id, task_id, map_index, at)
     rule = f"# {'-' * 58}"
     for name, text in fields.items():
         say(f"{rule}\n# property: {name}\n{rule}\n{text}\n")

@@ -10,6 +10,7 @@ from turbofan.store.queries.taskdata import Progress
 
 ACTIVE = (TaskState.RUNNING, TaskState.QUEUED)
 
+_NOTABLE = (TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RETRY, TaskState.FAILED)
 _URGENCY = (
     *ACTIVE,
     TaskState.DEFERRED,
@@ -117,7 +118,12 @@ class TaskRow:
 
     def details(self) -> str:
         parts = []
-        if self.is_mapped:
+        if self.is_mapped and self.state not in FINISHED:
+            done = sum(self.counts[state] for state in FINISHED)
+            notable = Counter({state: self.counts[state] for state in _NOTABLE})
+            summary = [f"{done:,} of {plural(len(self.states), 'instance')}", tally(notable)]
+            parts.append(", ".join(filter(None, summary)))
+        elif self.is_mapped:
             parts.append(f"{plural(len(self.states), 'instance')}: {tally(self.counts)}")
         elif self.try_number > 1:
             parts.append(f"try {self.try_number}")

@@ -5,7 +5,7 @@ import logging
 import uuid
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -22,6 +22,9 @@ from turbofan.scheduler.node import Node
 from turbofan.store.database import Database
 from turbofan.store.queries.runs import RUNS, Run
 from turbofan.worker.worker import Worker
+
+R = TypeVar("R")
+Work = Callable[[], Coroutine[Any, Any, R]]
 
 CANCEL_S = 5
 """How long the scheduler gets to record an interruption before the tasks are killed anyway."""
@@ -40,16 +43,17 @@ class Session:
         self.link = Link(self._node.dial)
         self.worker = Worker(self.settings, self.info, self.link, launch.zygote, on_changes)
 
-    def run(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def run(self, work: Work[R]) -> R | None:
         """Do the work, or as much as a signal allows. No process is left either way."""
         logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
-        asyncio.run(self._supervise(work))
+        return asyncio.run(self._supervise(work))
 
-    def complete(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def complete(self, work: Work[R]) -> R:
         """Like `run`, for work of which a part is of no use."""
-        self.run(work)
-        if self.interrupted:
+        result = self.run(work)
+        if result is None:
             raise KeyboardInterrupt
+        return result
 
     async def parse(self, sources: list[DagSource], *, keep: bool = False) -> list[ParsedFile]:
         """A few at a time, or heavy files would push each other over the parse timeout."""
@@ -76,7 +80,7 @@ class Session:
         with self.database.read() as connection:
             return RUNS.where(owner=self.info.id, state=["queued", "running"]).fetch(connection)
 
-    async def _supervise(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    async def _supervise(self, work: Work[R]) -> R | None:
         services = [asyncio.create_task(self.worker.run()), asyncio.create_task(self._node.run())]
         job = asyncio.create_task(work())
         for number in stop_signals():
@@ -90,12 +94,13 @@ class Session:
             for task in done:
                 if not task.cancelled():
                     task.result()
+            return None if job.cancelled() else job.result()
         finally:
             for service in services:
                 await _cancel(service)
             await self._launch.close()
 
-    def _interrupt(self, job: asyncio.Task[None]) -> None:
+    def _interrupt(self, job: asyncio.Task[Any]) -> None:
         if not self.interrupted and job.cancel():
             self.interrupted = True
 
@@ -106,6 +111,6 @@ class Session:
                     await self.link.call(MarkRun(run.dag_id, run.run_id, "failed"))
 
 
-async def _cancel(task: asyncio.Task[None]) -> None:
+async def _cancel(task: asyncio.Task[Any]) -> None:
     task.cancel()
     await asyncio.wait([task])

@@ -28,18 +28,18 @@ class InBundles:
     def parse(self, launch: Launch, *, serve: bool = False) -> list[ParsedFile]:
         """With `serve`, the store gets the DAGs as it would from a server."""
         session = Session(launch)
-        files: list[ParsedFile] = []
 
-        async def work() -> None:
+        async def work() -> list[ParsedFile]:
+            files = []
             for _, listing, sources in await self._list(session):
                 parsed = await session.parse(sources)
                 files.extend(parsed)
                 if serve:
                     await session.link.call(listing)
                     await asyncio.gather(*(session.link.call(SyncFile(file)) for file in parsed))
+            return files
 
-        session.complete(work)
-        return files
+        return session.complete(work)
 
     async def _list(self, session: Session) -> list[tuple[Path, SyncBundle, list[DagSource]]]:
         bundles = {bundle.name: bundle for bundle in bundles_of(session.settings, self.folder)}

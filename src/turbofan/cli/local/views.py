@@ -19,6 +19,7 @@ from turbofan.home import Home
 from turbofan.protocol.work import InstanceChange
 
 REPORT_EVERY_S = 5
+SPARE_LINES = 4
 
 _TROUBLE = (TaskState.FAILED, TaskState.UP_FOR_RETRY)
 _UNREMARKABLE = (TaskState.NONE, TaskState.SCHEDULED, TaskState.QUEUED)
@@ -60,9 +61,10 @@ class LiveView(View):
         lines = [Text.assemble((self._title, "bold"), (f"  {elapsed}", "dim"))]
         if notice:
             lines.append(Text(f"  {one_line(notice)}", style="yellow"))
-        self._live.update(
-            Group(*lines, *draw(rows, self._console.height - 6, self._console)), refresh=True
-        )
+        lines += draw(rows, self._console.height - SPARE_LINES, self._console)
+        for line in lines:
+            line.truncate(self._console.width, overflow="ellipsis")
+        self._live.update(Group(*lines), refresh=True)
 
     def end(self) -> None:
         self._live.stop()

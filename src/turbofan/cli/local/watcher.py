@@ -128,7 +128,7 @@ def _apply(row: TaskRow, change: InstanceChange) -> bool:
     row.note = change.cause if failed and not row.is_mapped else ""
     if state is TaskState.RUNNING and row.started is None:
         row.started = time.time()
-    row.ended = time.time() if row.state in FINISHED else None
+    row.ended = time.time() if row.state in (*FINISHED, TaskState.UP_FOR_RETRY) else None
     if row.state is not TaskState.RUNNING:
         row.items = None  # The last count that was read is behind by now.
     return is_news
