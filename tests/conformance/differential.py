@@ -22,6 +22,7 @@ from tests.support.servers import Postgres
 from tests.support.stock_airflow import TUNED, StockAirflow
 
 TIMEOUT_S = 600
+BROKEN = {"failed", "upstream_failed"}
 
 
 def by_task(outcome):
@@ -45,6 +46,14 @@ def compare(dag, airflow, turbofan):
 
 
 def known_kind(dag, task_id, theirs, ours):
+    """Name a difference that comes from a race in Airflow, or from one of its faults."""
+    task = dag.tasks[task_id]
+    verdicts = {instance["state"] for instance in theirs[task_id] + ours[task_id]}
+    above = {instance["state"] for parent in task.upstream for instance in theirs[parent]}
+    if verdicts == {"skipped", "upstream_failed"} and "skipped" in above and above & BROKEN:
+        return "race: one parent skipped and one failed"
+    if task.mapped_group and task.rule == "none_failed_min_one_success":
+        return "fault: mapgroup_rules_inside" if theirs[task_id][0]["map_index"] < 0 else None
     return None
 
 

@@ -55,12 +55,12 @@ DAGS = """
     with DAG("watcher", schedule=None):
 
         def watch(name, **options):
-            ExternalTaskSensor(
-                task_id=name, external_dag_id="child", poke_interval=1, poll_interval=1, **options
-            )
+            options = {"poke_interval": 1, "poll_interval": 1, **options}
+            ExternalTaskSensor(task_id=name, external_dag_id="child", **options)
 
         watch("run")
-        watch("task", external_task_id="group.work", mode="reschedule")
+        # Airflow sometimes fails a task whose next poke is due at once.
+        watch("task", external_task_id="group.work", mode="reschedule", poke_interval=5)
         watch("task_group", external_task_group_id="group")
         watch("deferred", external_task_ids=["group.work"], deferrable=True)
         watch("fails", allowed_states=["failed"], failed_states=["success"])
@@ -245,19 +245,19 @@ def test_a_branch_holds_for_tasks_that_are_cleared_later(engine):
 
 
 def test_an_index_of_a_mapped_group_is_cleared_alone_and_a_map_follows_its_new_input(engine):
-    engine.call("POST", "/variables", {"key": "width", "value": "2"})
+    engine.call("POST", "/variables", {"key": "width", "value": "3"})
     run = engine.trigger("lanes")
     engine.finish(run)
     _, tasks = clear(engine, run, [["lane.a", 1]], include_downstream=True)
     again = {name for name, number in tries(tasks).items() if number == 2}
     assert again == {"lane.a[1]", "lane.b[1]", "total"}
 
-    engine.call("PATCH", "/variables/width", {"key": "width", "value": "3"})
+    engine.call("PATCH", "/variables/width", {"key": "width", "value": "4"})
     _, tasks = clear(engine, run, ["items"], include_downstream=True)
-    assert values(tasks)["total"] == [0, 1, 2]
+    assert values(tasks)["total"] == [0, 1, 2, 3]
 
-    engine.call("PATCH", "/variables/width", {"key": "width", "value": "1"})
+    engine.call("PATCH", "/variables/width", {"key": "width", "value": "2"})
     _, tasks = clear(engine, run, ["items"], include_downstream=True)
-    assert [tasks[f"lane.b[{i}]"]["state"] for i in range(3)] == ["success", "removed", "removed"]
-    if engine.name == "turbofan":  # Airflow also passes on the old results of removed instances.
-        assert values(tasks)["total"] == [0]
+    assert [tasks[f"lane.b[{i}]"]["state"] for i in (1, 2, 3)] == ["success", "removed", "removed"]
+    if engine.name != "airflow":  # Airflow also passes on the old results of removed instances.
+        assert values(tasks)["total"] == [0, 1]

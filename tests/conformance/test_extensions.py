@@ -158,7 +158,7 @@ DAGS = """
     with DAG("timetable", schedule=EveryFewDays(3), catchup=True, start_date=first, end_date=last):
         EmptyOperator(task_id="nothing")
 
-    with DAG("pythons", schedule=None):
+    with DAG("external", schedule=None):
 
         @task.external_python(python=sys.executable)
         def external(x):
@@ -166,13 +166,17 @@ DAGS = """
 
             return [x, Variable.get("for_the_child")]
 
+        report("external", external(1))
+
+    with DAG("virtualenv", schedule=None):
+
         @task.virtualenv(system_site_packages=False, expect_airflow=False)
         def isolated(x):
             import importlib.util
 
             return [x, importlib.util.find_spec("airflow") is None]
 
-        report("pythons", isolated(external(1)))
+        report("virtualenv", isolated(1))
 
     with DAG("draft", schedule=None, tags=["draft"]):
         EmptyOperator(task_id="nothing")
@@ -187,9 +191,9 @@ ROGUE = """
 
 @pytest.fixture(scope="module", params=ENGINES)
 def engine(request, tmp_path_factory):
-    xcoms = tmp_path_factory.mktemp("xcoms")
+    folder, xcoms = tmp_path_factory.mktemp("extensions"), tmp_path_factory.mktemp("xcoms")
     files = {
-        "config/backends.py": BACKENDS,
+        "lib/backends.py": BACKENDS,
         "config/airflow_local_settings.py": POLICIES,
         "plugins/team.py": PLUGIN,
         "dags/extended.py": DAGS,
@@ -197,13 +201,15 @@ def engine(request, tmp_path_factory):
     }
     secrets = {"shadowed": "from the backend", "db": "postgres://db.invalid/orders"}
     env = {
+        "PYTHONPATH": str(folder / "lib"),
+        "PIP_NO_INDEX": "1",
         "XCOM_FOLDER": str(xcoms),
         "AIRFLOW__CORE__XCOM_BACKEND": "backends.FolderXCom",
         "AIRFLOW__SECRETS__BACKEND": "backends.Vault",
         "AIRFLOW__SECRETS__BACKEND_KWARGS": json.dumps(secrets),
         "AIRFLOW__STANDARD__VENV_INSTALL_METHOD": "pip",
     }
-    with running(request.param, tmp_path_factory.mktemp("extensions"), files, env) as engine:
+    with running(request.param, folder, files, env) as engine:
         engine.xcoms = xcoms
         yield engine
 
@@ -258,7 +264,13 @@ def test_a_plugin_timetable_schedules_runs_and_dates_manual_ones(engine):
     ]
 
 
-def test_tasks_run_in_an_external_python_and_in_a_new_virtualenv(engine):
+def test_tasks_run_in_an_external_python_and_can_ask_for_variables(engine):
     engine.call("POST", "/variables", {"key": "for_the_child", "value": "seen"})
-    assert engine.run("pythons")[0] == "success"
-    assert engine.notes("pythons") == [str([[1, "seen"], True])]
+    assert engine.run("external")[0] == "success"
+    assert engine.notes("external") == [str([1, "seen"])]
+
+
+@pytest.mark.slow
+def test_tasks_run_in_a_new_virtualenv(engine):
+    assert engine.run("virtualenv")[0] == "success"
+    assert engine.notes("virtualenv") == [str([1, True])]

@@ -95,7 +95,7 @@ DAGS = """
     with DAG(
         "too_long",
         schedule=None,
-        dagrun_timeout=timedelta(seconds=10),
+        dagrun_timeout=timedelta(seconds=int(os.environ["RUN_TIMEOUT_S"])),
         on_failure_callback=lambda context: note("too_long", f"run failure: {context['reason']}"),
     ):
         Endless(task_id="endless") >> succeeds()
@@ -163,6 +163,8 @@ def project(request, tmp_path_factory):
     smtp = Controller(mailbox, hostname="127.0.0.1", port=port, ready_timeout=60)
     smtp.start()
     env = {
+        # Long enough for the task to have started.
+        "RUN_TIMEOUT_S": "45" if request.param == "airflow" else "12",
         "AIRFLOW__EMAIL__FROM_EMAIL": "engine@example.com",
         "AIRFLOW__SMTP__SMTP_HOST": "127.0.0.1",
         "AIRFLOW__SMTP__SMTP_PORT": str(port),
@@ -218,7 +220,7 @@ def test_a_killed_task_is_reported_like_one_that_raised(project):
     engine, mailbox, outcomes = project
     assert outcomes["killed"][1]["dies"]["try_number"] == 2
     if engine.name == "airflow":
-        pytest.skip("Airflow tells no callback or listener of a try that was killed")
+        pytest.skip("Airflow tells no callback or listener when the last try was killed")
     callbacks, heard = failed_twice("dies")
     assert_noted(engine, "killed", callbacks)
     assert_noted(engine, "killed.heard", heard)

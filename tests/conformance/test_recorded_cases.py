@@ -1,7 +1,7 @@
 import pytest
 
 from tests.conformance import recorded
-from tests.support import replay
+from tests.support.replay import as_text, run_dags
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -9,14 +9,14 @@ pytestmark = pytest.mark.timeout(600)
 @pytest.fixture(scope="module")
 def outcomes(shared_product):
     recorded.install(shared_product.dags)
-    return replay.run_dags(shared_product.serve().api, list(recorded.ALL), at_once=16)
+    return run_dags(shared_product.serve().api, list(recorded.ALL), at_once=16)
 
 
 @pytest.mark.parametrize("name", recorded.CASES)
 def test_the_outcome_is_airflows(outcomes, name):
-    assert outcomes[name] == recorded.expected(name)
+    assert as_text(outcomes[name]) == as_text(recorded.expected(name))
 
 
 @pytest.mark.parametrize("name", recorded.FAULTS)
 def test_the_outcome_is_right_where_airflows_is_wrong(outcomes, name):
-    assert outcomes[name] == recorded.expected(name)
+    assert as_text(outcomes[name]) == as_text(recorded.expected(name))

@@ -11,7 +11,12 @@ from tests.support.servers import Postgres
 from tests.support.stock_airflow import StockAirflow
 from tests.support.waiting import wait_for
 
-ENGINES = ["turbofan", pytest.param("airflow", marks=[pytest.mark.slow, pytest.mark.timeout(900)])]
+_SLOW = [pytest.mark.slow, pytest.mark.timeout(900)]
+ENGINES = [
+    "turbofan",
+    pytest.param("turbofan on postgresql", marks=_SLOW),
+    pytest.param("airflow", marks=_SLOW),
+]
 
 JOURNAL_MODULE = """
     import os
@@ -71,10 +76,11 @@ def running(name, folder, files, env=None):
     journal.mkdir()
     env = {"AIRFLOW_HOME": str(folder), "JOURNAL": str(journal), **(env or {})}
     with ExitStack() as stack:
-        if name == "turbofan":
+        database_url = "" if name == "turbofan" else stack.enter_context(Postgres()).new_database()
+        if name != "airflow":
+            env["TURBOFAN_DATABASE_URL"] = database_url
             api = stack.enter_context(Product(folder)).serve(env=env).api
         else:
-            database_url = stack.enter_context(Postgres()).new_database()
             env = {"AIRFLOW__CORE__PARALLELISM": "8", **env}
             api = stack.enter_context(StockAirflow(folder, database_url, env)).api
         yield Engine(name, api, journal)

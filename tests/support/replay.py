@@ -101,6 +101,10 @@ def run_dags(api, dag_ids, timeout=180, at_once=8):
 
 
 def as_text(outcome):
-    """An outcome as it is recorded, with a line for each task."""
-    lines = ",\n".join(f"  {json.dumps(task)}" for task in outcome["tasks"])
+    """An outcome as it is recorded, a line for each task. Unlike a dict, it tells 1 from 1.0."""
+    lines = ",\n".join(f"  {json.dumps(_sorted(task))}" for task in outcome["tasks"])
     return f'{{"state": "{outcome["state"]}", "tasks": [\n{lines}\n]}}\n'
+
+
+def _sorted(task):
+    return {name: json.loads(json.dumps(value, sort_keys=True)) for name, value in task.items()}

@@ -164,7 +164,7 @@ _STATE = select(*asset_state.c[StateEntry.__struct_fields__])
 def find_state(connection: Connection, asset_id: int, key: str) -> StateEntry | None:
     query = _STATE.where(asset_state.c.asset_id == asset_id, asset_state.c.key == key)
     row = connection.execute(query).first()
-    return None if row is None else msgspec.convert(row._asdict(), StateEntry)
+    return None if row is None else _entry(*row)
 
 
 def page_state(
@@ -172,7 +172,7 @@ def page_state(
 ) -> tuple[list[StateEntry], int]:
     own = asset_state.c.asset_id == asset_id
     query = _STATE.where(own).order_by(asset_state.c.key).limit(limit).offset(offset)
-    entries = [msgspec.convert(row._asdict(), StateEntry) for row in connection.execute(query)]
+    entries = [_entry(*row) for row in connection.execute(query)]
     return entries, connection.execute(select(func.count()).where(own)).scalar_one()
 
 
@@ -192,3 +192,7 @@ def delete_state(connection: Connection, asset_id: int, key: str | None) -> None
     """Delete one key, or with `None` all of them."""
     statement = asset_state.delete().where(asset_state.c.asset_id == asset_id)
     connection.execute(statement if key is None else statement.where(asset_state.c.key == key))
+
+
+def _entry(key: str, value: Any, updated_at: datetime, writer: Any) -> StateEntry:
+    return StateEntry(key, value, updated_at, writer and InstanceKey(**writer))

@@ -5,6 +5,7 @@ the scheduler cannot follow. So the choice is also sent by itself.
 
 The SDK demands a list or a dict from any task that a map expands over, unless that task is mapped.
 It overlooks that a task in a mapped group is mapped too, and so fails it for a plain result.
+The map then needs that task's results as a sequence, even when there is only one.
 """
 
 import functools
@@ -16,10 +17,11 @@ CHOICE_KEY = "skipmixin_key"
 
 
 def apply() -> None:
-    after_import("airflow.sdk.execution_time.task_runner", _patch)
+    after_import("airflow.sdk.execution_time.task_runner", _patch_pushes)
+    after_import("airflow.sdk.definitions.xcom_arg", _patch_resolving)
 
 
-def _patch(runner: Any) -> None:
+def _patch_pushes(runner: Any) -> None:
     push, push_result = runner._xcom_push, runner._push_xcom_if_needed
 
     @functools.wraps(push)
@@ -35,3 +37,27 @@ def _patch(runner: Any) -> None:
 
     runner._xcom_push = push_and_report
     runner._push_xcom_if_needed = push_result_of_lane
+
+
+def _patch_resolving(module: Any) -> None:
+    resolve = module.PlainXComArg.resolve
+
+    @functools.wraps(resolve)
+    def resolve_lanes(self: Any, context: Any) -> Any:
+        ti = context["ti"]
+        if _expands_over_lanes(ti, self.operator):
+            return module.LazyXComSequence(xcom_arg=self, ti=ti)
+        return resolve(self, context)
+
+    module.PlainXComArg.resolve = resolve_lanes
+
+
+def _expands_over_lanes(ti: Any, source: Any) -> bool:
+    lanes = source.get_closest_mapped_task_group()
+    if lanes is None:
+        return False
+    group = ti.task.get_closest_mapped_task_group()
+    if group is lanes:
+        return False
+    own_id = ti.task_id if group is None else group.group_id
+    return any(mapped.node_id == own_id for mapped in source.iter_mapped_dependants())

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from turbofan.core.model import UNMAPPED
 from turbofan.core.states import TaskState
 from turbofan.errors import NotFound
 from turbofan.scheduler.requests.registry import OK, Reply, answers, missing, owner_of
@@ -150,6 +151,13 @@ def clear_state(turn: Turn, caller: Caller, request: ClearTaskStateStore) -> Rep
 
 @answers(GetTICount)
 def count_instances(turn: Turn, caller: Caller, request: GetTICount) -> Reply:
+    own_task = GetTICount(caller.run.dag_id, task_ids=[caller.task_id], run_ids=[caller.run.run_id])
+    if request == own_task and caller.instance is not None:
+        # A task in a mapped group asks this twice for each argument, and finds its lane from the
+        # ratio. The store would give two answers while a wide map is still growing.
+        node = caller.instance.node
+        is_growing = UNMAPPED in node.instances and node.length
+        return {"type": "TICount", "count": node.length if is_growing else len(node.instances)}
     turn.flush()
     task_ids = request.task_ids
     if request.task_group_id:
@@ -210,15 +218,10 @@ def _among(request: GetTaskStates, task_ids: list[str] | None) -> Among:
 
 def _group_tasks(turn: Turn, caller: Caller, dag_id: str, group_id: str) -> list[str]:
     version, _ = find_version(turn, dag_id, caller.run.owner)
-    spec = version.graph.spec
-    parents = {group.group_id: group.parent for group in spec.groups}
-    if group_id not in parents:
+    members = version.graph.spec.tasks_of_group(group_id)
+    if members is None:
         raise NotFound(f"DAG {dag_id!r} has no task group {group_id!r}.")
-
-    def is_inside(group: str | None) -> bool:
-        return group is not None and (group == group_id or is_inside(parents[group]))
-
-    return [task.task_id for task in spec.tasks if is_inside(task.group)]
+    return members
 
 
 def _state(found: InstanceFacts) -> str | None:

@@ -1,0 +1,55 @@
+"""The scheduler's handlers on a real store and core, in one transaction and with no process."""
+
+import itertools
+
+from tests.support.core import START
+from turbofan.core.graph import Graph
+from turbofan.core.model import Version
+from turbofan.core.spec import DEFAULT_POOL, DagSource, DagSpec, RunSlot
+from turbofan.core.states import RunType
+from turbofan.scheduler import assets, requests, triggering
+from turbofan.scheduler.state import State
+from turbofan.scheduler.turn import Caller, Turn
+from turbofan.store import catalog, state_writes
+
+
+class Bench:
+    def __init__(self, database, connection):
+        self.connection = connection
+        state = State(database, serving=True, executor=None, submit=None)
+        self.turn = Turn(state, connection, START, self._write)
+        self.engine = state.engine
+        self.engine.set_workers(has_server=True, owners=[], queues=[], every_queue=True)
+        self.engine.set_pool(DEFAULT_POOL, 0, include_deferred=False)
+        self._ids = itertools.count(1)
+
+    def serve(self, *tasks, dag_id="dag", **options):
+        spec = DagSpec(dag_id, tasks, **options)
+        catalog.ensure_dag(self.connection, dag_id)
+        catalog.update_dag(self.connection, dag_id, is_paused=False)
+        self.engine.serve(dag_id, Version(next(self._ids), Graph(spec), DagSource("b", "f.py")))
+        self.engine.set_paused(dag_id, False)
+        assets.register(self.turn, spec, served=True)
+
+    def run(self, dag_id="dag", logical_date=None):
+        run = triggering.create_run(
+            self.turn,
+            dag_id,
+            run_id=f"run{next(self._ids)}",
+            run_type=RunType.MANUAL,
+            slot=RunSlot(START, logical_date),
+            triggered_by="test",
+        )
+        self.turn.flush()
+        return run
+
+    def ask(self, instance, kind, **fields):
+        """Send one of the SDK's requests from a task instance, or with `None` from a parse."""
+        caller = instance and Caller(
+            "attempt", instance.run, instance.spec.task_id, instance.map_index, instance
+        )
+        return requests.answer(self.turn, caller, {"type": kind, **fields})
+
+    def _write(self, turn):
+        effects = self.engine.settle()
+        state_writes.write_effects(self.connection, turn.database.cipher, effects, turn.now, 1)
