@@ -127,6 +127,9 @@ def skip_downstream(world: World, gate: Instance, task_ids: Iterable[str]) -> No
     for task_id in task_ids:
         node = gate.run.nodes.get(task_id)
         for instance in list(node.instances.values()) if node else ():
-            if instance.state not in FINISHED and instance.state is not TaskState.RUNNING:
+            is_pending = instance.state not in FINISHED and instance.state is not TaskState.RUNNING
+            # As in Airflow, the skip also replaces an earlier verdict on a task that never ran.
+            never_ran = instance.state is TaskState.UPSTREAM_FAILED
+            if is_pending or (never_ran and instance.map_index == UNMAPPED):
                 cause = f"'{gate.spec.task_id}' skipped it"
                 attempts.impose(world, instance, TaskState.SKIPPED, cause)
