@@ -11,6 +11,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, bindparam, select
 
 from turbofan.processes import ProcessId
+from turbofan.store.prepared import Prepared
 from turbofan.store.tables.cluster import lease
 
 RENEW_S = 3.0
@@ -40,8 +41,8 @@ class Lease(Struct, frozen=True):
 
 
 _READ = select(lease.c.term, lease.c.holder, lease.c.renewed_at, lease.c.revision)
-_TERM = select(lease.c.term)
-_IN_TERM = lease.update().where(lease.c.term == bindparam("own_term"))
+_TERM = Prepared(select(lease.c.term))
+_IN_TERM = Prepared(lease.update().where(lease.c.term == bindparam("own_term")))
 
 
 def read(connection: Connection) -> Lease:
@@ -59,14 +60,14 @@ def take(connection: Connection, seen: Lease, holder: Holder, now: datetime) -> 
 
 def renew(connection: Connection, term: int, revision: int, now: datetime) -> None:
     values = {"own_term": term, "revision": revision, "renewed_at": now}
-    if not connection.execute(_IN_TERM, values).rowcount:
+    if not _IN_TERM.change(connection, [values]):
         raise Deposed
 
 
 def check(connection: Connection, term: int) -> None:
-    if connection.execute(_TERM).scalar_one() != term:
+    if _TERM.scalar(connection, {}) != term:
         raise Deposed
 
 
 def release(connection: Connection, term: int) -> None:
-    connection.execute(_IN_TERM, {"own_term": term, "holder": None})
+    _IN_TERM.change(connection, [{"own_term": term, "holder": None}])

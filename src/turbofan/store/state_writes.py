@@ -11,6 +11,7 @@ from turbofan.core.effects import Effects, EndedTry
 from turbofan.core.model import Instance, Run
 from turbofan.store.cipher import Cipher
 from turbofan.store.database import insert, upsert
+from turbofan.store.prepared import Prepared
 from turbofan.store.tables.runs import runs, task_instances, tries
 from turbofan.store.tables.taskdata import xcoms
 
@@ -26,8 +27,8 @@ def _key_params(key: Key) -> dict[str, Any]:
 
 
 _KEY = ("run", "task_id", "map_index")
-_UPDATE_RUN = runs.update().where(runs.c.id == bindparam("at_id"))
-_UPDATE_INSTANCE = task_instances.update().where(_at_instance(task_instances))
+_UPDATE_RUN = Prepared(runs.update().where(runs.c.id == bindparam("at_id")))
+_UPDATE_INSTANCE = Prepared(task_instances.update().where(_at_instance(task_instances)))
 _DELETE_INSTANCE = task_instances.delete().where(_at_instance(task_instances))
 _DELETE_XCOMS = xcoms.delete().where(_at_instance(xcoms))
 
@@ -40,18 +41,14 @@ def write_effects(
     if effects.dropped:
         connection.execute(_DELETE_INSTANCE, [_key_params(i.key) for i in effects.dropped])
     upsert(connection, task_instances, [_instance_row(i, cipher, now) for i in effects.instances])
-    if effects.runs:
-        connection.execute(
-            _UPDATE_RUN,
-            [{"at_id": run.id, **_run_row(run, now, revision)} for run in effects.runs],
-        )
+    rows = [{"at_id": run.id, **_run_row(run, now, revision)} for run in effects.runs]
+    _UPDATE_RUN.change(connection, rows)
     touched = {instance.run for instance in effects.instances}.difference(effects.runs)
     mark_changed(connection, [run.id for run in touched], revision)
 
 
 def mark_changed(connection: Connection, run_pks: Collection[int], revision: int) -> None:
-    if run_pks:
-        connection.execute(_UPDATE_RUN, [{"at_id": pk, "revision": revision} for pk in run_pks])
+    _UPDATE_RUN.change(connection, [{"at_id": pk, "revision": revision} for pk in run_pks])
 
 
 def insert_run(connection: Connection, run: Run, now: datetime, revision: int, **more: Any) -> int:
@@ -62,12 +59,12 @@ def insert_run(connection: Connection, run: Run, now: datetime, revision: int, *
 
 
 def update_run(connection: Connection, run_pk: int, **values: Any) -> None:
-    connection.execute(_UPDATE_RUN, {"at_id": run_pk, **values})
+    _UPDATE_RUN.change(connection, [{"at_id": run_pk, **values}])
 
 
 def update_instance(connection: Connection, key: Key, **values: Any) -> bool:
     """Set columns that the core does not keep. Returns whether the task instance exists."""
-    return bool(connection.execute(_UPDATE_INSTANCE, _key_params(key) | values).rowcount)
+    return bool(_UPDATE_INSTANCE.change(connection, [_key_params(key) | values]))
 
 
 def delete_xcoms(connection: Connection, keys: Iterable[Key]) -> None:

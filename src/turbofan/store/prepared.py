@@ -1,0 +1,79 @@
+"""Statements on the scheduler's hottest path.
+
+SQLAlchemy takes several times as long to run a small statement as SQLite does. So for SQLite
+these are compiled once and handed straight to the driver.
+"""
+
+import sqlite3
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+from sqlalchemy.sql.compiler import SQLCompiler
+
+Params = Mapping[str, Any]
+_Convert = Callable[[Any], Any]
+
+
+class Prepared:
+    def __init__(self, statement: sa.Insert | sa.Update | sa.Select[Any]) -> None:
+        """Every value in the statement must be a named `bindparam`, or a column to set."""
+        self._statement = statement
+        self._compiled: dict[tuple[str, ...], tuple[str, list[tuple[str, _Convert | None]]]] = {}
+
+    def change(self, connection: Connection, rows: Sequence[Params]) -> int:
+        """Run it for each of some rows, which have the same keys. Returns the rows affected."""
+        if not rows:
+            return 0
+        if connection.dialect.name != "sqlite":
+            return connection.execute(self._statement, rows).rowcount
+        return self._execute(connection, rows).rowcount
+
+    def scalar(self, connection: Connection, params: Params) -> Any:
+        """The first column of the first row, or `None`."""
+        if connection.dialect.name != "sqlite":
+            return connection.execute(self._statement, params).scalar()
+        rows = self._execute(connection, [params]).fetchall()
+        kind = next(iter(self._statement.exported_columns)).type
+        if rows and isinstance(kind, sa.TypeDecorator):
+            return kind.process_result_value(rows[0][0], connection.dialect)
+        return rows[0][0] if rows else None
+
+    def _execute(self, connection: Connection, rows: Sequence[Params]) -> sqlite3.Cursor:
+        names = tuple(rows[0])
+        if names not in self._compiled:
+            dialect = connection.dialect
+            compiled = self._statement.compile(dialect=dialect, column_keys=list(names))
+            assert isinstance(compiled, SQLCompiler)
+            binds = [
+                (n, compiled.binds[n].type.bind_processor(dialect))
+                for n in compiled.positiontup or ()
+            ]
+            self._compiled[names] = compiled.string, binds
+        sql, binds = self._compiled[names]
+        values = [
+            [
+                value if (value := row[name]) is None or convert is None else convert(value)
+                for name, convert in binds
+            ]
+            for row in rows
+        ]
+        return run_directly(connection, sql, values)
+
+
+def run_directly(
+    connection: Connection, sql: str, rows: Sequence[Sequence[Any]] = ((),)
+) -> sqlite3.Cursor:
+    """Run SQL on SQLite's driver, inside a transaction that SQLAlchemy knows of."""
+    driver = connection.connection.driver_connection
+    assert driver
+    if not connection.in_transaction():
+        connection.begin()
+    try:
+        cursor: sqlite3.Cursor = (
+            driver.execute(sql, rows[0]) if len(rows) == 1 else driver.executemany(sql, rows)
+        )
+    except sqlite3.Error as error:
+        raise sa.exc.DBAPIError.instance(sql, None, error, sqlite3.Error) from error
+    return cursor
