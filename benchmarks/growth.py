@@ -143,7 +143,7 @@ def soak():
                 processes = family(server.process.pid)
                 descriptors = total(processes, lambda process: process.num_fds())
                 print(
-                    f"after {done:,} tasks: {pss_mb(processes):.0f} MiB, {descriptors} descriptors, "
+                    f"after {done:,}: {pss_mb(processes):.0f} MiB, {descriptors} descriptors, "
                     f"{len(processes)} processes, {speed:.0f} tasks a second",
                     flush=True,
                 )

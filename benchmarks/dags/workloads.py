@@ -55,7 +55,7 @@ def lane(n):
 
 
 def chain(dag_id, length, default_args=None):
-    with DAG(dag_id, default_args=default_args) as dag:
+    with DAG(dag_id, default_args=default_args or {}) as dag:
         value = begin()
         for number in range(length - 2):
             value = hop.override(task_id=f"hop{number}")(value)
@@ -64,6 +64,6 @@ def chain(dag_id, length, default_args=None):
 
 
 def fan_out(dag_id, mapped, default_args=None):
-    with DAG(dag_id, default_args=default_args) as dag:
+    with DAG(dag_id, default_args=default_args or {}) as dag:
         total(mapped.expand(n=numbers()))
     return dag

@@ -230,7 +230,8 @@ def test_a_bad_trigger_is_refused_with_its_cause(service, options, error, words)
     if not service.runs("strict"):
         source = """
             from airflow.sdk import Param
-            with DAG("strict", start_date=datetime(2024, 1, 1), params={"n": Param(1, type="integer")}):
+            params = {"n": Param(1, type="integer")}
+            with DAG("strict", start_date=datetime(2024, 1, 1), params=params):
                 task(lambda: None, task_id="work")()
         """
         service.deploy("strict", source, paused=True)
