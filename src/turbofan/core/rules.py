@@ -33,6 +33,9 @@ class Tally:
         self._counts = dict.fromkeys(BITS, 0)
         self.mask = 0
 
+    def count(self, bit: int) -> int:
+        return self._counts[bit]
+
     def replace(self, old: int, new: int) -> None:
         counts = self._counts
         for bit in _BITS_OF[new]:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from turbofan.core import readiness, run_gate
 from turbofan.core.limits import Limit, Line, Pool
-from turbofan.core.model import Dag, Instance, Run
+from turbofan.core.model import Dag, Instance, Node, Run
 from turbofan.core.reasons import Blocker, Reason, Ref, Waiter
 from turbofan.core.rules import PENDING
 from turbofan.core.states import FINISHED, RunState, TaskState
@@ -23,6 +23,9 @@ class Explainer:
     def __init__(self, world: World) -> None:
         self._world = world
         self._places: dict[Pool, dict[Line, tuple[int, int]]] = {}
+        self._with_process: dict[Node, list[Instance]] = {}
+        for instance in world.attempts.values():
+            self._with_process.setdefault(instance.node, []).append(instance)
 
     def waiters(
         self, run: Run, task_id: str | None = None, map_index: int | None = None
@@ -33,16 +36,29 @@ class Explainer:
         for name, node in run.nodes.items():
             if task_id not in (None, name) or not node.mask & PENDING:
                 continue
-            # Instances of a map that are in one state wait alike, so the first speaks for all.
-            alike: dict[tuple[TaskState, Line | None], list[Instance]] = {}
-            for instance in node.instances.values():
-                if map_index in (None, instance.map_index):
-                    alike.setdefault((instance.state, instance.line), []).append(instance)
-            for group in alike.values():
-                first = min(group, key=lambda instance: instance.map_index)
+            if map_index is None:
+                groups = self._alike(node)
+            else:
+                groups = [(node.instances[map_index], 1)] if map_index in node.instances else []
+            for first, count in groups:
                 if reason := self.task_reason(first):
-                    found.append(Waiter(first.ref, first.state, reason, len(group)))
+                    found.append(Waiter(first.ref, first.state, reason, count))
         return found
+
+    def _alike(self, node: Node) -> list[tuple[Instance, int]]:
+        """Instances of a map that are in one state wait alike, so the first speaks for all."""
+        lined_up = [(line.first(), len(line.waiting)) for line in node.lines.values()]
+        others = [i for i in self._with_process.get(node, ()) if i.state not in FINISHED]
+        # Those two usually account for all of a wide map, which spares a look at each instance.
+        if len(others) + sum(count for _, count in lined_up) != node.states.count(PENDING):
+            others = [i for i in node.instances.values() if i.state not in FINISHED and not i.line]
+        by_state: dict[TaskState, list[Instance]] = {}
+        for instance in others:
+            by_state.setdefault(instance.state, []).append(instance)
+        return lined_up + [
+            (min(group, key=lambda instance: instance.map_index), len(group))
+            for group in by_state.values()
+        ]
 
     def run_reason(self, run: Run) -> Reason:
         kind = run_gate.obstacle(self._world, run)

@@ -63,7 +63,10 @@ class Schedules:
 
     def take_poked(self, now: datetime) -> list[str]:
         poked, self._poked = self._poked, {}
-        return [*poked, *self._timers.due(now)]
+        for dag_id in self._timers.due(now):
+            self.timelines[dag_id].wake_at = None
+            poked[dag_id] = None
+        return list(poked)
 
     def next(self) -> datetime | None:
         return self._timers.next()
@@ -130,8 +133,9 @@ class Schedules:
         self.poke(dag_id)
 
     def _wake(self, dag_id: str, timeline: Timeline, when: datetime) -> None:
-        timeline.wake_at = when
-        self._timers.set(when, dag_id)
+        if timeline.wake_at != when:
+            timeline.wake_at = when
+            self._timers.set(when, dag_id)
 
     def _wakes_at(self, dag_id: str, when: datetime) -> bool:
         timeline = self.timelines.get(dag_id)
