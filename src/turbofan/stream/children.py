@@ -1,7 +1,7 @@
 """A supervisor socket for each virtualenv item.
 
 Its interpreter would inherit the task's socket and use it with no lock, beside the stream's
-commits and its siblings. So it gets a socket of its own, and a thread passes its requests on.
+commits and its siblings. So it gets a socket of its own.
 """
 
 import os
@@ -19,29 +19,51 @@ from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.comms import SentFDs, ToSupervisor, _RequestFrame, _ResponseFrame
 from pydantic import TypeAdapter
 
+from turbofan.bridge.patches.stream import on_turbofan
+
 
 def own_socket(operator: Any) -> AbstractContextManager[None]:
     module = sys.modules.get("airflow.providers.standard.operators.python")
     if module and isinstance(operator, module._BasePythonVirtualenvOperator):
-        return _relaying(operator)
+        return _handing_over(operator)
     return nullcontext()
 
 
 @contextmanager
-def _relaying(operator: Any) -> Iterator[None]:
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        theirs.set_inheritable(True)
-        descriptor = {"__AIRFLOW_SUPERVISOR_FD": str(theirs.fileno())}
+def _handing_over(operator: Any) -> Iterator[None]:
+    with _from_worker() if on_turbofan() else _relayed() as sock:
+        sock.set_inheritable(True)
+        descriptor = {"__AIRFLOW_SUPERVISOR_FD": str(sock.fileno())}
         operator.env_vars = {**(operator.env_vars or {}), **descriptor}
-        relay = threading.Thread(target=_relay, args=(ours,), daemon=True)
-        relay.start()
+        yield
+
+
+def _from_worker() -> socket.socket:
+    from turbofan.bridge.comms import attach
+
+    return attach()
+
+
+@contextmanager
+def _relayed() -> Iterator[socket.socket]:
+    """Stock Airflow's supervisor has only the one socket, so a thread passes the requests on."""
+    ours, theirs = socket.socketpair()
+
+    def relay() -> None:
         try:
-            yield
+            _relay(ours)
         finally:
-            # Siblings have inherited the other end too, so closing it would not end the read.
-            ours.shutdown(socket.SHUT_RDWR)
-            relay.join()
+            ours.shutdown(socket.SHUT_WR)
+
+    with ours, theirs:
+        thread = threading.Thread(target=relay, daemon=True)
+        thread.start()
+        try:
+            yield theirs
+        finally:
+            # Siblings have inherited this end too, so closing it would not end the relay's read.
+            theirs.shutdown(socket.SHUT_WR)
+            thread.join()
 
 
 def _relay(sock: socket.socket) -> None:

@@ -6,35 +6,55 @@ which costs an item another run and never gives it a wrong result.
 
 import functools
 import inspect
+import secrets
 from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
 
 import msgspec
+from airflow.sdk import DAG
+from airflow.sdk.definitions._internal.mixins import DependencyMixin
 from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
 
 from turbofan.stream.blocks import DIGEST_BYTES
 from turbofan.stream.results import StoredSequence
-from turbofan.stream.values import Resolved
+from turbofan.stream.values import SCALARS, Resolved
 
 
 def describe(value: Any) -> bytes:
     try:
         return _ENCODER.encode(value)
-    except Exception:
-        if type(value) in (dict, list, tuple):
-            parts = value.items() if type(value) is dict else enumerate(value)
-            return _ENCODER.encode([(describe(key), describe(each)) for key, each in parts])
-        return ascii(value).encode()
+    except Exception:  # a cycle, a huge integer, or a set or keys that have no order
+        try:
+            return _describe_slowly(value, {}).encode()
+        except Exception:
+            return secrets.token_bytes(DIGEST_BYTES)
 
 
 def digest(description: bytes) -> bytes:
     return blake2b(description, digest_size=DIGEST_BYTES).digest()
 
 
+def _describe_slowly(value: Any, seen: dict[int, tuple[int, Any]]) -> str:
+    kind = type(value)
+    if kind in SCALARS:
+        return hex(value) if kind is int else ascii(value)
+    if id(value) in seen:
+        return f"#{seen[id(value)][0]}"
+    seen[id(value)] = len(seen), value  # kept alive, so that its id is not used again
+    if kind in (set, frozenset):
+        return str(sorted(_describe_slowly(each, seen.copy()) for each in value))
+    parts = (
+        value.items() if kind is dict else value if kind in (list, tuple) else [_simplify(value)]
+    )
+    return f"({','.join(_describe_slowly(each, seen) for each in parts)})"
+
+
 def _simplify(value: Any) -> Any:
     if isinstance(value, Resolved):
         return value.value
+    if isinstance(value, DAG | DependencyMixin):
+        return repr(value)
     if isinstance(value, StoredSequence):
         return value.manifests
     if isinstance(value, LazyXComSequence):

@@ -51,6 +51,18 @@ class Item:
         self.digest = digest
         self.size = size
 
+    def release(self) -> None:
+        """Free what its operator holds, now and not at some later garbage collection.
+
+        Operators leave their connections for the end of the process to close, and the next item
+        must not find them still counted against a server's limit.
+        """
+        if self.given_up_at is None:  # or its `on_kill` may still need them
+            operator, self.operator = self.operator, None
+            if operator is not None:
+                vars(operator).clear()
+            self.make_context = self.contexts = None
+
 
 CURRENT: ContextVar[Item | None] = ContextVar("stream_item", default=None)
 

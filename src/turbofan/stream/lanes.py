@@ -253,10 +253,8 @@ class Lanes:
                 self.commit_soon.set()
             if not self._running:
                 self._notice_end()
-        if item.given_up_at is None:  # or its `on_kill` may still need these
-            # They refer back to the item, which should not have to wait for a collection.
-            del item.steps, item.variables
-            item.make_context = item.contexts = None
+        if item.given_up_at is None:
+            del item.steps, item.variables  # they refer back to it, and would keep it alive
 
     def _resume(self, item: Item) -> None:
         with self._lock:

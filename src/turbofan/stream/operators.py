@@ -85,7 +85,8 @@ class Operators:
             except TaskDeferred as deferred:
                 deferral = Deferral.of(deferred)
             except AirflowRescheduleException as reschedule:
-                item.deadline = item.operator = item.xcoms = resumption = None
+                item.release()
+                item.deadline = item.xcoms = resumption = None
                 pokes += 1
                 yield asyncio.sleep(reschedule.reschedule_date.timestamp() - time.time())
                 continue
@@ -121,6 +122,7 @@ class Operators:
 
     def _prepare(self, item: Item) -> tuple[BaseOperator, Any]:
         """Like Airflow, build the operator anew each time the item goes on after a wait."""
+        item.release()
         context: Any = item_context(self.context, item, self.fixed_digest)
         item.contexts = [context]
         operator, verbatim = self.build(item)

@@ -65,6 +65,7 @@ class ItemSteps:
         finally:
             if item.unfinished_lines:
                 flush_lines(item)
+            item.release()
 
     def fail(self, item: Item, error: BaseException) -> Ending:
         log.error("Item failed", item=item.index, exc_info=error)
