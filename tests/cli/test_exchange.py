@@ -197,6 +197,12 @@ def test_an_ambiguous_uri_is_refused_without_showing_its_password(turbofan, uri)
     assert "hunter2" not in message
 
 
+def test_quotes_and_spaces_around_a_uri_in_an_env_file_are_not_part_of_it(turbofan, product):
+    turbofan("connections", "import", saved(product, "c.env", 'db = "postgresql://h/sales" \n'))
+    [row] = turbofan.json("connections", "get", "db")
+    assert (row["conn_type"], row["host"], row["schema"]) == ("postgres", "h", "sales")
+
+
 def test_one_bad_connection_stops_the_import_of_all(turbofan, product):
     text = "good: postgresql://db\nbad: {conn_type: http, extra: '[1]'}"
     assert "'bad'" in turbofan.refusal("connections", "import", saved(product, "c.yaml", text))

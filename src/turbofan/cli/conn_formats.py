@@ -1,6 +1,7 @@
 """A Connection as a URI and as JSON, in the forms that Airflow reads and writes."""
 
 import json
+import re
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
@@ -15,7 +16,10 @@ WHOLE_EXTRA = "__extra__"
 
 def parse(conn_id: str, value: Any) -> Conn:
     """From a URI, from fields, or from fields as JSON text."""
-    if isinstance(value, str) and value.lstrip().startswith("{"):
+    if isinstance(value, str):
+        # Neither form begins with a quote, so these are a .env file's.
+        value = re.sub(r"""^(['"])(.*)\1$""", r"\2", value.strip())
+    if isinstance(value, str) and value.startswith("{"):
         try:
             value = json.loads(value)
         except (ValueError, RecursionError) as error:
@@ -78,10 +82,9 @@ def from_uri(conn_id: str, uri: str) -> Conn:
         raise invalid
     place = parts.netloc.rpartition("@")[2]
     host = unquote(place[1:].partition("]")[0] if place[:1] == "[" else place.partition(":")[0])
-    conn_type = conn_type.lower().replace("-", "_")
     return Conn(
         conn_id,
-        "postgres" if conn_type == "postgresql" else conn_type,
+        usual_type(conn_type.lower()),
         host=(f"{protocol}://{host}" if protocol and host else host) or None,
         schema=unquote(parts.path[1:]) or None,
         login=unquote(parts.username or "") or None,
@@ -107,6 +110,11 @@ def to_uri(conn: Conn) -> str:
         is_flat = all(isinstance(value, str) for value in extras.values())
         uri += "?" + (query if is_flat and survives else urlencode({WHOLE_EXTRA: conn.extra}))
     return uri
+
+
+def usual_type(conn_type: str) -> str:
+    """The name that providers know, for one that is spelled as in a URI."""
+    return "postgres" if conn_type == "postgresql" else conn_type.replace("-", "_")
 
 
 def _is_scheme(text: str) -> bool:

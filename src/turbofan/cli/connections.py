@@ -76,6 +76,8 @@ def add(
         "extra": conn_extra,
     }
     fields = options.json_object(conn_json, "--conn-json")
+    if isinstance(fields.get("conn_type"), str):
+        fields["conn_type"] = conn_formats.usual_type(fields["conn_type"])
     for name, value in flags.items():
         if value is not None and fields.setdefault(name, value) != value:
             raise Invalid(f"The {name} is given both in --conn-json and as a flag. Keep one.")

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from turbofan.cli import options, store
-from turbofan.core.spec import DagSpec
+from turbofan.core.spec import DagSpec, RunSlot
 from turbofan.errors import Invalid, NotFound
 from turbofan.store.queries.dags import DAGS, get_dag, get_version
 from turbofan.store.queries.instances import Instance, get_instance
@@ -47,6 +47,10 @@ def run(dag_id: str, name: str) -> Run:
         f"DAG {dag_id!r} has no run with the id or logical date {name!r}. "
         f"List them: turbofan dags list-runs {dag_id}"
     )
+
+
+def slot_of(run: Run) -> RunSlot:
+    return RunSlot(run.run_after, run.logical_date, run.data_interval_start, run.data_interval_end)
 
 
 def instance(dag_id: str, task_id: str, run_name: str, map_index: int) -> Instance:

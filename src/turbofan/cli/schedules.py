@@ -33,9 +33,7 @@ def next_execution(
         interval = (dag.next_data_interval_start, dag.next_data_interval_end)
         slots.append(RunSlot(dag.next_run_after, dag.next_logical_date, *interval))
     if schedule.is_timed and len(slots) < count:
-        last = run and RunSlot(
-            run.run_after, run.logical_date, run.data_interval_start, run.data_interval_end
-        )
+        last = lookup.slot_of(run) if run else None
         slots += _following(schedule, slots[-1] if slots else last, count - len(slots))
     rows = [
         {

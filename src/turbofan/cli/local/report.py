@@ -175,4 +175,4 @@ def _quote(console: Console, title: str, entries: list[str]) -> None:
 
 
 def _timestamp(value: datetime | None) -> str | None:
-    return value and value.isoformat(timespec="microseconds")
+    return value.isoformat(timespec="microseconds") if value else None

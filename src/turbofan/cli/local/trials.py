@@ -8,6 +8,7 @@ from turbofan import clock
 from turbofan.cli.local import Launch
 from turbofan.cli.local.dagfiles import DagFiles, Origin, require_task
 from turbofan.cli.local.session import Session
+from turbofan.cli.lookup import slot_of
 from turbofan.core.spec import DagSpec, RunSlot
 from turbofan.core.states import RunType
 from turbofan.errors import Invalid
@@ -30,11 +31,8 @@ def render(
         source = next(file.source for file in files.files if spec in file.dags)
         root = str(await session.worker.bundles.prepare(source))
         if isinstance(at, Run):
-            slot = RunSlot(
-                at.run_after, at.logical_date, at.data_interval_start, at.data_interval_end
-            )
             key = InstanceKey(dag_id, at.run_id, task_id, map_index)
-            order = Render(source, root, key, slot, at.run_type, at.conf)
+            order = Render(source, root, key, slot_of(at), at.run_type, at.conf)
         else:
             slot = await _manual_slot(launch, spec, at)
             key = InstanceKey(dag_id, f"manual__{clock.now().isoformat()}", task_id, map_index)

@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 from typing import TextIO
 
-from msgspec.structs import astuple
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
@@ -118,7 +117,8 @@ class LogView(PlainView):
         self._growing: set[Path] = set()
 
     def changed(self, row: TaskRow, change: InstanceChange) -> None:
-        path = self._home.log_file(*astuple(change.key), change.try_number)
+        key, number = change.key, change.try_number
+        path = self._home.log_file(key.dag_id, key.run_id, key.task_id, key.map_index, number)
         self._echo(path)
         if change.state in (TaskState.RUNNING, TaskState.DEFERRED):
             self._growing.add(path)
