@@ -39,11 +39,17 @@ def of_runs(visit: Visit, runs: Iterable[Run]) -> dict[str, dict[str, Waiter]]:
 
 
 def of_instances(visit: Visit, instances: Iterable[Instance]) -> dict[Ref, Waiter]:
+    """Of the instances of a map that wait alike, only the first to be listed gets the reason."""
+    of_run: dict[int, dict[tuple[str | None, str], Waiter]] = {}
     found = {}
     for instance in instances:
-        if instance.state not in NOT_WAITING:
-            ref = instance.ref
-            waiters = visit.ask(Why(ref.dag_id, ref.run_id, ref.task_id, ref.map_index))
-            if waiters:
-                found[ref] = next((each for each in waiters if each.ref == ref), waiters[0])
+        if instance.state in NOT_WAITING:
+            continue
+        if instance.run not in of_run:
+            waiters = visit.ask(Why(instance.dag_id, instance.run_id)) or ()
+            of_run[instance.run] = {(each.ref.task_id, each.state): each for each in waiters}
+        left = of_run[instance.run]
+        own = left.pop((instance.task_id, instance.state), None)
+        if waiter := own or left.pop((None, RunState.QUEUED), None):
+            found[instance.ref] = waiter
     return found

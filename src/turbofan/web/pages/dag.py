@@ -71,7 +71,8 @@ class DagView:
 
 
 def folds_of(visit: Visit, spec: DagSpec) -> Folds:
-    return Folds.of(spec, visit.form["groups"], visit.form.every("flip"))
+    form = visit.form
+    return Folds.of(spec, "open" if form.text("q") else form["groups"], form.every("flip"))
 
 
 @router.get(urls.DAG)

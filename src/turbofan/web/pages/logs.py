@@ -11,7 +11,15 @@ from fastapi.responses import StreamingResponse
 
 from turbofan import startup
 from turbofan.errors import NotFound
-from turbofan.logs import LEVELS, LogFilter, LogLine, LogPiece, read_after, read_before
+from turbofan.logs import (
+    CONTEXT_FIELDS,
+    LEVELS,
+    LogFilter,
+    LogLine,
+    LogPiece,
+    read_after,
+    read_before,
+)
 from turbofan.store.logs import log_file
 from turbofan.store.queries.instances import Try
 from turbofan.web import text, urls
@@ -21,7 +29,7 @@ router = APIRouter()
 
 LINES_A_PIECE = 500
 LARGEST_OFFSET = 2**62
-_NOT_SHOWN = {"dag_id","run_id","task_id","map_index","try_number","ti_id","ti","logger","filename","lineno","loc"} | {"item", "error_detail"}
+_NOT_SHOWN = CONTEXT_FIELDS | {"item", "error_detail"}
 
 
 class Line(NamedTuple):

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 from msgspec.structs import asdict, replace
 
+from turbofan.sensitive import MASK
 from turbofan.store import connections, variables
 from turbofan.store.connections import Conn
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES
@@ -45,6 +46,7 @@ def _variable_form(visit: Visit, stored: Variable | None) -> Response:
             typed = replace(typed, value=stored.value)
         elif stored:
             typed = typed.unmasked(stored, sensitive)
+            _refuse_stray_mask(form, "value", typed.value, stored.value)
         if visit.submitted:
             with form.blaming("value" if stored else "key"):
                 with database.write() as connection:
@@ -103,6 +105,7 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
                 typed.unmasked(stored, sensitive),
                 password=stored.password if keeps_password else typed.password,
             )
+            _refuse_stray_mask(form, "extra", typed.extra, stored.extra)
         if visit.submitted:
             with form.blaming("conn_id"):
                 with database.write() as connection:
@@ -119,6 +122,12 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
         has_password=bool(stored and stored.password),
         extra=extra or "",
     )
+
+
+def _refuse_stray_mask(form: Form, name: str, restored: str | None, stored: str | None) -> None:
+    """A mask in broken JSON, or under a new key, would be saved in place of its secret."""
+    if (restored or "").count(f'"{MASK}"') > (stored or "").count(f'"{MASK}"'):
+        form.reject(name, f"{MASK} keeps a secret only under the same key, in valid JSON.")
 
 
 def _read_connection(form: Form) -> Conn:

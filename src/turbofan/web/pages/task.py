@@ -10,6 +10,7 @@ from turbofan.core.reasons import Ref
 from turbofan.core.spec import TaskSpec
 from turbofan.errors import NotFound
 from turbofan.store.queries.instances import INSTANCES, Instance, Try, list_tries
+from turbofan.store.queries.overview import TASK_HISTORY
 from turbofan.store.queries.taskdata import FAILED_ITEMS, PROGRESS, RENDERED, XCOMS
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import instance_table
@@ -136,7 +137,7 @@ def details(view: Task) -> Response:
 @router.get(urls.DAG + "/tasks/{task_id:name}")
 def history(visit: Viewer, dag_id: str, task_id: str) -> Response:
     view = DagView.load(visit, dag_id)
-    newest = INSTANCES.where(dag_id=dag_id, task_id=task_id).order_by("-run_after")
+    newest = TASK_HISTORY.where(dag_id=dag_id, task_id=task_id)
     return visit.page(
         "task/history.html",
         dag=view.dag,

@@ -8,7 +8,8 @@ const TYPING_PAUSE_MS = 250;
 const dialog = document.querySelector("#dialog");
 const fieldsOf = (form, submitter) => new URLSearchParams(new FormData(form, submitter));
 // A refusal by a proxy, or of a form that is too large, is not one of our pages.
-const problemIn = (page) => (page.querySelector("[data-problem]") ?? page.body).textContent.slice(0, 500);
+const problemIn = (page) =>
+  (page.querySelector("[data-problem]") ?? page.body).textContent.slice(0, 500);
 const isPlain = (event) => !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
 
 async function open(url) {
@@ -28,7 +29,8 @@ async function send(form, submitter) {
   if (destination) {
     const floating = dialog.contains(form);
     const stays = floating ? "done" in form.dataset : !form.matches(".sheet");
-    if (!stays) return location.assign(destination);
+    // The form stays busy while the next page loads, so it cannot be sent twice.
+    if (!stays) return new Promise(() => location.assign(destination));
     dialog.close();
     if (form.dataset.done) toast(form.dataset.done);
     return refresh();
@@ -72,7 +74,10 @@ document.addEventListener("click", (event) => {
   const url = link.getAttribute("href");
   if ("dialog" in link.dataset) {
     event.preventDefault();
-    open(url).catch((error) => (error instanceof SignedOut ? location.assign(url) : report(error)));
+    link.ariaBusy = "true";
+    open(url)
+      .catch((error) => (error instanceof SignedOut ? location.assign(url) : report(error)))
+      .finally(() => (link.ariaBusy = null));
   } else if ("close" in link.dataset && dialog.contains(link)) {
     event.preventDefault();
     dialog.close();
@@ -100,7 +105,7 @@ document.addEventListener("input", ({ target }) => {
   const form = target.form;
   const apply = form?.matches(".filters") ? filter : form?.dataset.preview && preview;
   if (!apply) return;
-  if (apply === preview) form.ariaBusy = "true";
+  if (apply === preview) Object.assign(form, { ariaBusy: "true", asked: null });
   const pause = target.matches("select, [type=checkbox], [type=radio]") ? 0 : TYPING_PAUSE_MS;
   clearTimeout(typing);
   typing = setTimeout(() => apply(form).catch(report), pause);

@@ -3,7 +3,10 @@
 
 import { parse, report, request } from "./page.js";
 
-const POLL_MS = 700;
+const POLL_MS = 500;
+const SLOWEST_POLL_MS = 3000;
+// Callbacks write to the log after the task's state is final.
+const READS_AFTER_THE_END = 8;
 const MOST_LINES = 5000;
 const SCREENFUL = 200;
 
@@ -38,6 +41,7 @@ async function earlier(log, wanted) {
     if (first.dataset.start === "0") break;
     describe(log, true);
     const piece = await read(log, `before=${first.dataset.start}`);
+    if (!first.isConnected) continue;
     const fromBottom = log.scrollHeight - log.scrollTop;
     first.before(piece);
     log.scrollTop = log.scrollHeight - fromBottom;
@@ -45,27 +49,39 @@ async function earlier(log, wanted) {
   describe(log);
 }
 
+// Returns whether the log has grown.
+async function extend(log) {
+  const last = [...pieces(log)].at(-1);
+  const piece = await read(log, `after=${last.dataset.end}`);
+  if (piece.dataset.end === last.dataset.end) return false;
+  // A task can write faster than anyone reads, so a viewer at the end skips to the end.
+  const flooded = "more" in piece.dataset && piece.children.length > 0 && atBottom(log);
+  const tail = flooded && (await read(log, "before="));
+  const pinned = atBottom(log);
+  if (tail && pinned) {
+    pieces(log).forEach((old) => old.remove());
+    log.querySelector(".earlier").after(tail);
+  } else if (piece.children.length) last.after(piece);
+  else last.dataset.end = piece.dataset.end;
+  while (pinned && pieces(log).length > 1 && lineCount(log) > MOST_LINES) pieces(log)[0].remove();
+  describe(log);
+  if (pinned) log.scrollTop = log.scrollHeight;
+  return true;
+}
+
 async function follow(log) {
-  // `growing` is read before the log is, so the last read comes after the last line.
-  let quietSince = Date.now();
+  let grewAt = Date.now();
+  let lastReads = READS_AFTER_THE_END;
   while (log.isConnected) {
-    const growing = "growing" in log.parentElement.dataset;
-    const last = [...pieces(log)].at(-1);
+    if ("growing" in log.parentElement.dataset) lastReads = READS_AFTER_THE_END;
     const resting = document.hidden || (!atBottom(log) && lineCount(log) > MOST_LINES);
-    if (growing || resting) quietSince = Date.now();
-    // Callbacks write to the log after the task's state is final.
-    const wanted = !resting && Date.now() - quietSince < 5000;
-    const piece = wanted && (await read(log, `after=${last.dataset.end}`).catch(() => null));
-    if (piece && piece.dataset.end !== last.dataset.end) {
-      const pinned = atBottom(log);
-      quietSince = Date.now();
-      if (piece.children.length) last.after(piece);
-      else last.dataset.end = piece.dataset.end;
-      while (pinned && pieces(log).length > 1 && lineCount(log) > MOST_LINES) pieces(log)[0].remove();
-      describe(log);
-      if (pinned) log.scrollTop = log.scrollHeight;
+    if (lastReads && !resting) {
+      // The lamp already says when the server is away, and the next round tries again.
+      const grew = await extend(log).catch(() => undefined);
+      if (grew) grewAt = Date.now();
+      if (grew === false) lastReads -= 1;
     }
-    await pause(piece && "more" in piece.dataset ? 50 : POLL_MS);
+    await pause(Math.min(POLL_MS + (Date.now() - grewAt) / 10, SLOWEST_POLL_MS));
   }
 }
 

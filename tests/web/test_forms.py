@@ -1,0 +1,85 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from turbofan.core.spec import DagSpec, ParamSpec
+from turbofan.sensitive import Sensitive
+from turbofan.web.forms import Form
+from turbofan.web.params import param_fields
+
+
+def field(param, key="p"):
+    return param_fields(DagSpec("dag", params={key: param}), Sensitive())[0]
+
+
+def defaulting(default, **schema):
+    return ParamSpec(schema, has_default=True, default=default)
+
+
+@pytest.mark.parametrize(
+    "param",
+    [
+        *map(defaulting, [None, "", " padded ", "007", "a\nb", 0, 1.0, 2**70, True, False, [], {}]),
+        defaulting({"é": [1, None]}, type="object"),
+        defaulting(None, type=["null", "integer"]),
+        defaulting(None, type=["null", "boolean"]),
+        defaulting("", type=["null", "string"]),
+        defaulting("1", type=["integer", "string"]),
+        defaulting("1", enum=[1, "1"]),
+        defaulting(None, enum=[None, "a"]),
+    ],
+    ids=repr,
+)
+def test_a_param_that_is_left_alone_keeps_its_default(param):
+    form, shown = Form([]), field(param)
+    form.fill({shown.name: shown.initial})
+    assert repr(shown.read(form)) == repr(param.default)
+    assert form.errors == {}
+
+
+@pytest.mark.parametrize(
+    ("schema", "typed", "message"),
+    [
+        ({"type": "string"}, "", "This is required."),
+        ({"type": "integer"}, "", "This is required."),
+        ({"type": "integer"}, "1.5", "1.5 is not of type 'integer'."),
+        ({"type": "number"}, "NaN", "Enter a number."),
+        ({"type": "array"}, "[1,", "This is not valid JSON."),
+        ({"type": "string", "format": "date"}, "Monday", "'Monday' is not a 'date'."),
+        ({"enum": ["a"]}, '"b"', "'b' is not one of ['a']."),
+    ],
+)
+def test_a_wrong_param_gets_a_message_of_its_own(schema, typed, message):
+    form = Form([("param.p", typed)])
+    field(ParamSpec(schema)).read(form)
+    assert form.errors["param.p"].startswith(message)
+
+
+def test_a_secret_params_default_is_used_but_not_shown():
+    shown = field(defaulting("hunter2", type="string"), key="api_token")
+    assert shown.initial is None
+    assert shown.read(Form([])) == "hunter2"
+
+
+@pytest.mark.parametrize(
+    ("typed", "zone", "hour"),
+    [("2026-07-01T12:00", "Europe/Paris", 10), ("2026-07-01T12:00+01:00", "Asia/Tokyo", 11)],
+)
+def test_a_time_is_in_the_viewers_zone_unless_it_has_an_offset(typed, zone, hour):
+    assert Form([("at", typed), ("zone", zone)]).instant("at") == datetime(
+        2026, 7, 1, hour, tzinfo=UTC
+    )
+
+
+@pytest.mark.parametrize(
+    ("typed", "zone", "message"),
+    [
+        ("2026-03-29T02:30", "Europe/Paris", "skip this time"),
+        ("2026-03-29T02:30", "Mars/Olympus", "is not known"),
+        ("0001-01-01T00:00", "Asia/Tokyo", "Enter a date and time"),
+    ],
+)
+def test_a_time_that_does_not_exist_is_refused(typed, zone, message):
+    form = Form([("at", typed), ("zone", zone)])
+    form.instant("at")
+    assert message in form.errors["at"]
