@@ -1,5 +1,7 @@
 """The command line. Only the command that is asked for is imported, so that it starts fast."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -8,6 +10,8 @@ import typer
 
 from turbofan.cli.output import complain
 from turbofan.errors import Invalid, TurbofanError
+
+COLLECT_EVERY = 100_000
 
 COMMANDS = {
     "run": "run:run",
@@ -31,6 +35,9 @@ COMMANDS = {
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Collecting would take a fifth of a short command.
+    gc.set_threshold(COLLECT_EVERY)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
