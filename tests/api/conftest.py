@@ -10,9 +10,13 @@ from tests.support.rest import Rest
 from tests.support.waiting import wait_for
 
 
-@pytest.fixture(scope="session")
-def rest_product(tmp_path_factory):
+@pytest.fixture(
+    scope="session", params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
+)
+def rest_product(request, tmp_path_factory):
+    url = "" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
     with Product(tmp_path_factory.mktemp("api")) as product:
+        product.env["TURBOFAN_DATABASE_URL"] = url
         shutil.copytree(Path(__file__).with_name("dags"), product.dags, dirs_exist_ok=True)
         product.write("broken.py", "from airflow.sdk import DAG\n\nraise KeyError('no setting')\n")
         yield product

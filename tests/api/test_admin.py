@@ -41,8 +41,10 @@ def test_a_bulk_create_that_clashes_creates_nothing(rest):
     assert slots() == [1]
     assert create(["bulk1", "bulk2"], action_on_existence="skip")["success"] == ["bulk2"]
     assert slots() == [1, 2]
+    rest.patch("pools/bulk1", {"description": "kept"})
     create(["bulk1", "bulk2", "bulk3"], action_on_existence="overwrite")
     assert slots() == [3, 3, 3]
+    assert rest.get("pools/bulk1")["description"] == "kept"
 
 
 def test_a_variable_is_created_changed_and_deleted(rest):

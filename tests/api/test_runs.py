@@ -104,6 +104,15 @@ def test_runs_of_several_dags_are_listed_together(rest, parked, etl_run):
     rest.get("dags/nowhere/dagRuns", 404)
 
 
+def test_runs_are_found_by_the_asset_that_started_them(rest):
+    (asset_id,) = rest.column("assets", "id", name_pattern="orders")
+    rest.post("assets/events", {"asset_id": asset_id})
+
+    found = wait_for(lambda: rest.column("dags/~/dagRuns", "dag_id", consuming_asset_pattern="ORD"))
+
+    assert found == ["listening"]
+
+
 def test_a_running_run_is_cancelled_before_it_can_be_deleted(rest):
     run = rest.wait(rest.trigger("blocked", "cancelled"), "running")
     rest.delete(run, 409)

@@ -19,7 +19,7 @@ ROUTES = [
     for route in router.routes
     for method in route.methods
 ]
-OPEN = [("POST", "/auth/token"), ("GET", "/api/v2/monitor/health")]
+OPEN = [("POST", "/auth/token/cli"), ("POST", "/auth/token"), ("GET", "/api/v2/monitor/health")]
 JSON = {"Content-Type": "application/json"}
 
 
@@ -50,7 +50,7 @@ def test_only_health_and_the_login_are_open(rest_server):
 
 def test_each_role_may_do_what_it_should_and_no_more(rest, log_in):
     def is_read(method, path):
-        return method == "GET" or path.endswith("/list") or path == "/auth/token"
+        return method == "GET" or path.endswith("/list") or path.startswith("/auth/")
 
     def is_admins(method, path):
         return (
@@ -131,7 +131,6 @@ def test_of_airflows_parameters_only_those_in_the_docs_are_refused(rest, etl_run
 
     assert sent > 200
     assert refused == {
-        "consuming_asset_pattern",
         "executor",
         "is_favorite",
         "partition_date_gte",

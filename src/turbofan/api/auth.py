@@ -87,7 +87,7 @@ class Authenticator:
 
     def check_password(self, name: str, password: str, address: str) -> Login:
         login = self._find(name)
-        name = name[:256]
+        name, address = name[:256], address[:256]
         # One at a time: guesses sent together are all counted, and hashing takes bounded memory.
         with self._one_login:
             self._throttle.check(name, address)

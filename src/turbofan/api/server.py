@@ -1,7 +1,12 @@
 """The process that serves the API and the web UI."""
 
+import asyncio
 import gc
 import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import FrameType
 
 import uvicorn
 
@@ -15,6 +20,24 @@ SHUTDOWN_S = 2
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._wake: Callable[[], object] = lambda: None
+
+    async def main_loop(self) -> None:
+        # uvicorn's own loop looks for a signal ten times a second, which is all that an idle
+        # server would spend its CPU on. The Date header still needs one tick a second.
+        stopping = asyncio.Event()
+        self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, stopping.set)
+        while not await self.on_tick(0):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await stopping.wait()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        self._wake()
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # uvicorn waits for open replies, and the UI's event streams never end by themselves.
         self.config.app.state.feed.close()  # type: ignore[union-attr]

@@ -16,6 +16,7 @@ class Credentials(Body):
 
 
 @router.post("/token", status=201)
+@router.post("/token/cli", status=201)
 def create_token(request: Request, body: Credentials) -> Document:
     if not (body.username and body.password):
         raise Invalid("Give both a username and a password.")

@@ -17,11 +17,12 @@ from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid
 from turbofan.logs import read_after, read_before
 from turbofan.store.logs import log_file
+from turbofan.store.queries.instances import Instance
 
 router = Router(V2)
 
 NDJSON = "application/x-ndjson"
-_ENDED = FINISHED | {TaskState.UP_FOR_RETRY}
+_SILENT = FINISHED | {TaskState.NONE, TaskState.UP_FOR_RETRY}
 
 
 @router.get(TASK + "/logs/{try_number}")
@@ -45,7 +46,8 @@ def show_log(
     path = log_file(api.database, dag_id, run_id, task_id, map_index, try_number)
     end = read_before(path, limit=0).end
     batches = _batches(path, int(token or 0), end)
-    next_token = None if found.state in _ENDED else str(end)
+    is_latest = isinstance(found, Instance)
+    next_token = str(end) if is_latest and found.state not in _SILENT else None
     if media_type == NDJSON:
         headers = {"Airflow-Continuation-Token": next_token} if next_token else None
         lines = map(msgspec.json.Encoder().encode_lines, batches)

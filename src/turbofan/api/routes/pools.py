@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import Depends
+from msgspec.structs import replace
 from pydantic import Field
 
 from turbofan.api.bodies import Body, NoTeam, Slots, UpdateMask
@@ -35,8 +36,10 @@ class NewPool(Body):
     include_deferred: bool = False
     team_name: NoTeam = None
 
-    def settings(self) -> PoolSettings:
-        return PoolSettings(self.name, self.slots, self.description, self.include_deferred)
+    def over(self, stored: PoolSettings | None) -> PoolSettings:
+        """What was not sent stays as it is."""
+        sent = self.model_dump(exclude_unset=True, exclude={"team_name"})
+        return replace(stored, **sent) if stored else PoolSettings(**sent)
 
 
 class PoolPatch(Body):
@@ -58,7 +61,7 @@ def list_pools(api: Api, query: Annotated[Query, Depends(_LISTING)]) -> Document
 
 @router.post("", status=201)
 def create_pool(api: Api, body: NewPool) -> Document:
-    api.call(PutPools((body.settings(),), if_exists="fail"))
+    api.call(PutPools((body.over(None),), if_exists="fail"))
     return show_pool(api, body.name)
 
 
@@ -127,7 +130,9 @@ class _Pools(Bulk[NewPool]):
             return bool(POOLS.where(name=self.name(entity)).count(connection))
 
     def create(self, entities: Sequence[NewPool], overwrite: bool) -> None:
-        pools = tuple(entity.settings() for entity in entities)
+        with self.api.read() as connection:
+            stored = {pool.name: pool for pool in POOLS.fetch(connection)}
+        pools = tuple(entity.over(stored.get(entity.name)) for entity in entities)
         self.api.call(PutPools(pools, "overwrite" if overwrite else "fail"))
 
     def update(self, entity: NewPool, mask: list[str] | None) -> None:

@@ -81,6 +81,7 @@ _LISTING = Search(
         "state": Filter(list[RunState]),
         "dag_version": Filter(list[Integer], "version_number"),
         "bundle_version": Filter(),
+        "consuming_asset_pattern": Filter(to="consumed_asset"),
     },
     _ORDER,
     has_cursor=True,

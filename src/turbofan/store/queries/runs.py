@@ -9,7 +9,8 @@ from sqlalchemy import Connection
 
 from turbofan.core.spec import DagSource
 from turbofan.core.states import RunState, RunType
-from turbofan.store.queries.listing import Listing, columns, json_text, seconds_between
+from turbofan.store.queries.listing import Condition, Listing, columns, json_text, seconds_between
+from turbofan.store.tables.assets import asset_events, assets, consumed_events
 from turbofan.store.tables.dags import dag_versions
 from turbofan.store.tables.runs import backfills, runs
 
@@ -59,6 +60,17 @@ VERSION_NUMBER = (
     sa.select(dag_versions.c.number).where(dag_versions.c.id == runs.c.version_id).scalar_subquery()
 )
 
+
+def _consumed_asset(text: str) -> Condition:
+    names = (assets.c.name, assets.c.uri)
+    consumers = (
+        sa.select(consumed_events.c.run)
+        .select_from(consumed_events.join(asset_events).join(assets))
+        .where(sa.or_(*(name.icontains(text, autoescape=True) for name in names)))
+    )
+    return runs.c.id.in_(consumers)
+
+
 RUNS = Listing(
     Run,
     runs,
@@ -70,9 +82,10 @@ RUNS = Listing(
     },
     key=("id",),
     filters={
+        "consumed_asset": _consumed_asset,
         "conf_contains": lambda text: sa.type_coerce(runs.c.conf, sa.Text).icontains(
             text, autoescape=True
-        )
+        ),
     },
 )
 
