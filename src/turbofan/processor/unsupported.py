@@ -14,7 +14,7 @@ from turbofan.worker.zygote import Zygote
 PLUGINS_TIMEOUT_S = 60
 
 _OFF = ("false", "f", "0")
-_METRICS = "No metrics are pushed. Scrape /metrics with Prometheus."
+_METRICS = "The scheduler pushes no metrics. Scrape /metrics with Prometheus."
 _TLS = "The server speaks plain HTTP. Put it behind a proxy that does TLS."
 
 # Each setting, the values with which nothing is missed, and what happens instead.
@@ -40,10 +40,6 @@ SETTINGS: dict[tuple[str, str], tuple[tuple[str, ...], str]] = {
     ),
     ("metrics", "otel_on"): (_OFF, _METRICS),
     ("metrics", "statsd_on"): (_OFF, _METRICS),
-    ("scheduler", "use_job_schedule"): (
-        ("true", "t", "1"),
-        "Schedules do make runs. Pause the DAGs that must not run.",
-    ),
     ("sdk", "coordinators"): (("{}", "[]"), "Only Python tasks run."),
     ("sentry", "sentry_on"): (_OFF, "The scheduler's errors are logged, not sent to Sentry."),
     ("state_store", "backend"): (

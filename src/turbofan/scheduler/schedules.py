@@ -50,7 +50,7 @@ class Schedules:
     ) -> None:
         """Take up a DAG's schedule, or with `None` drop it."""
         known = self.timelines.get(dag_id)
-        if spec is None or not spec.is_timed:
+        if spec is None or not spec.is_timed or not turn.state.uses_schedules:
             if self.timelines.pop(dag_id, None):
                 catalog.set_next_slot(turn.connection, dag_id, None)
         elif known is None or (known.spec, known.last) != (spec, last):

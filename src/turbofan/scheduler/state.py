@@ -43,6 +43,7 @@ class State:
         self.revision = 0
         self.stepping_down = False
         self.clears_state_on_success = config.flag("state_store", "clear_on_success", False)
+        self.uses_schedules = config.flag("scheduler", "use_job_schedule", True)
 
         parallelism = max(config.integer("core", "parallelism", 32), 0)
         self.engine = Engine(clock.now(), parallelism, new_id=lambda: str(uuid.uuid4()))
