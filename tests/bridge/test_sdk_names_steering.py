@@ -1,4 +1,4 @@
-"""The private names that `bridge.patches.steering` relies on."""
+"""The private names that `bridge.patches.steering` and `sequences` rely on."""
 
 import inspect
 
@@ -34,3 +34,8 @@ def test_skipmixin_key_holds_followed_or_skipped():
 def test_plain_xcom_arg_resolves_to_a_lazy_xcom_sequence():
     assert parameters(xcom_arg.PlainXComArg.resolve) == ["self", "context"]
     assert parameters(xcom_arg.LazyXComSequence) == ["xcom_arg", "ti"]
+
+
+def test_a_lazy_xcom_sequence_keeps_xcom_arg_and_ti():
+    sequence = xcom_arg.LazyXComSequence(xcom_arg="the argument", ti="the instance")
+    assert (sequence._xcom_arg, sequence._ti) == ("the argument", "the instance")

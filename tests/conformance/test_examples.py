@@ -28,20 +28,27 @@ PAST_WEEKDAY = dict.fromkeys(
 def api(shared_product):
     for file in {example["file"] for example in RECORDED.values()}:
         shutil.copy(PACKAGES / file, shared_product.dags)
+    shutil.copytree(PACKAGES / "airflow/example_dags/sql", shared_product.dags / "sql")
     plugins = shared_product.folder / "airflow/plugins"
     plugins.mkdir(parents=True)
     for name in PLUGINS:
         module = f"airflow.example_dags.plugins.{Path(name).stem}"
         (plugins / name).write_text(f"from {module} import *")
-    return shared_product.serve(env={"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False"}).api
+    env = {
+        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",
+        "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False",
+    }
+    return shared_product.serve(env=env).api
 
 
 @pytest.fixture(scope="module")
 def runs(api):
     replay.wait_for_dags(api, RUNNABLE)
     replay.unpause(api, *RUNNABLE)
-    now = datetime.now(UTC).isoformat()
-    return {name: replay.trigger(api, name, PAST_WEEKDAY.get(name, now)) for name in RUNNABLE}
+    return {
+        name: replay.trigger(api, name, PAST_WEEKDAY.get(name, datetime.now(UTC).isoformat()))
+        for name in RUNNABLE
+    }
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
@@ -49,6 +56,12 @@ def test_an_example_ends_as_on_airflow(api, runs, name):
     outcome = replay.outcome(api, runs[name], timeout=400, values=False)
     tasks = [[task["task_id"], task["map_index"], task["state"]] for task in outcome["tasks"]]
     assert (outcome["state"], tasks) == (RECORDED[name]["state"], RECORDED[name]["tasks"])
+
+
+def test_without_use_job_schedule_neither_time_nor_assets_make_runs(api, runs):
+    replay.outcome(api, runs["asset_produces_1"], timeout=400, values=False)
+    every = replay.items(api, "/dags/~/dagRuns", "dag_runs")
+    assert {run["run_type"] for run in every} <= {"manual", "operator_triggered"}
 
 
 @pytest.mark.parametrize(("file", "feature"), REFUSED_FILES.items())

@@ -1,7 +1,7 @@
 from datetime import timedelta
+from unittest import mock
 
 import pytest
-from sqlalchemy import event
 
 from tests.support.core import START, task
 from tests.support.turns import Bench
@@ -9,6 +9,7 @@ from turbofan.core.spec import Output
 from turbofan.core.states import TaskState
 from turbofan.errors import Invalid, NotFound
 from turbofan.protocol.work import STREAM_PREFIX
+from turbofan.scheduler import sequences
 from turbofan.scheduler.requests.registry import ANSWERS
 from turbofan.store import taskdata
 from turbofan.worker import control
@@ -40,25 +41,31 @@ def test_every_request_of_the_sdk_is_answered_or_kept_by_the_worker():
     assert of_sdk - of_worker - ANSWERS.keys() == set()
 
 
-def test_a_sequence_is_read_with_one_look_up_an_item_and_follows_changes(bench):
+def test_a_sequence_is_scanned_once_for_all_its_items_and_follows_changes(bench):
     bench.serve(task("t", length=60))
     instances = bench.run().nodes["t"].instances
     reader = instances[0]
     for index in range(0, 60, 2):
         xcom(bench, instances[index], "SetXCom", map_index=index, value=index)
 
-    statements = []
-    event.listen(bench.connection, "before_cursor_execute", lambda *a: statements.append(a[2]))
-    read = [xcom(bench, reader, "GetXComSequenceItem", offset=n)["root"] for n in range(30)]
-    assert read == list(range(0, 60, 2))
-    scans = [text for text in statements if "xcoms.map_index = " not in text]
-    assert (len(statements), len(scans)) == (31, 1)
+    with mock.patch.object(sequences, "xcom_indexes", wraps=sequences.xcom_indexes) as scan:
+        read = [xcom(bench, reader, "GetXComSequenceItem", offset=n)["root"] for n in range(30)]
+    assert (read, scan.call_count) == (list(range(0, 60, 2)), 1)
 
     xcom(bench, reader, "DeleteXCom", map_index=0)
     assert xcom(bench, reader, "GetXComCount")["len"] == 29
     xcom(bench, reader, "SetXCom", map_index=1, value=None)
     assert xcom(bench, reader, "GetXComSequenceSlice", start=2, step=-1)["root"] == [4, 2, None]
     assert xcom(bench, reader, "GetXComSequenceItem", offset=30)["error"] == "XCOM_NOT_FOUND"
+
+
+def test_a_batch_of_large_values_is_cut_short(bench):
+    bench.serve(task("t", length=4))
+    instances = bench.run().nodes["t"].instances
+    for index, instance in instances.items():
+        xcom(bench, instance, "SetXCom", map_index=index, value=str(index) * 600_000)
+    batch = xcom(bench, instances[0], "GetXComBatch", offset=1, limit=100)["values"]
+    assert [value[0] for value in batch] == ["1", "2"]
 
 
 def test_a_lane_is_told_its_whole_width_while_the_map_still_grows(bench):

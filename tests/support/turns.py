@@ -19,6 +19,7 @@ class Bench:
         state = State(database, serving=True, executor=None, submit=None)
         self.turn = Turn(state, connection, START, self._write)
         self.engine = state.engine
+        self.engine.tick(START)
         self.engine.set_workers(has_server=True, owners=[], queues=[], every_queue=True)
         self.engine.set_pool(DEFAULT_POOL, 0, include_deferred=False)
         self._ids = itertools.count(1)

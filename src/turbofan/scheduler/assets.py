@@ -61,7 +61,7 @@ def record_events(turn: Turn, instance: Instance, outcome: Succeeded) -> None:
 def create_due_runs(turn: Turn, dag_id: str) -> None:
     """Make one run of all that the DAG has queued, if that meets its condition and it has room."""
     waiting = assets_events.waiting(turn.connection, dag_id)
-    if waiting is None or not turn.engine.has_room(dag_id):
+    if waiting is None or not turn.state.uses_schedules or not turn.engine.has_room(dag_id):
         return
     if _is_met(turn.connection, waiting.condition, waiting.updated):
         slot = RunSlot(run_after=max(waiting.updated.values()))

@@ -1,17 +1,30 @@
 """XComs, task state and rendered fields. Every task runs these, so statements are built once."""
 
 import json
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Select, Table, and_, bindparam, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    Text,
+    and_,
+    bindparam,
+    func,
+    select,
+    type_coerce,
+)
 
 from turbofan.errors import Invalid, NotFound
 from turbofan.protocol.work import STREAM_PREFIX, InstanceKey
 from turbofan.store.database import upsert
+from turbofan.store.prepared import Prepared
 from turbofan.store.tables.runs import runs, task_instances
 from turbofan.store.tables.taskdata import rendered_fields, task_state, xcoms
 
@@ -94,12 +107,13 @@ def get_owner(connection: Connection, key: InstanceKey, any_index: bool = False)
 
 
 _XCOM = select(xcoms.c.value).where(_at_key(xcoms))
+_XCOM_VALUE = Prepared(_XCOM)
 _XCOM_KEYS = select(xcoms.c.key).where(_of_owner(xcoms))
 _DELETE_XCOM = xcoms.delete().where(_at_key(xcoms))
 _SEQUENCE = (_of_task(xcoms), xcoms.c.key == bindparam("key"))
 _INDEXES = select(xcoms.c.map_index).where(*_SEQUENCE).order_by(xcoms.c.map_index)
 _RANGE = (
-    select(xcoms.c.map_index, xcoms.c.value)
+    select(xcoms.c.map_index, type_coerce(xcoms.c.value, Text))
     .where(*_SEQUENCE, xcoms.c.map_index.between(bindparam("first"), bindparam("last")))
     .order_by(xcoms.c.map_index)
 )
@@ -107,7 +121,7 @@ _RANGE = (
 
 def get_xcom(connection: Connection, owner: Owner, key: str) -> Any:
     """The value, or `None` if there is none."""
-    return connection.execute(_XCOM, _params(owner, key)).scalar()
+    return _XCOM_VALUE.scalar(connection, _params(owner, key))
 
 
 def has_xcom(connection: Connection, owner: Owner, key: str) -> bool:
@@ -137,15 +151,26 @@ def xcom_indexes(connection: Connection, run: int, task_id: str, key: str) -> Se
 
 
 def xcoms_at(
-    connection: Connection, run: int, task_id: str, key: str, indexes: Sequence[int]
+    connection: Connection,
+    run: int,
+    task_id: str,
+    key: str,
+    indexes: Sequence[int],
+    enough_bytes: float = math.inf,
 ) -> list[Any]:
-    """The values at some of `xcom_indexes`, which must ascend or descend."""
+    """The values at some of `xcom_indexes`, lowest index first, until there are enough bytes."""
     if not indexes:
         return []
-    first, last = sorted((indexes[0], indexes[-1]))
-    params = {"run": run, "task_id": task_id, "key": key, "first": first, "last": last}
-    values = {row.map_index: row.value for row in connection.execute(_RANGE, params)}
-    return [values[index] for index in indexes]
+    wanted = set(indexes)
+    params = {"run": run, "task_id": task_id, "key": key, "first": min(wanted), "last": max(wanted)}
+    values, size = [], 0
+    with connection.execute(_RANGE, params) as rows:
+        for text in (text for index, text in rows if index in wanted):
+            values.append(msgspec.json.decode(text or "null"))
+            size += len(text or "")
+            if size >= enough_bytes:
+                break
+    return values
 
 
 _DATE = func.coalesce(runs.c.logical_date, runs.c.run_after)

@@ -15,6 +15,7 @@ MODULES = (
     "dags",
     "groups",
     "runner",
+    "sequences",
     "steering",
     "stream",
 )

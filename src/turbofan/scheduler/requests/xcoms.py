@@ -15,6 +15,7 @@ from turbofan.store.taskdata import Owner
 from turbofan.store.taskdata_history import find_run_pk
 
 RETURN_KEY = "return_value"
+BATCH_BYTES = 1024 * 1024
 
 
 class _OfTask(Struct):
@@ -48,6 +49,13 @@ class GetXComCount(_OfTask):
 
 class GetXComSequenceItem(_OfTask):
     offset: int
+
+
+class GetXComBatch(_OfTask):
+    """Turbofan's own request. See `bridge.patches.sequences`."""
+
+    offset: int
+    limit: int
 
 
 class GetXComSequenceSlice(_OfTask):
@@ -119,7 +127,20 @@ def get_slice(turn: Turn, caller: Caller | None, request: GetXComSequenceSlice) 
     else:
         indexes = _indexes(turn, run, request)[part]
         values = taskdata.xcoms_at(turn.connection, run, request.task_id, request.key, indexes)
+        if part.step < 0:
+            values.reverse()
     return {"type": "XComSequenceSliceResult", "root": values}
+
+
+@answers_anyone(GetXComBatch)
+def get_batch(turn: Turn, caller: Caller | None, request: GetXComBatch) -> Reply:
+    values = []
+    if run := _run_pk(turn, caller, request):
+        indexes = _indexes(turn, run, request)[request.offset : request.offset + request.limit]
+        values = taskdata.xcoms_at(
+            turn.connection, run, request.task_id, request.key, indexes, BATCH_BYTES
+        )
+    return {"type": "XComBatch", "values": values}
 
 
 def _check_length(turn: Turn, request: SetXCom) -> None:
