@@ -134,6 +134,12 @@ def test_a_broken_file_beside_the_named_dag_is_only_a_warning(main_run):
     assert re.search(r"Warning: .*broken\.py, line 2: .*no such share", main_run.process.stderr)
 
 
+def test_a_mapped_task_gets_one_line_when_it_ends(main_run):
+    ends = re.findall(r"db\.query success.*", main_run.process.stderr)
+    assert len(ends) == 1
+    assert ends[0].endswith("11 instances: 11 success")
+
+
 def test_it_waits_for_the_runs_that_it_triggers(main_run, shared_product):
     [run] = Commands(shared_product).json("dags", "list-runs", "child")
     assert run["state"] == "success"

@@ -14,7 +14,7 @@ from turbofan.store.queries.runs import BACKFILLS
 
 app = typer.Typer(help="Run a DAG for a range of past dates.")
 
-BackfillId = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**63 - 1)]
+BackfillId = Annotated[int, typer.Argument(metavar="ID", min=1, max=options.MAX_INT)]
 
 
 @app.command()
@@ -24,7 +24,7 @@ def create(
     to_date: Annotated[str, typer.Option(metavar="DATE", help="The last logical date.")],
     dag_run_conf: Annotated[str | None, typer.Option(metavar="JSON")] = None,
     run_backwards: Annotated[bool, typer.Option("--run-backwards", help="Newest first.")] = False,
-    max_active_runs: Annotated[int, typer.Option(min=1)] = 10,
+    max_active_runs: Annotated[int, typer.Option(min=1, max=options.MAX_INT)] = 10,
     reprocess_behavior: Annotated[
         Literal["none", "failed", "completed"],
         typer.Option(help="Which runs that exist already are run again."),

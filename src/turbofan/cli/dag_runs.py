@@ -65,7 +65,7 @@ def list_runs(
     no_backfill: Annotated[bool, typer.Option("--no-backfill", help="Leave those out.")] = False,
     start_date: StartDate = None,
     end_date: EndDate = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Only the newest ones.")] = None,
+    limit: options.Limit = None,
     output: Output = Format.TABLE,
 ) -> None:
     """List a DAG's runs, newest first."""

@@ -39,6 +39,7 @@ def list_(
     with store.read() as connection:
         wanted = DAGS.where(bundle_name=bundles, is_stale=None if include_stale else False)
         dags = wanted.fetch(connection)
+        unserved = 0 if dags else DAGS.where(bundle_name=bundles).count(connection)
         broken = IMPORT_ERRORS.where(bundle_name=bundles).count(connection)
     rows = []
     for dag in dags:
@@ -48,6 +49,8 @@ def list_(
             raise Invalid(f"There is no column {unknown[0]!r}. The columns are {known}.")
         rows.append({name: fields[name] for name in names})
     show(rows, output)
+    if unserved:
+        warn(f"No DAG is served. Add --all to list {plural(unserved, 'other')}.")
     if broken:
         warn(f"{plural(broken, 'file')} failed to load. See: turbofan dags list-import-errors")
 

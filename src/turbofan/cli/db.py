@@ -45,7 +45,9 @@ def clean(
     ],
     dag_ids: Annotated[str | None, typer.Option(help="Only these, with commas.")] = None,
     exclude_dag_ids: Annotated[str | None, typer.Option(help="Not these, with commas.")] = None,
-    batch_size: Annotated[int, typer.Option(min=1, help="Runs in one transaction.")] = 50,
+    batch_size: Annotated[
+        int, typer.Option(min=1, max=options.MAX_INT, help="Runs in one transaction.")
+    ] = 50,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     yes: options.Yes = False,
     always_so: Ignored = False,

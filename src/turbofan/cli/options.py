@@ -16,6 +16,9 @@ from turbofan.errors import Invalid
 if TYPE_CHECKING:
     from turbofan.settings import Settings
 
+MAX_INT = 2**31 - 1
+"""The largest number that every column of the store can hold."""
+
 
 class Format(StrEnum):
     TABLE = "table"
@@ -34,7 +37,12 @@ Conf = Annotated[
 DagId = Annotated[str, typer.Argument(metavar="DAG_ID")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or its logical date.")]
-MapIndex = Annotated[int, typer.Option(help="One instance of a mapped task.")]
+MapIndex = Annotated[int, typer.Option(min=-1, max=MAX_INT, help="One instance of a mapped task.")]
+AnyIndex = Annotated[
+    int | None,
+    typer.Option("--map-index", min=-1, max=MAX_INT, help="One instance of a mapped task."),
+]
+Limit = Annotated[int | None, typer.Option(min=1, max=MAX_INT, help="Only the first ones.")]
 ImportFile = Annotated[Path, typer.Argument(metavar="FILE", help="Or - for JSON on stdin.")]
 ExportFile = Annotated[Path, typer.Argument(metavar="FILE", help="Or - for stdout.")]
 Bundles = Annotated[

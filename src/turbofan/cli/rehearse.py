@@ -35,8 +35,11 @@ def test_dag(
     file: DagFile = None,
     bundles: Bundles = None,
     conf: options.Conf = None,
-    mark_success_pattern: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="These tasks succeed without running.")
+    to_waive: Annotated[
+        str | None,
+        typer.Option(
+            "--mark-success-pattern", metavar="REGEX", help="These tasks succeed without running."
+        ),
     ] = None,
     use_executor: Annotated[bool, typer.Option("--use-executor", hidden=True)] = False,
 ) -> None:
@@ -50,7 +53,7 @@ def test_dag(
         user=options.user(),
         triggered_by="test",
     )
-    waived = options.pattern(mark_success_pattern or "(?!)", "--mark-success-pattern")
+    waived = options.pattern(to_waive, "--mark-success-pattern") if to_waive else None
     with launch(store.settings()) as launched:
         from turbofan.cli.local.execute import execute
         from turbofan.cli.local.views import LogView

@@ -19,7 +19,7 @@ def why(
     dag_id: options.DagId,
     run_id: Annotated[str | None, typer.Argument(metavar="RUN_ID")] = None,
     task_id: Annotated[str | None, typer.Argument(metavar="TASK_ID")] = None,
-    map_index: Annotated[int | None, typer.Option(help="One instance of a mapped task.")] = None,
+    map_index: options.AnyIndex = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Say what is waiting, for what, and who holds it."""

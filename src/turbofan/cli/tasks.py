@@ -9,7 +9,7 @@ from turbofan import logs
 from turbofan.cli import lookup, options, rehearse, startup, store
 from turbofan.cli.clearing import OnlyFailed, OnlyRunning, clear_with_consent
 from turbofan.cli.logtext import format_json, format_lines
-from turbofan.cli.options import DagId, Format, MapIndex, Output, RunName, TaskId, Yes
+from turbofan.cli.options import AnyIndex, DagId, Format, MapIndex, Output, RunName, TaskId, Yes
 from turbofan.cli.output import plural, say, show
 from turbofan.cli.status import sentence
 from turbofan.core.states import FINISHED, TaskState
@@ -25,9 +25,6 @@ FOLLOW_S = 0.25
 
 Upstream = Annotated[bool, typer.Option("-u", "--upstream", help="Also the tasks before.")]
 Downstream = Annotated[bool, typer.Option("-d", "--downstream", help="Also the tasks after.")]
-AnyIndex = Annotated[
-    int | None, typer.Option("--map-index", help="One instance of a mapped task. Default: all.")
-]
 
 
 @app.command("list")
@@ -192,7 +189,7 @@ def failed_items(
     task_id: TaskId,
     run_name: RunName,
     map_index: MapIndex = -1,
-    limit: Annotated[int | None, typer.Option(min=1, help="Only the first ones.")] = None,
+    limit: options.Limit = None,
     output: Output = Format.TABLE,
 ) -> None:
     """List the failed items of a stream."""

@@ -30,7 +30,7 @@ class View:
     def begin(self, title: str) -> None:
         pass
 
-    def changed(self, row: TaskRow, change: InstanceChange) -> None:
+    def changed(self, row: TaskRow, changes: list[InstanceChange]) -> None:
         pass
 
     def waits(self, label: str, reason: str) -> None:
@@ -77,15 +77,11 @@ class PlainView(View):
     def begin(self, title: str) -> None:
         self._print(title)
 
-    def changed(self, row: TaskRow, change: InstanceChange) -> None:
-        if change.state in _UNREMARKABLE:
-            return
-        if change.key.map_index < 0:
-            self._print_row(row)
-            return
-        if change.state in _TROUBLE:
-            self._print(f"{row.label}[{change.key.map_index}] {change.state}: {change.cause}")
-        if row.state in FINISHED:
+    def changed(self, row: TaskRow, changes: list[InstanceChange]) -> None:
+        for change in changes:
+            if change.key.map_index >= 0 and change.state in _TROUBLE:
+                self._print(f"{row.label}[{change.key.map_index}] {change.state}: {change.cause}")
+        if row.state in FINISHED or not (row.is_mapped or row.state in _UNREMARKABLE):
             self._print_row(row)
 
     def waits(self, label: str, reason: str) -> None:
@@ -116,15 +112,17 @@ class LogView(PlainView):
         self._offsets: dict[Path, int] = {}
         self._growing: set[Path] = set()
 
-    def changed(self, row: TaskRow, change: InstanceChange) -> None:
-        key, number = change.key, change.try_number
-        path = self._home.log_file(key.dag_id, key.run_id, key.task_id, key.map_index, number)
-        self._echo(path)
-        if change.state in (TaskState.RUNNING, TaskState.DEFERRED):
-            self._growing.add(path)
-        else:
-            self._growing.discard(path)
-        super().changed(row, change)
+    def changed(self, row: TaskRow, changes: list[InstanceChange]) -> None:
+        for change in changes:
+            key, number = change.key, change.try_number
+            path = self._home.log_file(key.dag_id, key.run_id, key.task_id, key.map_index, number)
+            if change.state not in _UNREMARKABLE:
+                self._echo(path)
+            if change.state in (TaskState.RUNNING, TaskState.DEFERRED):
+                self._growing.add(path)
+            else:
+                self._growing.discard(path)
+        super().changed(row, changes)
 
     def refresh(self, rows: list[TaskRow], notice: str) -> None:
         for path in self._growing:

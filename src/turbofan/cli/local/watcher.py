@@ -56,14 +56,15 @@ class Watcher:
             if row := self._row(key):
                 row.put(key.map_index, None)
         # A commit is applied whole, or a map would look finished after its first instance.
-        news = {}
+        news: dict[tuple[str, str, str], list[InstanceChange]] = defaultdict(list)
         for change in changes.instances:
             if (row := self._row(change.key)) and _apply(row, change):
-                news[change.key] = row, change
-        for row, change in news.values():
+                key = change.key
+                news[key.dag_id, key.run_id, key.task_id].append(change)
+        for (dag_id, run_id, task_id), of_task in news.items():
             # A reader that has gone, like `head`, is no reason to stop the tasks.
             with suppress(OSError):
-                self._view.changed(row, change)
+                self._view.changed(self.runs[dag_id, run_id][task_id], of_task)
 
     async def watch(self, session: Session) -> None:
         """Run until cancelled."""
