@@ -163,6 +163,10 @@ def test_cancelling_a_wide_map_kills_what_runs_and_skips_the_rest(service):
     service.deploy("wide", source)
     run = service.trigger("wide")
     wait_for(lambda: service.tasks("wide", map_index=9999) and len(service.spans("wide")) == 2)
+    preview = service.call(MarkRun("wide", run, "failed", dry_run="counts"))
+    assert {each.state: each.count for each in preview} == {"running": 2, "scheduled": 9998}
+    one = ClearTasks(Selection("wide", (run,), (("work", 7),)), dry_run="counts")
+    assert [(each.ref.map_index, each.count) for each in service.call(one)] == [(7, 1)]
     assert len(service.call(MarkRun("wide", run, "failed"))) == 10_000
     assert service.runs("wide")[0].state == "failed"
     assert len(service.tasks("wide", state="skipped")) == 9998

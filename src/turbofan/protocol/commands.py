@@ -62,6 +62,12 @@ class Touched(Struct, frozen=True):
     ref: Ref
     state: TaskState
     """Its state before the command."""
+    count: int = 1
+
+
+DryRun = bool | Literal["counts"]
+"""With "counts", one instance stands for all of its task that are in its state. That is quick
+however wide the maps are."""
 
 
 class ClearTasks(Call[list[Touched]]):
@@ -73,7 +79,7 @@ class ClearTasks(Call[list[Touched]]):
     """The named tasks are streams, which keep their finished items; those downstream do not."""
     latest_version: bool = False
     """Move a run of a versioned bundle to its newest commit. Other runs always move on."""
-    dry_run: bool = False
+    dry_run: DryRun = False
 
 
 class MarkTasks(Call[list[Touched]]):
@@ -81,7 +87,7 @@ class MarkTasks(Call[list[Touched]]):
 
     selection: Selection
     state: Literal["success", "failed", "skipped"]
-    dry_run: bool = False
+    dry_run: DryRun = False
 
 
 class MarkRun(Call[list[Touched]]):
@@ -90,7 +96,7 @@ class MarkRun(Call[list[Touched]]):
     dag_id: str
     run_id: str
     state: Literal["success", "failed", "queued"]
-    dry_run: bool = False
+    dry_run: DryRun = False
 
 
 class SetNote(Repeatable[None]):

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from turbofan.core import edits
-from turbofan.core.model import Instance, Run
+from turbofan.core.model import UNMAPPED, Instance, Run
 from turbofan.core.states import RUN_FINISHED, RunState, TaskState
 from turbofan.errors import Conflict, Invalid, NotFound
 from turbofan.protocol.commands import (
     ClearTasks,
     DeleteRuns,
+    DryRun,
     MarkRun,
     MarkTasks,
     Selection,
@@ -17,7 +18,7 @@ from turbofan.protocol.commands import (
     Touched,
 )
 from turbofan.scheduler.old_logs import discard_logs
-from turbofan.scheduler.recovery import find_run, load_run
+from turbofan.scheduler.recovery import find_run, load_run, sample_run
 from turbofan.scheduler.triggering import find_version
 from turbofan.scheduler.turn import Caller, Turn, handles
 from turbofan.store import state_writes, streams
@@ -29,7 +30,8 @@ MAX_NOTE = 1000
 def clear_tasks(turn: Turn, command: ClearTasks) -> list[Touched]:
     selection = command.selection
     named = {task_id for task_id, _ in selection.tasks or ()}
-    chosen = _select(turn, selection)
+    subjects = _Subjects(turn, command.dry_run)
+    chosen = subjects.select(selection)
     if command.retry_failed_items:
         _require_streams(selection, chosen)
     for run, instances in chosen.items():
@@ -38,7 +40,7 @@ def clear_tasks(turn: Turn, command: ClearTasks) -> list[Touched]:
         elif command.only_running:
             instances = [i for i in instances if i.state is TaskState.RUNNING]
         chosen[run] = [i for i in instances if i.state is not TaskState.REMOVED]
-    touched = _touched(i for instances in chosen.values() for i in instances)
+    touched = subjects.touched(*chosen.values())
     _require_executors(turn, chosen)
     if not command.dry_run:
         for run, instances in chosen.items():
@@ -53,12 +55,12 @@ def clear_tasks(turn: Turn, command: ClearTasks) -> list[Touched]:
 
 @handles(MarkTasks)
 def mark_tasks(turn: Turn, command: MarkTasks) -> list[Touched]:
-    state = TaskState(command.state)
+    state, subjects = TaskState(command.state), _Subjects(turn, command.dry_run)
     chosen = {
         run: [i for i in instances if i.state not in (state, TaskState.REMOVED)]
-        for run, instances in _select(turn, command.selection).items()
+        for run, instances in subjects.select(command.selection).items()
     }
-    touched = _touched(i for instances in chosen.values() for i in instances)
+    touched = subjects.touched(*chosen.values())
     _require_executors(turn, chosen)
     if not command.dry_run:
         for run, instances in chosen.items():
@@ -70,9 +72,9 @@ def mark_tasks(turn: Turn, command: MarkTasks) -> list[Touched]:
 
 @handles(MarkRun)
 def mark_run(turn: Turn, command: MarkRun) -> list[Touched]:
-    turn.flush()
-    run, state = load_run(turn, command.dag_id, command.run_id), RunState(command.state)
-    touched = [] if state is RunState.QUEUED else _touched(edits.marking(run, state))
+    subjects = _Subjects(turn, command.dry_run)
+    run, state = subjects.run(command.dag_id, command.run_id), RunState(command.state)
+    touched = [] if state is RunState.QUEUED else subjects.touched(edits.marking(run, state))
     if state is RunState.QUEUED:
         _require_executor(turn, run)
     if not command.dry_run:
@@ -147,22 +149,37 @@ def delete_runs(turn: Turn, command: DeleteRuns) -> None:
     turn.after_commit.append(partial(discard_logs, folders))
 
 
-def _select(turn: Turn, selection: Selection) -> dict[Run, list[Instance]]:
-    turn.flush()
-    runs = [load_run(turn, selection.dag_id, run_id) for run_id in selection.run_ids]
-    for task_id, _ in selection.tasks or ():
-        if runs and not any(task_id in run.nodes for run in runs):
-            raise NotFound(f"DAG '{selection.dag_id}' has no task '{task_id}' in these runs.")
-    return {
-        run: edits.select(
-            run, selection.tasks, upstream=selection.upstream, downstream=selection.downstream
-        )
-        for run in runs
-    }
+class _Subjects:
+    """Finds the runs and instances of a command, and reports those that it touches."""
 
+    def __init__(self, turn: Turn, dry_run: DryRun) -> None:
+        turn.flush()
+        self._turn = turn
+        self._is_sampled = dry_run == "counts"
+        self._counts: dict[Instance, int] = {}
 
-def _touched(instances: Iterable[Instance]) -> list[Touched]:
-    return [Touched(instance.ref, instance.state) for instance in instances]
+    def run(self, dag_id: str, run_id: str, indexes: Iterable[int] = ()) -> Run:
+        if not self._is_sampled:
+            return load_run(self._turn, dag_id, run_id)
+        run, counts = sample_run(self._turn, dag_id, run_id, {UNMAPPED, *indexes})
+        self._counts |= counts
+        return run
+
+    def select(self, selection: Selection) -> dict[Run, list[Instance]]:
+        indexes = [index for _, index in selection.tasks or () if index is not None]
+        runs = [self.run(selection.dag_id, run_id, indexes) for run_id in selection.run_ids]
+        for task_id, _ in selection.tasks or ():
+            if runs and not any(task_id in run.nodes for run in runs):
+                raise NotFound(f"DAG '{selection.dag_id}' has no task '{task_id}' in these runs.")
+        return {
+            run: edits.select(
+                run, selection.tasks, upstream=selection.upstream, downstream=selection.downstream
+            )
+            for run in runs
+        }
+
+    def touched(self, *groups: Iterable[Instance]) -> list[Touched]:
+        return [Touched(i.ref, i.state, self._counts.get(i, 1)) for group in groups for i in group]
 
 
 def _require_streams(selection: Selection, runs: Iterable[Run]) -> None:

@@ -1,10 +1,11 @@
 """Rebuilding memory from the store: at the start, and for a finished run that is edited."""
 
+from collections.abc import Collection
 from functools import partial
 
 import msgspec
 
-from turbofan.core.model import Backfill, Run, Version
+from turbofan.core.model import Backfill, Instance, Node, Run, Version
 from turbofan.core.spec import DagSource
 from turbofan.errors import Conflict, NotFound
 from turbofan.scheduler.turn import Turn
@@ -34,6 +35,23 @@ def load_run(turn: Turn, dag_id: str, run_id: str) -> Run:
     if dag and run_id in dag.runs:
         return dag.runs[run_id]
     return _restore(turn, find_run(turn, dag_id, run_id))
+
+
+def sample_run(
+    turn: Turn, dag_id: str, run_id: str, apart: Collection[int]
+) -> tuple[Run, dict[Instance, int]]:
+    """A copy of a run that the core does not know, with one instance for each task and state.
+
+    Each comes with the number that it stands for. The map indexes in `apart` are all there.
+    """
+    run = _to_run(turn, find_run(turn, dag_id, run_id))
+    run.nodes = {name: Node(run, vertex) for name, vertex in run.version.graph.tasks.items()}
+    counts = {}
+    for task_id, index, state, count in state_reads.census(turn.connection, run.id, apart):
+        if node := run.nodes.get(task_id):
+            node.instances[index] = Instance(node, index, 0, state)
+            counts[node.instances[index]] = count
+    return run, counts
 
 
 def find_run(turn: Turn, dag_id: str, run_id: str) -> RunRow:

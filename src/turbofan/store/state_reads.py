@@ -1,11 +1,11 @@
 """Reading runs back into the core, and what the scheduler asks about runs that it has let go."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, bindparam, exists, select
+from sqlalchemy import Connection, Row, bindparam, exists, func, select
 
 from turbofan.core.model import Attempt, Backfill, Dag, Deferral, Instance, Run, Version
 from turbofan.core.spec import RunSlot
@@ -124,6 +124,21 @@ def to_run(row: RunRow, dag: Dag, version: Version, backfill: Backfill | None) -
         owner=row.owner,
         verdict=RunState(row.verdict) if row.verdict else None,
     )
+
+
+def census(
+    connection: Connection, run_pk: int, apart: Collection[int]
+) -> list[tuple[str, int, TaskState, int]]:
+    """For each task and state, the first map index and a count. Those in `apart` count alone."""
+    task_id, state, index = (task_instances.c[name] for name in ("task_id", "state", "map_index"))
+    counts = select(task_id, func.min(index), state, func.count()).where(
+        task_instances.c.run == run_pk
+    )
+    rows = [
+        *connection.execute(counts.where(index.in_(apart)).group_by(task_id, state, index)),
+        *connection.execute(counts.where(index.not_in(apart)).group_by(task_id, state)),
+    ]
+    return [(name, first, TaskState(found), count) for name, first, found, count in rows]
 
 
 def instances(
