@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 PUNCTUAL = timedelta(seconds=2)
 """Without catch-up, a slot that was due for longer than this may have been overtaken."""
+LATE = timedelta(minutes=5)
 RETRY = timedelta(seconds=30)
 
 
@@ -124,6 +125,10 @@ class Schedules:
         slot, error = next(iter(planned.slots), None), planned.error
         if slot and slot == timeline.last:
             slot, error = None, "Its timetable gives the same run again and again."
+        # A timetable that offers only future runs must not lose one to a busy moment.
+        due = timeline.upcoming
+        if due and turn.now - due.run_after < LATE and not (slot and slot.run_after <= turn.now):
+            slot, error = due, None
         if error and error != timeline.error:
             log.error("Cannot schedule %s: %s", dag_id, error)
         timeline.upcoming, timeline.error = slot, error
