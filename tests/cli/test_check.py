@@ -27,6 +27,15 @@ FILES = {
     "ignored.py": "from airflow import DAG\n1 / 0",
     ".airflowignore": "ignored.py",
 }
+CONFIG = """
+[core]
+executor = KubernetesExecutor
+[logging]
+remote_logging = True
+remote_base_log_folder = s3://logs
+[traces]
+otel_on = False
+"""
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +44,7 @@ def team(shared_product):
         shared_product.write(name, text)
     config = shared_product.folder / "airflow/airflow.cfg"
     config.parent.mkdir()
-    config.write_text("[core]\nexecutor = KubernetesExecutor\n[traces]\notel_on = False\n")
+    config.write_text(CONFIG)
     for name, slots in ("db", 2), ("api", 5):
         assert shared_product.cli("pools", "set", name, slots, "").returncode == 0
     return shared_product
@@ -62,7 +71,8 @@ def test_the_document_tells_what_runs_and_what_stops_the_rest(team):
         "db": 'turbofan pools set db 3 ""',
         "new pool": "turbofan pools set 'new pool' 1 \"\"",
     }
-    assert [entry["name"] for entry in report["unsupported"]] == ["[core] executor"]
+    unsupported = {entry["name"] for entry in report["unsupported"]}
+    assert unsupported == {"[core] executor", "[logging] remote_logging"}
     slow = next(file for file in report["files"] if file["file"] == "slow.py")
     assert slow["parse_ms"] >= 400 and "slow.py:3" in " ".join(slow["slowest"])
 
@@ -73,7 +83,7 @@ def test_the_text_gives_the_remedies(team):
         "sub/broken.py:2\n",
         "pip install apache-airflow-providers-zendesk",
         "turbofan pools set db 3",
-        "behind would run all its dates since 2024-01-01",
+        "behind would start every run due since 2024-01-01",
         "time.sleep(0.4)",
         "6 DAGs loaded from 4 files, 2 problems, 2 pools to create or enlarge.",
     ):

@@ -2,10 +2,27 @@
 
 import shutil
 import zipfile
+from datetime import UTC, datetime
 
 import pytest
 
 from tests.support.waiting import wait_for
+from turbofan.scheduler.schedules import PUNCTUAL
+
+AHEAD = """
+import pendulum
+from airflow.plugins_manager import AirflowPlugin
+from airflow.timetables.base import DagRunInfo, Timetable
+
+class Ahead(Timetable):
+    def next_dagrun_info(self, *, last_automated_data_interval, restriction):
+        if last_automated_data_interval is None:
+            return DagRunInfo.exact(pendulum.now("UTC").add(seconds=2))
+
+class Plugin(AirflowPlugin):
+    name = "ahead"
+    timetables = [Ahead]
+"""
 
 
 def dag_file(dag_id, description="''", before=""):
@@ -96,7 +113,7 @@ def test_a_file_loads_once_its_missing_helper_arrives(served):
 
 def test_a_plugin_edit_reaches_the_dags_that_use_it(served):
     plugins = served.product.folder / "airflow/plugins"
-    plugins.mkdir(parents=True)
+    plugins.mkdir(parents=True, exist_ok=True)
     (plugins / "shared_words.py").write_text("WORD = 'one'")
     served.write("plugged.py", dag_file("plugged", "WORD", "from shared_words import WORD"))
     served.shows("plugged", description="one")
@@ -202,3 +219,19 @@ def test_the_timed_pass_parses_only_what_cannot_be_watched(product, tmp_path):
     (tmp_path / "next").replace(product.dags)
     served.shows("still", description="2")
     served.loses("command")
+
+
+def test_a_run_that_had_to_wait_is_made_though_its_timetable_offers_only_future_ones(served):
+    plugins = served.product.folder / "airflow/plugins"
+    plugins.mkdir(parents=True, exist_ok=True)
+    (plugins / "ahead.py").write_text(AHEAD)
+    served.write(
+        "ahead_dag.py",
+        "from airflow import DAG\nimport ahead\nd = DAG('ahead', schedule=ahead.Ahead())",
+    )
+    due = wait_for(lambda: served.dags().get("ahead", {}).get("next_dagrun_run_after"))
+    due = datetime.fromisoformat(due)
+    wait_for(lambda: datetime.now(UTC) > due + PUNCTUAL)
+    served.api.patch("/api/v2/dags/ahead", json={"is_paused": False}).raise_for_status()
+    (run,) = wait_for(lambda: served.api.get("/api/v2/dags/ahead/dagRuns").json()["dag_runs"])
+    assert datetime.fromisoformat(run["run_after"]) == due

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import islice
 from multiprocessing.connection import Connection
@@ -13,13 +13,16 @@ import pendulum
 from airflow.serialization.decoders import decode_timetable
 from airflow.serialization.helpers import TimetableNotRegistered
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction
+from airflow.timetables.events import EventsTimetable
 
+from turbofan import clock
 from turbofan.bridge.describe.problems import explain
 from turbofan.bridge.describe.values import instant
 from turbofan.core.spec import RunSlot, ScheduleSpec
 from turbofan.errors import Invalid
 from turbofan.protocol.work import ManualSlot, NextSlot, Plan, Planned, SlotsBetween
 
+EVENT_GRACE = timedelta(minutes=5)
 MAX_STEPS_IN_PLACE = 1000
 """After a change of schedule, a timetable may first offer dates that the old one has covered."""
 
@@ -55,10 +58,7 @@ def _slots(
     timetable = _decoded(msgspec.json.encode({"__var": {}, **encoded}))
     match question:
         case NextSlot(last):
-            earliest = _at(schedule.start_date) if schedule.start_date else None
-            latest = _at(schedule.end_date) if schedule.end_date else None
-            bounds = TimeRestriction(earliest, latest, schedule.catchup)
-            yield from islice(_following(timetable, last, bounds), 1)
+            yield from islice(_following(timetable, last, _bounds(timetable, schedule)), 1)
         case ManualSlot(date):
             start, end = timetable.infer_manual_data_interval(run_after=_at(date))
             yield RunSlot(date, date, instant(start), instant(end))
@@ -69,6 +69,16 @@ def _slots(
                     "two dates. Trigger the DAG with a logical date instead."
                 )
             yield from islice(_between(timetable, question.start, question.end), question.limit)
+
+
+def _bounds(timetable: Any, schedule: ScheduleSpec) -> TimeRestriction:
+    earliest = _at(schedule.start_date) if schedule.start_date else None
+    latest = _at(schedule.end_date) if schedule.end_date else None
+    # Without catch-up this class offers only future events, so a restart would lose one.
+    if type(timetable) is EventsTimetable and not schedule.catchup:
+        lately = _at(clock.now() - EVENT_GRACE)
+        return TimeRestriction(max(earliest or lately, lately), latest, catchup=True)
+    return TimeRestriction(earliest, latest, schedule.catchup)
 
 
 @lru_cache(maxsize=1024)

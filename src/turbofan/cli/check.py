@@ -143,7 +143,7 @@ def _pools(report: "Report") -> list[str]:
 def _catch_up(report: "Report") -> list[str]:
     behind = [dag for dag in report.dags if dag.runs_due > 1 and dag.next_run_after]
     lines = [
-        f"{dag.dag_id} would run all its dates since {dag.next_run_after:%F}" for dag in behind
+        f"{dag.dag_id} would start every run due since {dag.next_run_after:%F}" for dag in behind
     ]
     if lines:
         lines.append(

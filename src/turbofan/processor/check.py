@@ -91,13 +91,16 @@ async def check(
     found = _first_of_each(parses, problems)
     dags = await _with_due_runs(found, store, Planner(zygote), problems)
     pools = list(_pools([dag for _, dag in found], store.pool_sizes))
-    files = [
-        FileReport(p.file.source.file, round(p.file.parse_ms, 1), p.slowest, p.unshared)
-        for p in sorted(parses, key=lambda parse: -parse.file.parse_ms)
-    ]
+    files = sorted(map(_profile, parses), key=lambda file: -file.parse_ms)
     missed = [*unsupported.in_settings(settings), *await unsupported.in_plugins(zygote, link)]
     ok = not problems and not any(pool.remedy for pool in pools)
     return Report(ok, dags, problems, pools, missed, files)
+
+
+def _profile(parse: Parse) -> FileReport:
+    file = parse.file
+    unshared = parse.unshared if file.dags else None
+    return FileReport(file.source.file, round(file.parse_ms, 1), parse.slowest, unshared)
 
 
 def _placed(problem: Problem, source: DagSource) -> Problem:

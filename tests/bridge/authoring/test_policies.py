@@ -70,10 +70,15 @@ PLUGIN = """
     from airflow.listeners import hookimpl
     from airflow.plugins_manager import AirflowPlugin
     from airflow.task.priority_strategy import PriorityWeightStrategy
+    from airflow.timetables.base import Timetable
 
     class ByName(PriorityWeightStrategy):
         def get_weight(self, ti):
             return 100 * len(ti.task_id) - ti.try_number
+
+    class Named(Timetable):
+        def generate_run_id(self, **_):
+            return "own"
 
     class Listener:
         @hookimpl
@@ -86,6 +91,7 @@ PLUGIN = """
     class Team(AirflowPlugin):
         name = "team"
         priority_weight_strategies = [ByName]
+        timetables = [Named]
         listeners = [Listener()]
         external_views = [{"name": "Wiki"}]
 """
@@ -105,6 +111,12 @@ def test_a_plugin_gives_weights_and_listeners(parser):
     assert [task.priority for task in dag.tasks] == [100, 200]
     assert dag.hooked_states == ("running",)
     assert all(task.has_failure_hooks and not task.has_success_hooks for task in dag.tasks)
+
+
+def test_a_timetable_that_names_its_runs_is_refused(parser):
+    parser.write("plugins/team.py", PLUGIN)
+    problem = parser.problem("\nimport team\nd = DAG('d', schedule=team.Named())", before=PLUGINS)
+    assert "Named has its own generate_run_id" in problem.message
 
 
 def test_the_parts_of_plugins_that_have_no_effect_are_named(parser):

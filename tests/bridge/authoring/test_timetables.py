@@ -112,6 +112,17 @@ def test_the_31st_of_february_is_a_dag_that_is_only_triggered(parser):
     assert not schedule.is_timed and not schedule.has_intervals
 
 
+@pytest.mark.parametrize("form", ["{}", "AssetOrTimeSchedule(timetable={}, assets=[Asset('a')])"])
+def test_events_come_in_order_and_one_that_has_just_passed_is_not_lost(parser, form):
+    now = datetime.now(UTC)
+    dates = [now + timedelta(days=9), now, now - timedelta(days=1), now + timedelta(days=2)]
+    events = f"EventsTimetable([pendulum.parse(d) for d in {[d.isoformat() for d in dates]}])"
+    schedule = schedule_of(parser, f"schedule={form.format(events)}")
+    (first,) = ask(parser, schedule, NextSlot(None)).slots
+    (second,) = ask(parser, schedule, NextSlot(first)).slots
+    assert (first.run_after, second.run_after) == (now, dates[3])
+
+
 def test_a_continuous_schedule_never_repeats_a_logical_date(parser):
     schedule = schedule_of(parser, "schedule='@continuous', max_active_runs=1")
     (first,) = ask(parser, schedule, NextSlot(None), now=utc(2024, 1, 1)).slots

@@ -40,6 +40,7 @@ _BY_TEXT = {
     r"in an expanded task group|Nested Mapped": (
         "Mapping inside a mapped task group is not supported. Use .stream() for the inner one."
     ),
+    r"^InvalidTimezone": "Use an IANA name, such as Europe/Paris.",
     r"Exactly 5, 6 or 7 columns|is not acceptable": "Correct the cron expression in `schedule`.",
 }
 
@@ -48,7 +49,7 @@ def for_error(error: BaseException) -> str | None:
     cause = error.__cause__ if isinstance(error, ImportError) else None
     missing = cause if isinstance(cause, ModuleNotFoundError) else error
     for pattern, remedy in _BY_TEXT.items():
-        if re.search(pattern, str(error)):
+        if re.search(pattern, f"{type(error).__name__}: {error}"):
             return remedy
     if isinstance(missing, ModuleNotFoundError) and missing.name:
         return _for_missing_module(missing.name, error)

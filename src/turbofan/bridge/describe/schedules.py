@@ -57,7 +57,6 @@ def _never_comes(timetable: Any) -> bool:
 
 
 def _any_schedule(dag: DAG, bounds: dict[str, Any]) -> ScheduleSpec:
-    from airflow.serialization.encoders import encode_timetable
     from airflow.timetables.assets import AssetOrTimeSchedule
     from airflow.timetables.simple import AssetTriggeredTimetable as AssetsOnly
 
@@ -66,7 +65,7 @@ def _any_schedule(dag: DAG, bounds: dict[str, Any]) -> ScheduleSpec:
     is_asset_only = type(timed) is AssetsOnly
     condition = timetable.asset_condition
     return ScheduleSpec(
-        timetable={} if is_asset_only else plain(encode_timetable(timed)),
+        timetable={} if is_asset_only else _encoded(timed),
         summary=None if timetable.summary == "None" else str(timetable.summary),
         description=str(timetable.description or ""),
         is_timed=bool(timed.can_be_scheduled) and not is_asset_only,
@@ -79,11 +78,10 @@ def _any_schedule(dag: DAG, bounds: dict[str, Any]) -> ScheduleSpec:
 def _scheduling_timetable(dag: DAG) -> Any:
     """The timetable as the planner will decode it, so that what cannot be fails here."""
     from airflow.serialization.decoders import decode_timetable
-    from airflow.serialization.encoders import encode_timetable
     from airflow.serialization.helpers import TimetableNotRegistered
 
     try:
-        timetable = decode_timetable(plain(encode_timetable(dag.timetable)))
+        timetable = decode_timetable(_encoded(dag.timetable))
     except TimetableNotRegistered as error:
         raise Refused(
             f"The timetable {module_name(error.type_string)} is not registered. Put it in a module "
@@ -95,8 +93,28 @@ def _scheduling_timetable(dag: DAG) -> Any:
                 f"DAG {dag.dag_id!r} uses {type(part).__name__}, and asset partitions are not "
                 "supported. Schedule it by time or on whole assets."
             )
+        if part and type(part).generate_run_id.__module__.split(".")[0] != "airflow":
+            raise Refused(
+                f"The timetable {type(part).__name__} has its own generate_run_id, which is not "
+                "supported: a run's id is its type and its time. Remove the method."
+            )
     timetable.validate()
     return timetable
+
+
+def _encoded(timetable: Any) -> dict[str, Any]:
+    from airflow.serialization.encoders import encode_timetable
+
+    encoded: dict[str, Any] = plain(encode_timetable(timetable))
+    inner = encoded["__var"].get("timetable") if "AssetOrTime" in encoded["__type"] else encoded
+    # The SDK's class neither sorts its dates nor writes a field that the decoder needs.
+    if inner and inner["__type"] == "airflow.timetables.events.EventsTimetable":
+        fields = inner["__var"]
+        fields["event_dates"].sort(key=datetime.fromisoformat)
+        fields.setdefault(
+            "_summary", fields["description"] or f"{len(fields['event_dates'])} events"
+        )
+    return encoded
 
 
 def _has_intervals(timetable: Any) -> bool:
