@@ -13,6 +13,7 @@ from turbofan.errors import Invalid, Unavailable
 from turbofan.settings import Settings
 from turbofan.store import schema
 from turbofan.store.cipher import Cipher
+from turbofan.store.prepared import Prepared
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects.sqlite import Insert
@@ -92,19 +93,19 @@ def insert(connection: Connection, table: sa.Table) -> "Insert":
 def upsert(connection: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
     """Insert rows, or overwrite the given columns of those whose primary key exists."""
     if rows:
-        connection.execute(_upsert_statement(connection, table, tuple(rows[0])), rows)
+        _upsert_statement(connection, table, tuple(rows[0])).change(connection, rows)
 
 
-_upserts: dict[tuple[str, sa.Table, tuple[str, ...]], "Insert"] = {}
+_upserts: dict[tuple[str, sa.Table, tuple[str, ...]], Prepared] = {}
 
 
-def _upsert_statement(connection: Connection, table: sa.Table, names: tuple[str, ...]) -> "Insert":
+def _upsert_statement(connection: Connection, table: sa.Table, names: tuple[str, ...]) -> Prepared:
     key = (connection.dialect.name, table, names)
     if key not in _upserts:
         statement = insert(connection, table)
         changes = {n: statement.excluded[n] for n in names if not table.c[n].primary_key}
-        _upserts[key] = statement.on_conflict_do_update(
-            index_elements=list(table.primary_key), set_=changes
+        _upserts[key] = Prepared(
+            statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
         )
     return _upserts[key]
 

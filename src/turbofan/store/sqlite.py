@@ -6,6 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from turbofan.store.prepared import run_directly
+
 
 def create_engine(url: sa.URL, wait_s: float) -> sa.Engine:
     engine = sa.create_engine(
@@ -23,7 +25,7 @@ def create_engine(url: sa.URL, wait_s: float) -> sa.Engine:
 
 def begin(connection: sa.Connection, write: bool, wait_s: float) -> None:
     # A transaction that starts by reading cannot wait for the write lock later.
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+    run_directly(connection, "BEGIN IMMEDIATE" if write else "BEGIN")
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection, deadline: float) -> None:
