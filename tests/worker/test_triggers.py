@@ -152,7 +152,8 @@ DAG = """
             return 7
 
         upstream() >> Defers(script="look_around", task_id="look_around")
-        Defers(script="echo", value={"day": date(2026, 1, 2), "price": Decimal("1.5")}, task_id="echo")
+        typed = {"day": date(2026, 1, 2), "price": Decimal("1.5")}
+        Defers(script="echo", value=typed, task_id="echo")
         for state in ("success", "failed", "skipped"):
             Defers(script="end", value=state, task_id=f"ends_{state}")
         for script in ("raises", "exits", "silent", "unsendable", "blocks"):
@@ -300,7 +301,8 @@ def test_triggers_start_again_when_their_process_dies_and_new_ones_see_an_edit(p
 def test_a_trigger_that_kills_the_process_fails_alone(product):
     body = [f"Defers(script='wait', value='go', task_id='bystander{n}')" for n in range(3)]
     body += [
-        "Defers(script='wait', value='armed', task_id='gate') >> Defers(script='dies', task_id='dies')"
+        "Defers(script='wait', value='armed', task_id='gate')"
+        " >> Defers(script='dies', task_id='dies')"
     ]
     process = start_run(product, body)
     wait_for(lambda: all(noted(product, f"bystander{n}-started") for n in range(3)))

@@ -169,6 +169,7 @@ async def _load(classpath: str) -> type[BaseTrigger]:
             "imported. Move the class to a module beside it."
         )
     if classpath not in _classes:
+        importlib.invalidate_caches()  # Not on the thread: two calls at once can fail.
         _classes[classpath] = asyncio.ensure_future(asyncio.to_thread(_import, classpath))
     try:
         return await asyncio.shield(_classes[classpath])
@@ -178,7 +179,6 @@ async def _load(classpath: str) -> type[BaseTrigger]:
 
 
 def _import(classpath: str) -> Any:
-    importlib.invalidate_caches()
     try:
         return import_string(classpath)
     except SystemExit as error:
