@@ -23,6 +23,8 @@ from turbofan.settings import Settings
 from turbofan.worker.worker import Worker
 from turbofan.worker.zygote import Zygote
 
+# Airflow caches no logger when it sees pytest's variable, and tests must see what users get.
+NOT_INHERITED = ("AIRFLOW", "TURBOFAN", "PYTEST_VERSION")
 PRELUDE = "import os, sys, time\nfrom pathlib import Path\nfrom airflow.sdk import DAG, task\n"
 
 
@@ -90,7 +92,7 @@ class Bench:
         self.dags.mkdir(exist_ok=True)
         self.settings = Settings.load(
             {
-                **{k: v for k, v in os.environ.items() if not k.startswith(("AIRFLOW", "TURBO"))},
+                **{k: v for k, v in os.environ.items() if not k.startswith(NOT_INHERITED)},
                 "TURBOFAN_HOME": str(folder / "home"),
                 "AIRFLOW_HOME": str(folder / "airflow"),
                 **(env or {}),

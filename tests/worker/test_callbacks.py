@@ -52,7 +52,11 @@ def bench(tmp_path_factory):
     folder = tmp_path_factory.mktemp("callbacks")
     (folder / "airflow" / "plugins").mkdir(parents=True)
     (folder / "airflow" / "plugins" / "ours.py").write_text(PLUGIN)
-    with Bench(folder, {"AIRFLOW__EMAIL__EMAIL_BACKEND": "ours.send"}) as bench:
+    env = {
+        "AIRFLOW__EMAIL__EMAIL_BACKEND": "ours.send",
+        "AIRFLOW__CORE__TASK_SUCCESS_OVERTIME": "1",
+    }
+    with Bench(folder, env) as bench:
         yield bench
 
 
@@ -83,6 +87,17 @@ def test_a_run_gets_its_callback_and_listeners(bench, task_id, has_task):
 
     assert f"run {run.id} the cause {has_task}" in text
     assert f"heard of run {run.id}: the cause" in text
+
+
+def test_a_callback_that_hangs_does_not_keep_the_tasks_slot(bench):
+    run = bench.dag("""
+        with DAG("d"):
+            task(task_id="t", on_success_callback=lambda _: time.sleep(600))(lambda: 1)()
+    """)
+    attempt = bench.do(run)
+
+    assert attempt.value == 1
+    assert "task_success_overtime" in attempt.text
 
 
 def test_an_edited_plugin_is_seen_by_the_next_task(bench):

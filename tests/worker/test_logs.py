@@ -25,12 +25,32 @@ def test_a_log_holds_logging_and_both_streams_of_the_task_and_its_children(bench
 
     assert attempt.log[0]["event"] == "Worker startup parse complete"
     assert all(list(line)[:3] == ["timestamp", "level", "event"] for line in attempt.log)
+    assert "Task failed with exception" in events(attempt, "task")
+    assert events(attempt, "task")[1:3] == ["::group::Pre Execute", "::endgroup::"]
     assert events(attempt, "mine") == ["logged 1"]
     assert events(attempt, "task.stderr") == ["complaint"]
     printed = ["at the top", "printed é", "child", "\ufffd broken", "unfinished"]
     assert events(attempt, "task.stdout") == printed
     (failure,) = (line for line in attempt.log if "error_detail" in line)
     assert failure["error_detail"][0]["exc_value"] == "the end"
+
+
+def test_prints_and_records_keep_their_order(bench):
+    run = bench.dag("""
+        import logging
+        with DAG("d"):
+            @task
+            def t():
+                for n in range(200):
+                    (print if n % 3 else logging.getLogger("mine").info)(f"line {n}")
+                print("one ", end="", flush=True)
+                logging.getLogger("mine").info("between")
+                print("line")
+            t()
+    """)
+    log = [e["event"] for e in bench.do(run).log if e["logger"] in ("mine", "task.stdout")]
+
+    assert log == [*(f"line {n}" for n in range(200)), "between", "one line"]
 
 
 def test_secrets_are_masked_wherever_they_come_from_and_however_they_are_printed(bench):

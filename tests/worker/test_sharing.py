@@ -55,6 +55,12 @@ def test_generators_seeded_by_chance_differ_between_tasks(bench):
     assert len({*first, *second}) == 8
 
 
+def test_top_level_draws_differ_between_runs_that_share_their_imports(bench):
+    run = returning(bench, "import numpy.random\nvalue = numpy.random.random()")
+
+    assert len({bench.do(Run(run.source)).value[0] for _ in range(3)}) == 3
+
+
 def test_generators_seeded_by_the_file_stay_repeatable(bench):
     top = """
         import random, numpy

@@ -14,6 +14,8 @@ def main() -> None:
     entry, *fds = sys.argv[1:]
     del sys.argv[1:]
     child.connect([int(fd) for fd in fds])
+    # Before the environment changes, by which the library finds the room for a title.
+    _name_after(entry)
     orphans.adopt_orphans()
     forks = os.environ.get(START_METHOD) == "fork"
     if entry != "zygote":
@@ -21,14 +23,17 @@ def main() -> None:
     if forks or entry != "zygote":
         from turbofan.bridge import warmup
 
-        warmup.load_airflow()
+        warmup.load_airflow(for_many=forks)
     if entry == "zygote":
-        child.set_title("zygote")
         child.send(control.Ready())
         entry = nursery.serve(forks=forks)
-    child.set_title(entry.removeprefix("turbofan.bridge.").partition(":")[0])
+        _name_after(entry)
     channels = [socket.socket(fileno=child.descriptors.pop())] if child.descriptors else []
     pkgutil.resolve_name(entry)(*channels)
+
+
+def _name_after(entry: str) -> None:
+    child.set_title(entry.removeprefix("turbofan.bridge.").partition(":")[0])
 
 
 if __name__ == "__main__":

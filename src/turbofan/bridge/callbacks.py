@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import structlog
 from airflow.sdk import DAG
 from airflow.sdk.api.datamodels._generated import DagRun, TaskInstanceState
 from airflow.sdk.exceptions import AirflowException
@@ -13,9 +12,8 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.listener import get_listener_manager
 
 from turbofan import clock
+from turbofan.bridge.instance import log
 from turbofan.worker import control
-
-log = structlog.get_logger(logger_name="task")
 
 # For each state: the task's callbacks, the listeners' event, and the flag that asks for e-mail.
 _TASK_HOOKS = {

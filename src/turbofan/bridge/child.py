@@ -3,13 +3,14 @@
 import atexit
 import fcntl
 import os
+import select
 import socket
 import sys
 import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from setproctitle import setproctitle
 
@@ -20,11 +21,32 @@ SDK_SOCKET_VARIABLE = "__AIRFLOW_SUPERVISOR_FD"
 # Each keeps its number for good, and a fork points it elsewhere. So the loggers and sockets that
 # were made before a fork go on working, and none of a parent's connections stays open in a child.
 CONTROL_FD, SDK_FD, LOG_FD = 3, 4, 5
-_CONNECTIONS = (CONTROL_FD, SDK_FD, LOG_FD, 1, 2)
+_CONNECTIONS = (CONTROL_FD, SDK_FD, 1, 2)
 
 _control: socket.socket
 descriptors: deque[int] = deque()
 """Those that came with the messages received so far."""
+
+
+class _Log:
+    """Records share the pipe of standard output, so that they keep their order with prints."""
+
+    is_muted = False
+
+    def write(self, record: bytes) -> int:
+        rest = b"" if self.is_muted else control.RECORD_MARK.encode() + record
+        while rest:
+            try:
+                rest = rest[os.write(LOG_FD, rest) :]
+            except BlockingIOError:  # A child has made the shared pipe non-blocking.
+                select.select([], [LOG_FD], [])
+        return len(record)
+
+    def flush(self) -> None:
+        pass
+
+
+LOG: Any = _Log()
 
 
 def connect(given: Sequence[int]) -> None:
@@ -39,10 +61,11 @@ def connect(given: Sequence[int]) -> None:
 
 
 def reconnect(given: Sequence[int]) -> None:
-    """Take the descriptors in the order of `Fork`. One beyond the five stays in `descriptors`."""
+    """Take the descriptors in the order of `Fork`. One beyond the four stays in `descriptors`."""
     for fd, place in zip(given, _CONNECTIONS, strict=False):
-        os.dup2(fd, place, inheritable=place not in (CONTROL_FD, LOG_FD))
+        os.dup2(fd, place, inheritable=place != CONTROL_FD)
         os.close(fd)
+    os.dup2(1, LOG_FD, inheritable=False)
     for fd in given[len(_CONNECTIONS) :]:
         os.set_inheritable(fd, False)
         descriptors.append(fd)

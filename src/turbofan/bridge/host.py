@@ -38,11 +38,8 @@ def main() -> None:
         return
     loaded, report = parse(order)
     if report.can_fork and not report.unshared:
-        randomness.before_forks()
-        # The collector writes to each object that it visits, which would copy the whole heap.
-        gc.freeze()
-        nursery.serve()
-        randomness.reseed()
+        _fork_on_demand()
+    randomness.stop_tracking()
     task.serve(loaded, order, may_reuse=not report.unshared)
 
 
@@ -116,5 +113,13 @@ def _become_seed(modules: tuple[str, ...]) -> None:
     child.send(control.Preloaded(can_fork))
     if not can_fork:
         raise SystemExit
+    _fork_on_demand()
+
+
+def _fork_on_demand() -> None:
+    """Returns only in a child."""
+    randomness.before_forks()
+    # The collector writes to each object that it visits, which would copy the whole heap.
     gc.freeze()
     nursery.serve()
+    randomness.reseed()

@@ -17,10 +17,13 @@ from turbofan.worker import control, orphans
 _SWITCHED_TO = "TURBOFAN_RUN_AS_USER"
 
 
+def wanted_user(task: Any) -> str:
+    return str(task.run_as_user or conf.get("core", "default_impersonation", fallback="") or "")
+
+
 def other_user(task: Any) -> str | None:
     """The user that the task must run as, unless this process has that user's id already."""
-    user: str = task.run_as_user or conf.get("core", "default_impersonation", fallback="")
-    if not user:
+    if not (user := wanted_user(task)):
         return None
     try:
         return None if pwd.getpwnam(user).pw_uid == os.geteuid() else user

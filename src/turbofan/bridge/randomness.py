@@ -39,10 +39,14 @@ def before_forks() -> None:
     _global_state = random.getstate()
 
 
-def reseed() -> None:
-    """In a task's process. Python has just reseeded the global generator by itself."""
+def stop_tracking() -> None:
+    """For a task's process, which is not forked by us."""
     global _tracking
     _tracking = False
+
+
+def reseed() -> None:
+    """After a fork, in which Python has reseeded the global generator by itself."""
     if "random" in _chosen:
         random.setstate(_global_state)
     for generator in list(_by_chance):

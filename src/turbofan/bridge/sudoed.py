@@ -8,18 +8,16 @@ from turbofan.worker import control
 
 
 def main() -> None:
+    child.set_title("task")
     control_fd = os.dup(0)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    sdk_ends = [end.detach() for end in socket.socketpair()]
-    log_ends = os.pipe()
-    child.connect(
-        [control_fd, sdk_ends[0], log_ends[1], os.dup(1), os.dup(2), sdk_ends[1], log_ends[0]]
-    )
-    for message in (control.Attach(), control.Switched()):
-        theirs = child.descriptors.popleft()
-        child.send(message, [theirs])
-        os.close(theirs)
+    ours, theirs = (end.detach() for end in socket.socketpair())
+    child.connect([control_fd, ours, os.dup(1), os.dup(2), theirs])
+    theirs = child.descriptors.popleft()
+    child.send(control.Attach(), [theirs])
+    os.close(theirs)
+    child.send(control.Switched())
     warmup.load_airflow()
 
     from turbofan.bridge import host, task

@@ -3,43 +3,31 @@
 import os
 import signal
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
 import structlog
 from airflow.sdk._shared.observability.metrics import stats
-from airflow.sdk.api.datamodels._generated import BundleInfo, TaskInstanceState
+from airflow.sdk.api.datamodels._generated import TaskInstanceState
 from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.execution_time import task_runner
-from airflow.sdk.execution_time.comms import StartupDetails
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.observability.metrics import stats_utils
 
-from turbofan.bridge import callbacks, child, impersonation
+from turbofan.bridge import callbacks, child, impersonation, instance
 from turbofan.bridge.comms import COMMS
 from turbofan.bridge.describe import LoadedFile
+from turbofan.bridge.instance import log
 from turbofan.bridge.patches import runner
 from turbofan.bridge.reuse import Baseline
 from turbofan.errors import Invalid, NotFound, TurbofanError
 from turbofan.worker import control
 
-log = structlog.get_logger(logger_name="task")
-
 
 class Terminated(BaseException):
     """Unwinds a task after SIGTERM. The SDK would call `on_kill` and let the task go on."""
-
-
-@dataclass(frozen=True, slots=True)
-class Bundle:
-    """What operators ask of `ti.bundle_instance`. The worker has prepared the folder."""
-
-    name: str
-    version: str | None
-    path: Path
 
 
 def prepare(loaded: LoadedFile) -> None:
@@ -63,11 +51,14 @@ def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> N
             with task_runner.flush_spans():
                 went_well = _do(job, loaded, order)
         except TurbofanError as error:
-            child.send(control.Unable(str(error)))
+            child.send(
+                control.Unable(str(error), "parse" if isinstance(error, NotFound) else "spawn")
+            )
             raise SystemExit(1) from None
         if not (went_well and baseline and baseline.restore()):
             return
         child.send(control.Idle())
+        child.set_title(f"idle {order.source.file}")
 
 
 def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
@@ -82,25 +73,9 @@ def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
     if key.task_id not in dag.task_dict:
         raise NotFound(f"DAG {key.dag_id!r} in {source.file} no longer has a task {key.task_id!r}.")
     task = dag.task_dict[key.task_id]
-    details = StartupDetails.model_validate(
-        {
-            "ti": job.grant.ti,
-            "ti_context": job.grant.context,
-            "start_date": job.grant.start_date,
-            "dag_rel_path": source.file,
-            "bundle_info": BundleInfo(name=source.bundle_name, version=source.bundle_version),
-            "sentry_integration": "",
-        }
-    )
-    ti = RuntimeTaskInstance.model_construct(
-        **details.ti.model_dump(exclude_unset=True),
-        task=task,
-        bundle_instance=Bundle(source.bundle_name, source.bundle_version, Path(order.root)),
-        _ti_context_from_server=details.ti_context,
-        max_tries=details.ti_context.max_tries,
-        start_date=details.start_date,
-        state=TaskInstanceState.RUNNING,
-    )
+    bundle = instance.Bundle(source.bundle_name, source.bundle_version, Path(order.root))
+    details = instance.details(job.grant, bundle, source.file)
+    ti = instance.make(details, task, bundle)
     if job.hooks:
         child.send(control.Began(time.monotonic()))
         if job.hooks.of_run:

@@ -5,12 +5,9 @@ import gc
 import importlib
 import os
 import sys
-import uuid
 from contextlib import suppress
-from typing import Any
 
-from turbofan import clock
-from turbofan.bridge import child, origins, patches, randomness
+from turbofan.bridge import child, memory, origins, patches, randomness
 
 # In Airflow this marks a process that must set up no database engine.
 _WITHOUT_DATABASE = "_AIRFLOW__REEXECUTED_PROCESS"
@@ -24,16 +21,18 @@ _COMMON_MODULES = (
     "airflow.sdk.execution_time.task_mapping",
     "airflow.sdk.execution_time.macros",
     "airflow.secrets.environment_variables",
+    "airflow.timetables.interval",
+    "airflow.timetables.trigger",
     "turbofan.bridge.host",
 )
 
 
-def load_airflow() -> None:
+def load_airflow(*, for_many: bool = False) -> None:
+    """With `for_many`, the process will be forked, so more preparation pays off."""
     # Collecting would only cost time here, and leave holes for each fork to fill and so to copy.
     gc.disable()
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    randomness.track()
     os.environ[_WITHOUT_DATABASE] = "1"
     importlib.import_module("airflow")
     del os.environ[_WITHOUT_DATABASE]
@@ -42,17 +41,22 @@ def load_airflow() -> None:
     for module in _COMMON_MODULES:
         importlib.import_module(module)
     _import_installed_plugins()
-    _rehearse()
 
     from turbofan.bridge.comms import COMMS, install
+    from turbofan.bridge.rehearsal import rehearse
 
     install()
+    if for_many:
+        rehearse()
+    randomness.track()
     COMMS.share_masks()
     COMMS.close()
     # A folder of the user's that is missing now may exist by the time of a parse.
     for path in [path for path in sys.path_importer_cache if origins.is_users(path + os.sep)]:
         del sys.path_importer_cache[path]
     atexit._clear()
+    if for_many:
+        memory.use_huge_pages()
     gc.freeze()
     gc.enable()
 
@@ -65,8 +69,7 @@ def _connect_sdk() -> None:
     conf.mask_secrets()
     block_orm_access()
     reset_logging()
-    output = os.fdopen(child.LOG_FD, "wb", buffering=0, closefd=False)
-    configure_logging(json_output=True, output=output, sending_to_supervisor=True)
+    configure_logging(json_output=True, output=child.LOG, sending_to_supervisor=True)
 
 
 def _import_installed_plugins() -> None:
@@ -77,21 +80,3 @@ def _import_installed_plugins() -> None:
         # The host meets the same error, and logs it where the user will see it.
         with suppress(Exception):
             entry_point.load()
-
-
-def _rehearse() -> None:
-    """Fill the SDK's caches and make its lazy imports, without any plugin, policy or request."""
-    from airflow.sdk import DAG, task
-    from airflow.sdk.execution_time import task_runner
-    from airflow.sdk.serde import deserialize, serialize
-
-    def step(value: Any) -> Any:
-        return value
-
-    with DAG(f"warm_up_{uuid.uuid4().hex}", start_date=clock.now(), auto_register=False) as dag:
-        first: Any = task(step)(["{{ 1 + 1 }}"])
-        task(step).expand(value=first)
-    operator = first.operator.prepare_for_execution()
-    operator.render_template_fields({"task": operator}, dag.get_template_env())
-    task_runner._serialize_rendered_fields(operator)
-    deserialize(serialize({"values": [1, clock.now()]}))

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -19,19 +19,20 @@ from turbofan.protocol.work import Claim, Finish, Grant, Request, RunCallback, S
 from turbofan.worker import control
 from turbofan.worker.account import Account
 from turbofan.worker.bundles import Bundles
+from turbofan.worker.host import Host
 from turbofan.worker.hosts import Hosts, Need
 from turbofan.worker.lease import Lease
-from turbofan.worker.logs import Event, Logs, LogSink, event
+from turbofan.worker.logs import Logs
 from turbofan.worker.outcomes import HITL_REQUESTS, HUMAN_IN_THE_LOOP, outcome_of
 from turbofan.worker.pacer import Turn
 from turbofan.worker.process import Process, describe_exit, to_own_log
 from turbofan.worker.requests import Body, refuse
+from turbofan.worker.trylog import TryLog
 
 log = logging.getLogger(__name__)
 
 HOLD_LOG_S = 0.25
 """The start-up line opens the log, and waits this long at most for the task's first line."""
-MAX_HELD_EVENTS = 2000
 PROCESS_ATTEMPTS = 3
 
 
@@ -45,6 +46,9 @@ class Workshop:
     logs: Logs
     is_remote: bool
     kill_grace_s: float
+    overtime_s: float
+    """How long a task may go on after reporting its end."""
+    callback_timeout_s: float
     lease: Lease
 
 
@@ -55,19 +59,21 @@ class Attempt:
         self._shop = shop
         self._link = shop.link
         self._order = order
-        self.id = order.attempt if isinstance(order, Start) else order.callback
+        self.id = id = order.attempt if isinstance(order, Start) else order.callback
         self.is_task = isinstance(order, Start)
         self._account = Account(order.source, order.key.dag_id, self._queued_s())
         self._need: Need | None = None
         self._process: Process | None = None
         self._turn: Turn | None = None
-        self._sink: LogSink | None = None
-        self._held: list[Event] | None = []
+        self._log = TryLog(
+            self._account if self.is_task else None,
+            lambda startup: shop.link.post(Started(id, startup), lazy=True),
+        )
+        self._job: control.Job | None = None
         self._hold_timer: asyncio.TimerHandle | None = None
         self._preparing: asyncio.Task[None] | None = None
-        self._kill_timer: asyncio.TimerHandle | None = None
+        self._timers: list[asyncio.TimerHandle] = []
         self._kill_cause: str | None = None
-        self._user: str | None = None
         self._finished = False
         self.is_claimed = False
         """Set when the claim is sent, since the scheduler may grant it from then on."""
@@ -76,11 +82,10 @@ class Attempt:
         if self._kill_cause:
             return
         self._kill_cause = cause
-        if self._sink and self._process:
-            self._write([event(f"Stopping the task: {cause}", "warning")])
+        if self._job and self._process:
+            self._log.say(f"Stopping the task: {cause}", "warning")
             self._process.signal(signal.SIGTERM)
-            loop = asyncio.get_running_loop()
-            self._kill_timer = loop.call_later(self._shop.kill_grace_s, self._process.kill)
+            self._later(self._shop.kill_grace_s, self._process.kill)
         elif self._preparing:
             self._preparing.cancel()
 
@@ -91,14 +96,13 @@ class Attempt:
                 return await self._run()
         except Exception as error:
             log.exception("The worker failed to supervise %s", self._order.key)
-            if self._sink and self._process:
+            if self._job and self._process:
                 self._process.kill()
                 await self._process.wait()
             return f"its worker failed: {error!r}"
         finally:
             self._tidy()
-            if self._sink:
-                await self._sink.close()
+            await self._log.close()
 
     async def _run(self) -> str:
         if self._kill_cause:
@@ -119,26 +123,24 @@ class Attempt:
 
     async def _prepare_and_start(self) -> None:
         """Raises the cause if the attempt ends with no process having got its job."""
-        try:
-            process = await self._get_process()
-        except TurbofanError as error:
-            # Claimed, so that it counts as a failed try instead of being queued for ever.
-            await self._claim(None)
-            self._open_log()
-            self._begin(time.monotonic())
-            self._write([event(str(error), "error")])
-            raise
-        grant = await self._claim(ProcessId.of(process.pid))
-        self._shop.lease.cover()
-        process.output.sink = self._write
-        process.requests.handler = self._serve
-        self._job = self._make_job(grant)
-        process.send(self._job)
-        self._open_log()
-        self._hold_timer = asyncio.get_running_loop().call_later(HOLD_LOG_S, self._begin)
-        if self._turn and self._need and self._need.host:
-            self._turn.follow(process.pid)
-            self._need.host.fork_ahead()
+        for attempts_left in reversed(range(PROCESS_ATTEMPTS)):
+            self._tidy()
+            try:
+                process = await self._get_process()
+                if not process.is_alive and attempts_left:
+                    continue
+            except TurbofanError as error:
+                # Claimed, so that it counts as a failed try instead of being queued for ever.
+                await self._claim(None)
+                self._open_log()
+                self._log.begin()
+                self._log.say(str(error))
+                raise
+            grant = await self._claim(ProcessId.of(process.pid) if process.pid else None)
+            # A process that died while it waited has run nothing, so another can take its place.
+            if process.is_alive:
+                break
+        self._hand_over(process, grant)
 
     async def _get_process(self) -> Process:
         order, account = self._order, self._account
@@ -147,39 +149,50 @@ class Attempt:
         try:
             root = await self._shop.bundles.prepare(order.source)
         finally:
-            account.bundle_s = time.monotonic() - began
+            account.bundle_s += time.monotonic() - began
+
+        account.failed_phase, account.cold_reason = "spawn", "no process could be started"
         sent_at = order.sent_at if isinstance(order, Start) else order.fresh_after
         reuse = isinstance(order, Start) and order.reuse_process
-        for _ in range(PROCESS_ATTEMPTS):
-            self._tidy()
-            account.failed_phase, account.cold_reason = "spawn", "no process could be started"
-            self._need = need = Need(
-                order.source, root, order.key, order.fresh_after, sent_at, reuse
-            )
-            began = time.monotonic()
-            host = await self._shop.hosts.acquire(need)
-            assert host.parse
-            account.cold_reason = need.cold_reason
-            if need.cold_reason:
-                account.parse_s += max(host.parse_span[1] - max(host.parse_span[0], began), 0)
-                account.slowest = host.parse.slowest
-            if need.parsed_ahead:
-                account.add_earlier_parse(host.parse_span[1] - host.parse_span[0])
-            self._held, host.said = host.said, []
-            if host.parse.failure:
-                account.failed_phase = "parse"
-                raise Invalid(host.parse.failure)
-            self._process, self._turn = await host.take(reuse)
-            try:
-                await self._process.born()
-            except Unavailable as error:
-                failure = error
-                continue
-            if self._process.is_alive:
-                account.failed_phase = None
-                return self._process
-            failure = Unavailable("Each process that was started for the task died at once.")
-        raise failure
+        self._need = need = Need(order.source, root, order.key, order.fresh_after, sent_at, reuse)
+        began = time.monotonic()
+        host = await self._shop.hosts.acquire(need)
+        assert host.parse
+        account.cold_reason = need.cold_reason
+        if need.cold_reason:
+            account.parse_s += max(host.parse_span[1] - max(host.parse_span[0], began), 0)
+            account.slowest = host.parse.slowest
+        if need.parsed_ahead:
+            account.add_earlier_parse(host.parse_span[1] - host.parse_span[0])
+        self._log.write(host.said)
+        host.said = []
+        if host.parse.failure:
+            account.failed_phase = "parse"
+            raise Invalid(host.parse.failure)
+
+        self._process, self._turn = await host.take(reuse)
+        try:
+            await self._process.born()
+        except Unavailable as error:
+            self._log.say(str(error), "warning")
+        return self._process
+
+    def _hand_over(self, process: Process, grant: Grant) -> None:
+        if process.is_alive:
+            self._account.failed_phase = None
+        self._shop.lease.cover()
+        process.output.sink = self._log.write
+        process.requests.handler = self._serve
+        self._job = self._make_job(grant)
+        process.send(self._job)
+        self._open_log()
+        self._hold_timer = self._later(HOLD_LOG_S, self._log.begin)
+        if not self.is_task:
+            setting = "[dag_processor] dag_file_processor_timeout"
+            self._limit_hooks(self._shop.callback_timeout_s, setting)
+        if self._turn and self._need and self._need.host:
+            self._turn.follow(process.pid)
+            self._need.host.fork_ahead()
 
     async def _claim(self, process: ProcessId | None) -> Grant:
         self.is_claimed = True
@@ -193,58 +206,70 @@ class Attempt:
         return control.Job(order.key, grant, hooks=hooks)
 
     async def _supervise(self, process: Process) -> str:
-        cause = None
-        parse_began = 0.0
+        assert self._need and self._need.host
+        host, cause = self._need.host, None
         while message := await process.receive():
             match message:
                 case control.Began(at):
-                    self._begin(at)
+                    self._log.begin(at)
                 case control.Unable():
                     cause = process.output.masker.text(message.cause)
-                    if self._held is not None:
-                        self._account.failed_phase = "spawn" if self._user else "parse"
-                    self._begin()
-                    self._write([event(cause, "error")])
+                    if not self._log.has_begun:
+                        self._account.failed_phase = message.phase
+                    self._log.begin()
+                    self._log.say(cause)
                 case control.SwitchingUser(user):
-                    self._begin(user_switch="before", run_as_user=user)
-                    self._user, self._held = user, []
-                case control.Switched() if self._need and self._need.host:
-                    process.send(msgspec.structs.replace(self._need.host.order, describe=False))
-                    process.send(self._job)
-                case control.Parsing():
-                    parse_began = time.monotonic()
-                case control.Parsed():
-                    self._account.parse_s += time.monotonic() - parse_began
-                    self._account.cold_reason = f"the file was parsed again as {self._user}"
-                    self._account.slowest = message.slowest
-                case control.ParseTimedOut(timeout_s):
-                    self._account.parse_s += timeout_s
-                    self._account.failed_phase = "parse"
-                    cause = f"parsing the file as {self._user} timed out after {timeout_s:g} s"
-                    process.kill()
-                case control.Idle() if not self._kill_cause and self._need and self._need.host:
+                    cause = await self._switch_user(process, host, user)
+                case control.Idle() if not self._kill_cause:
                     process.output.drain(whole=True)
                     process.output.sink, process.requests.handler = to_own_log, refuse
-                    self._need.host.take_back(process)
+                    host.take_back(process)
                     self._process = None
                     return "its process went on to another task"
                 case control.Idle():
                     process.kill()
         return self._conclude(await process.wait(), cause)
 
+    async def _switch_user(self, process: Process, host: Host, user: str) -> str | None:
+        """See a new interpreter under sudo through its parse. Returns the cause if that fails."""
+        assert self._hold_timer and self._job
+        account = self._account
+        self._hold_timer.cancel()
+        self._log.switch_user(user)
+        account.failed_phase, account.cold_reason = "spawn", f"the file is parsed again as {user}"
+        if await process.receive() == control.Switched():
+            process.send(msgspec.structs.replace(host.order, describe=False))
+            process.send(self._job)
+        if not isinstance(await process.receive(), control.Parsing):
+            cause = (
+                f"it could not be started as {user!r}; check that sudo needs no password for this"
+            )
+        else:
+            began = time.monotonic()
+            report = await process.receive()
+            account.parse_s += time.monotonic() - began
+            if isinstance(report, control.Parsed):
+                account.failed_phase, account.slowest = None, report.slowest
+                self._later(HOLD_LOG_S, self._log.begin)
+                return None
+            account.failed_phase = "parse"
+            cause = f"parsing its file as {user!r} timed out or ended the process"
+        process.kill()
+        self._log.say(f"The task did not run: {cause}.")
+        return cause
+
     def _conclude(self, code: int, cause: str | None) -> str:
-        self._begin()
+        self._log.begin()
         if code == -signal.SIGKILL and self._shop.lease.has_lapsed_since(self._account.opened_at):
             cause = "its worker lost contact with the scheduler"
-            self._write([event(f"The task was killed: {cause}.", "error")])
+            self._log.say(f"The task was killed: {cause}.")
         ending = self._kill_cause or cause or f"its process {describe_exit(code)}"
         if self._finished or self._kill_cause or cause:
             return ending
         if self.is_task or code != 0:
             # Even with code 0, as in Airflow: nothing says that the task's work was done.
             hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
-            said = f"The process {describe_exit(code)} without a result.{hint}"
-            self._write([event(said, "error")])
+            self._log.say(f"The process {describe_exit(code)} without a result.{hint}")
         return ending
 
     def _serve(self, body: Body, asker: str | None) -> Awaitable[Body | None] | None:
@@ -262,62 +287,44 @@ class Attempt:
         return self._link.call(Request(self.id, body))
 
     def _finish(self, outcome: Outcome, body: Body) -> Awaitable[None]:
-        assert self._process and self._sink
-        # Whoever hears of the end may read the log at once.
-        self._process.output.drain()
-        self._begin()
+        assert self._process
+        self._finished = True
         if isinstance(outcome, Failed):
             cause = self._process.output.masker.text(outcome.cause)
             outcome = Failed(outcome.retry, outcome.retry_delay_s, cause)
         ran_hooks = body["type"] != "AwaitInputTask"
         if not ran_hooks:
-            self._write([event(HUMAN_IN_THE_LOOP, "error")])
-        self._sink.flush()
-        finish = Finish(self.id, outcome, body.get("rendered_map_index"), ran_hooks)
-        reply = self._link.call(finish)
-        self._finished = True
+            self._log.say(HUMAN_IN_THE_LOOP)
+        # Whoever hears of the end may read the log at once.
+        self._process.output.drain()
+        self._log.flush()
         if self._turn:
             self._turn.end()
-        return reply
+        return self._report(Finish(self.id, outcome, body.get("rendered_map_index"), ran_hooks))
+
+    async def _report(self, finish: Finish) -> None:
+        await self._link.call(finish)
+        if self._process:
+            self._limit_hooks(self._shop.overtime_s, "[core] task_success_overtime")
 
     def _open_log(self) -> None:
         order, logs = self._order, self._shop.logs
         of_run = isinstance(order, RunCallback) and order.of_run
-        self._sink = (
+        self._log.open(
             logs.open_for_run(order.key) if of_run else logs.open(order.key, order.try_number)
         )
 
-    def _begin(self, at: float | None = None, **more: str) -> None:
-        """Write the start-up line, if it is still due, and then the output that waited for it."""
-        if self._held is None or not self._sink:
-            return
-        events, self._held = self._held, None
-        if self._hold_timer:
-            self._hold_timer.cancel()
-        if isinstance(self._order, Start):
-            if self._user:
-                more = {"user_switch": "after", "run_as_user": self._user}
-            startup = self._account.close(at or time.monotonic())
-            self._link.post(Started(self.id, startup), lazy=True)
-            line = self._account.line(startup, **more)
-            if events and not self._user:
-                # Readers that sort by time must find it first too.
-                line["timestamp"] = min(line["timestamp"], str(events[0]["timestamp"]))
-            events.insert(0, line)
-        self._sink.write(events)
+    def _limit_hooks(self, limit_s: float, setting: str) -> None:
+        cause = f"its callbacks and listeners took over {limit_s:g} s ({setting})"
+        self._later(limit_s, lambda: self.kill(cause))
 
-    def _write(self, events: list[Event]) -> None:
-        if self._held is not None:
-            self._held += events
-            if len(self._held) > MAX_HELD_EVENTS:
-                self._begin()
-        elif self._sink:
-            self._sink.write(events)
+    def _later(self, delay_s: float, action: Callable[[], None]) -> asyncio.TimerHandle:
+        self._timers.append(asyncio.get_running_loop().call_later(delay_s, action))
+        return self._timers[-1]
 
     def _tidy(self) -> None:
-        for timer in (self._hold_timer, self._kill_timer):
-            if timer:
-                timer.cancel()
+        while self._timers:
+            self._timers.pop().cancel()
         if self._turn:
             self._turn.end()
         if self._process:

@@ -11,6 +11,8 @@ from turbofan.protocol.work import Grant, InstanceKey
 from turbofan.worker.inputs import PathRead
 
 MAX_REQUEST_BYTES = 128 * 1024 * 1024
+RECORD_MARK = "\x1e"
+"""On standard output, starts a log record in JSON, which runs to the end of the line."""
 NO_REPLY = -1
 """The frame id of an SDK request whose sender does not wait."""
 ATTEMPT_FIELD = "turbofan.attempt"
@@ -28,7 +30,7 @@ class Control(Struct, frozen=True, tag=True, array_like=True):
 
 
 class Fork(Control):
-    """Comes with the child's descriptors: control, requests, log, stdout, stderr, [channel]."""
+    """Comes with the child's descriptors: control, requests, stdout, stderr, [channel]."""
 
     id: int
     entry: str
@@ -135,9 +137,10 @@ class Began(Control):
 
 
 class Unable(Control):
-    """The parse does not hold the job's DAG or task."""
+    """The job cannot begin, as when the parse does not hold its DAG."""
 
     cause: str
+    phase: str
 
 
 class SwitchingUser(Control):
@@ -145,7 +148,7 @@ class SwitchingUser(Control):
 
 
 class Switched(Control):
-    """From under sudo. Asks for the file and the job again, and brings a new log pipe."""
+    """From under sudo. Asks for the file and the job again."""
 
 
 class Idle(Control):

@@ -36,6 +36,8 @@ def for_user_code(settings: Settings) -> dict[str, str]:
     for (section, key), value in defaults.items():
         if not settings.airflow.get(section, key):
             environ[f"AIRFLOW__{section}__{key}".upper()] = value
+    # Turbofan has neither, and Airflow cannot be imported when what they need is missing.
+    environ["AIRFLOW__LOGGING__REMOTE_LOGGING"] = environ["AIRFLOW__CORE__MULTI_TEAM"] = "False"
     # Under `run_as_user`, `~` is another folder.
     environ["AIRFLOW_HOME"] = str(settings.airflow.home)
     environ[START_METHOD] = start_method(settings)

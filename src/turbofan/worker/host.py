@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -54,12 +53,14 @@ class Host:
         self.said: list[Event] = []
         """What the file logged and printed, for the log of the try that needed the parse."""
         self.users = 0
-        self.was_killed = False
+        self.was_interrupted = False
+        """The parse failed through no fault of the file's, as far as can be told."""
         self.is_outdated = False
         self.is_ahead = False
         """Parsed for a task that has not come yet."""
         self._link = link
         self._said_chars = 0
+        self._asking = 0
         self._lookups: dict[str, Lookup] = {}
         self._spares: Spares | None = None
         self._pacer = Pacer(START_PATIENCE_S)
@@ -82,7 +83,7 @@ class Host:
 
     async def load(self, process: Process, head_start_s: float = 0) -> Parse:
         """Have the process parse the file. Raises `Unavailable` if it ends before it begins."""
-        self.was_killed = False
+        self.was_interrupted = False
         process.output.sink = self._keep
         process.requests.handler = self._look_up
         process.send(self.order)
@@ -105,8 +106,11 @@ class Host:
         if isinstance(report, control.Parsed):
             return self._accept(process, report)
         process.kill()
+        was_cut_off = self._asking > 0 and not self._link.connected.is_set()
         code = await process.wait()
-        self.was_killed = report is None and code == -signal.SIGKILL
+        if was_cut_off:
+            await self._link.connected.wait()
+        self.was_interrupted = was_cut_off or (report is None and code == -signal.SIGKILL)
         return self._failure(report, code, own_file)
 
     async def take(self, reuse: bool) -> tuple[Process, Turn | None]:
@@ -203,11 +207,12 @@ class Host:
             if len(self.said) > MAX_PARSE_EVENTS or self._said_chars > MAX_PARSE_CHARS:
                 self.said.append(event("The rest of the parse's output is left out.", "warning"))
 
-    def _look_up(self, body: Body, asker: str | None) -> Awaitable[Body | None]:
-        async def ask() -> Body | None:
+    async def _look_up(self, body: Body, asker: str | None) -> Body | None:
+        self._asking += 1
+        try:
             reply = await self._link.call(Request(None, body))
-            if str(body.get("type")).startswith("Get"):
-                self._lookups.setdefault(repr(body), Lookup(body, reply))
-            return reply
-
-        return ask()
+        finally:
+            self._asking -= 1
+        if str(body.get("type")).startswith("Get"):
+            self._lookups.setdefault(repr(body), Lookup(body, reply))
+        return reply

@@ -169,8 +169,8 @@ class Hosts:
                 raise
             finally:
                 turn.end()
-            # A kill from outside is no fault of the file's, unless it happens every time.
-            if not (host.was_killed and attempts_left):
+            # A parse that is killed each time is taken to be the cause itself.
+            if not (host.was_interrupted and attempts_left):
                 break
         host.parse = parse = dataclasses.replace(parse, slowest=origin.slowest + parse.slowest)
         # Later, so that the host's first task does not share the cores with this fork.

@@ -70,6 +70,13 @@ class Masker:
             return [self.value(part) for part in value]
         return value
 
+    def fields(self, fields: dict[str, Any], source: str) -> Any:
+        """As `value`, for what was decoded from this JSON. Most records need no masking."""
+        is_plain = "\\" not in source and source.count("{") == 1
+        if is_plain and not any(map(self._is_sensitive, fields)) and self.text(source) == source:
+            return fields
+        return self.value(fields)
+
     def _add_serialized_connection(self, text: str) -> None:
         with suppress(ValueError):
             if text.lstrip().startswith("{"):

@@ -72,10 +72,16 @@ def kill(pid: int, number: int = signal.SIGKILL) -> bool:
         return False
     except PermissionError:
         with suppress(psutil.Error, OSError):
-            owner = f"#{psutil.Process(pid).uids().real}"
+            process = psutil.Process(pid)
+            owner = f"#{process.uids().real}"
             command = ["sudo", "-n", "-u", owner, "kill", f"-{int(number)}", str(pid)]
             if subprocess.run(command, capture_output=True).returncode == 0:
                 return True
+            # sudo itself belongs to root, and ends when its command does.
+            if process.name() == "sudo":
+                for command_process in process.children():
+                    kill(command_process.pid, number)
+                return False
         log.error("Process %d belongs to another user, and sudo does not let us kill it.", pid)
         return False
     return True

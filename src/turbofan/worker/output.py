@@ -5,11 +5,11 @@ import codecs
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Literal
 
 import msgspec
 
+from turbofan.worker.control import RECORD_MARK
 from turbofan.worker.logs import Event, timestamp
 from turbofan.worker.masking import Masker
 
@@ -57,6 +57,8 @@ class _Pipe:
         self._stream = stream
         self._decoder = _TextDecoder(errors="replace")
         self._unfinished = ""
+        self._interrupted = ""
+        """The start of a printed line, which a record came in the middle of."""
         self._loop = asyncio.get_running_loop()
         self.closed = False
         os.set_blocking(fd, False)
@@ -69,7 +71,7 @@ class _Pipe:
 
     def end_line(self) -> None:
         line, self._unfinished = self._unfinished, ""
-        if line:
+        if line or self._interrupted:
             self._emit(line)
 
     def close(self) -> None:
@@ -117,10 +119,31 @@ class _Pipe:
 
     def _emit(self, lines: str) -> None:
         if self._stream == "log":
-            events = [self._structured(line) for line in lines.split("\n")]
+            events = [self._record(line) or self._plain(line)[0] for line in lines.split("\n")]
+        elif RECORD_MARK in lines or self._interrupted:
+            events = self._mixed(lines)
         else:
             events = self._plain(lines)
         self._output.sink(events)
+
+    def _mixed(self, lines: str) -> list[Event]:
+        events: list[Event] = []
+        printed_from = 0
+        for line in lines.split("\n"):
+            text, mark, rest = line.rpartition(RECORD_MARK)
+            if mark and (record := self._record(rest)):
+                # A print has the time at which it was read, which may be after this record's.
+                for earlier in events[printed_from:]:
+                    earlier["timestamp"] = min(earlier["timestamp"], str(record["timestamp"]))
+                events.append(record)
+                printed_from = len(events)
+                self._interrupted += text
+                if len(self._interrupted) < MAX_LINE_CHARS:
+                    continue
+                line = ""
+            events += self._plain(self._interrupted + line)
+            self._interrupted = ""
+        return events
 
     def _plain(self, lines: str) -> list[Event]:
         now, logger = timestamp(), f"task.{self._stream}"
@@ -130,12 +153,13 @@ class _Pipe:
             for line in self._output.masker.text(lines).split("\n")
         ]
 
-    def _structured(self, line: str) -> Event:
-        with suppress(msgspec.DecodeError, KeyError, RecursionError):
+    def _record(self, line: str) -> Event | None:
+        try:
             fields = _decode_event(line)
             head = {"timestamp": fields.pop("timestamp"), "level": fields.pop("level")}
             if "exception" in fields:
                 fields["error_detail"] = fields.pop("exception")
-            masked: Event = self._output.masker.value(fields)
-            return head | masked
-        return self._plain(line)[0]
+            masked: Event = self._output.masker.fields(fields, line)
+        except (msgspec.DecodeError, KeyError, RecursionError):
+            return None
+        return head | masked

@@ -5,8 +5,6 @@ import os
 import sys
 import time
 
-import psutil
-
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 GLANCE_S = 0.01
 
@@ -43,11 +41,15 @@ class Turn:
             self._room = None
 
     def _glance(self, pid: int) -> None:
-        try:
-            is_busy = psutil.Process(pid).status() == psutil.STATUS_RUNNING
-        except psutil.Error:
-            is_busy = False
-        if is_busy and time.monotonic() < self._ends_at:
+        if time.monotonic() < self._ends_at and _wants_cpu(pid):
             self.follow(pid)
         else:
             self.end()
+
+
+def _wants_cpu(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", 0) as file:
+            return file.read(64).rpartition(b")")[2].startswith(b" R")
+    except OSError:
+        return sys.platform != "linux"

@@ -34,7 +34,6 @@ class Wiring:
 
     control: socket.socket
     requests: socket.socket
-    log: int
     stdout: int
     stderr: int
     theirs: list[int]
@@ -45,7 +44,7 @@ class Wiring:
         try:
             for _ in range(2):
                 ends += (sock.detach() for sock in socket.socketpair())
-            for _ in range(3):
+            for _ in range(2):
                 ends += os.pipe()
         except OSError as error:
             for end in ends:
@@ -54,7 +53,7 @@ class Wiring:
         first, second = (
             socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, e) for e in ends[:4:2]
         )
-        return cls(first, second, ends[4], ends[6], ends[8], ends[1::2])
+        return cls(first, second, ends[4], ends[6], ends[1::2])
 
 
 def describe_exit(code: int) -> str:
@@ -84,7 +83,6 @@ class Process:
         self.code: int | None = None
         """Set once the process and all its descendants are dead."""
         self.output = Output(masker, to_own_log)
-        self.output.follow(wiring.log, "log")
         self.output.follow(wiring.stdout, "stdout")
         self.output.follow(wiring.stderr, "stderr")
         self.requests = Requests(self.output)
@@ -201,8 +199,6 @@ class Process:
                 if endpoint.descriptors:
                     self.requests.serve(socket.socket(fileno=endpoint.descriptors.popleft()))
             case _:
-                if isinstance(message, control.Switched) and endpoint.descriptors:
-                    self.output.follow(endpoint.descriptors.popleft(), "log")
                 self._inbox.append(message)
                 self._news.set()
 

@@ -59,6 +59,10 @@ class Worker:
             self.logs,
             is_remote=info.kind == "remote",
             kill_grace_s=settings.number("TURBOFAN_KILL_GRACE_S", 5),
+            overtime_s=settings.airflow.number("core", "task_success_overtime", 20),
+            callback_timeout_s=settings.airflow.number(
+                "dag_processor", "dag_file_processor_timeout", 50
+            ),
             lease=Lease(settings, info, link, zygote),
         )
         self._attempts: dict[str, Attempt] = {}

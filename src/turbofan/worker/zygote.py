@@ -51,7 +51,8 @@ class _Launch:
 
     def __init__(self, environ: dict[str, str]) -> None:
         self.wiring = Wiring.make()
-        *passed, stdout, stderr = self.wiring.theirs
+        passed = self.wiring.theirs
+        *_, stdout, stderr = passed
         try:
             self.popen = subprocess.Popen(
                 [sys.executable, "-P", "-m", "turbofan.bridge.boot", "zygote", *map(str, passed)],

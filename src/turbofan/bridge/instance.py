@@ -1,0 +1,48 @@
+"""Makes the SDK's task instance from a grant and a parsed task."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import structlog
+from airflow.sdk.api.datamodels._generated import TaskInstanceState
+from airflow.sdk.execution_time.comms import StartupDetails
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+from turbofan.protocol.work import Grant
+
+log = structlog.get_logger(logger_name="task")
+
+
+@dataclass(frozen=True, slots=True)
+class Bundle:
+    """What operators ask of `ti.bundle_instance`. The worker has prepared the folder."""
+
+    name: str
+    version: str | None
+    path: Path
+
+
+def details(grant: Grant, bundle: Bundle, file: str) -> StartupDetails:
+    return StartupDetails.model_validate(
+        {
+            "ti": grant.ti,
+            "ti_context": grant.context,
+            "start_date": grant.start_date,
+            "dag_rel_path": file,
+            "bundle_info": {"name": bundle.name, "version": bundle.version},
+            "sentry_integration": "",
+        }
+    )
+
+
+def make(details: StartupDetails, task: Any, bundle: Bundle) -> RuntimeTaskInstance:
+    return RuntimeTaskInstance.model_construct(
+        **details.ti.model_dump(exclude_unset=True),
+        task=task,
+        bundle_instance=bundle,
+        _ti_context_from_server=details.ti_context,
+        max_tries=details.ti_context.max_tries,
+        start_date=details.start_date,
+        state=TaskInstanceState.RUNNING,
+    )
