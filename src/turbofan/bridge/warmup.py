@@ -13,9 +13,14 @@ from turbofan.bridge import child, memory, origins, patches, randomness
 _WITHOUT_DATABASE = "_AIRFLOW__REEXECUTED_PROCESS"
 
 _COMMON_MODULES = (
+    "_strptime",
     "airflow.providers.standard.decorators.python",
     "airflow.providers.standard.operators.bash",
     "airflow.providers.standard.operators.empty",
+    "airflow.sdk.bases.sensor",
+    "airflow.sdk.definitions.connection",
+    "airflow.sdk.definitions.retry_policy",
+    "airflow.sdk.execution_time.cache",
     "airflow.sdk.execution_time.timeout",
     "airflow.sdk.execution_time.lazy_sequence",
     "airflow.sdk.execution_time.task_mapping",
