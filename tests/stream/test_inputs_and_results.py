@@ -88,13 +88,14 @@ def test_large_values_are_split_over_several_chunks(scene):
 
 
 @scenarios.tasks("""
-    values = [0, False, "", [], None, (1, 2), datetime(2024, 1, 2, tzinfo=timezone.utc), "a\\u2028b"]
+    moment = datetime(2024, 1, 2, tzinfo=timezone.utc)
+    values = [0, False, "", [], None, (1, 2), moment, "a\\u2028b"]
     results = same.stream(x=values, concurrency=4)
 
     @task
     def compare(results, ti):
         pulled = ti.xcom_pull(task_ids=ti.task_id.replace("compare", "same"))
-        return results == values and pulled == results and [type(r) for r in results[:2]] == [int, bool]
+        return results == values and pulled == results and results[1] is False
 
     compare(results)
     show(task(lambda x: repr(x), task_id="expanded").expand(x=results))
@@ -223,12 +224,20 @@ def test_other_xcoms_of_items_are_sequences_too(scene):
         show(scale.partial(by=n).stream(x=count_to(n), concurrency=2))
         show(Echo.partial(task_id="echo").stream(text=[n]).output)
 
+    @task_group
+    def single(n):
+        inside.append(given([n]))
+
+    inside = []
     group.expand(n=[2, 3])
+    single.expand(n=[5])
+    show(same.stream(x=inside[0]))
 """)
 def test_each_index_of_a_mapped_group_has_a_stream_of_its_own(scene):
     assert scene.value("group.show", 0) == [[0, 0], [1, 2]]
     assert scene.value("group.show", 1) == [[0, 0], [1, 3], [2, 6]]
     assert [scene.value("group.show__1", index) for index in (0, 1)] == [[2], [3]]
+    assert scene.value("show") == [[5]]
 
 
 @scenarios.tasks("""

@@ -91,15 +91,15 @@ def test_a_thousand_async_or_deferred_items_need_no_thousand_threads(scene):
 @scenarios.tasks("""
     class Pages(Echo):
         def execute(self, context):
-            self.defer(trigger=After(0.01, 0), method_name="page", kwargs={"began": time.time()})
+            self.defer(trigger=After(0.01, 0), method_name="page", kwargs={"at": time.time()})
 
-        def page(self, context, event, began):
+        def page(self, context, event, at):
             ti = context["ti"]
             pages = [*(ti.xcom_pull(task_ids=self.task_id) or []), f"{self.text}{event}"]
             ti.xcom_push("return_value", pages)
             if event < 2:
-                self.defer(trigger=After(0.01, event + 1), method_name="page", kwargs={"began": began})
-            note(began, time.time())
+                self.defer(trigger=After(0.01, event + 1), method_name="page", kwargs={"at": at})
+            note(at, time.time())
 
     show(Pages.partial(task_id="pages").stream(text=list("abcdefgh"), concurrency=3).output)
 """)
@@ -266,7 +266,8 @@ def test_log_lines_carry_the_item_and_quiet_items_add_none(scene):
         )
         await ti.axcom_push("own", x)
         own = await ti.axcom_pull(key="own")
-        return [own, pulled, ti.xcom_pull(source), connection.host, threaded, Variable.get("colour")]
+        colour = Variable.get("colour")
+        return [own, pulled, ti.xcom_pull(source), connection.host, threaded, colour]
 
     results = mixed.stream(x=range(24), concurrency=12)
     store() >> results
@@ -280,8 +281,8 @@ def test_sync_and_async_requests_can_be_mixed(scene):
     def by_name(x, fixed, ds, params, optional="default", templates_dict=None):
         fixed.append(x)
         context = get_current_context()
-        operator = context["task"]
-        return [x, fixed, ds, params, optional, templates_dict, sorted(context), operator.op_kwargs["x"]]
+        of_operator = context["task"].op_kwargs["x"]
+        return [x, fixed, ds, params, optional, templates_dict, sorted(context), of_operator]
 
     def any_name(**kwargs):
         return [kwargs["x"], kwargs["fixed"], kwargs["ti"].map_index, sorted(kwargs)]
@@ -359,7 +360,7 @@ def test_items_in_other_interpreters_can_read_variables_side_by_side(scene):
         task_id="launch", trigger_dag_id="child", wait_for_completion=True, poke_interval=0.1
     )
     items = [
-        {"trigger_run_id": f"run-{n}", "conf": {"n": n}, "deferrable": bool(n), "logical_date": None}
+        {"trigger_run_id": f"run-{n}", "conf": {"n": n}, "deferrable": n > 0, "logical_date": None}
         for n in range(2)
     ]
     show(launch.stream_kwargs(items, concurrency=2).output["trigger_run_id"])

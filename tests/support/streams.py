@@ -87,7 +87,8 @@ class After(BaseTrigger):
         self.seconds, self.payload = seconds, payload
 
     def serialize(self):
-        return f"{__name__}.{type(self).__name__}", {"seconds": self.seconds, "payload": self.payload}
+        arguments = {"seconds": self.seconds, "payload": self.payload}
+        return f"{__name__}.{type(self).__name__}", arguments
 
     async def run(self):
         await asyncio.sleep(self.seconds)

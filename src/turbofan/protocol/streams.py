@@ -41,6 +41,8 @@ class ReportStream(Struct, frozen=True, tag=True, omit_defaults=True):
 
 
 class StreamReply(Struct, frozen=True, tag=True):
+    shards: int = 1
+    """How many instances the run has for the stream, whatever its DAG file says by now."""
     lanes: int | None = None
     """The stream's new allowance, if it asked and is in a named pool."""
     settled: tuple[Progress, ...] = ()

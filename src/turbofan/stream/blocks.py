@@ -71,8 +71,12 @@ class Block(Struct):
     max_tries: int
     next_chunk: int = 0
     index_chunk: int = NO_CHUNK
-    """The chunk that holds a copy of `index`, once no item is pending."""
+    """The chunk that holds a copy of `index`, once no item is pending, if it has entries."""
     xcom_keys: list[str] = []
+
+    @property
+    def has_entries(self) -> bool:
+        return self.index.chunks.count(NO_CHUNK) < len(self.index.chunks)
 
     def digest_at(self, offset: int) -> bytearray:
         return self.digests[offset * DIGEST_BYTES : (offset + 1) * DIGEST_BYTES]

@@ -1,7 +1,6 @@
 """`.stream()` and `.stream_kwargs()`: what is refused, and the task that they add to a DAG."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from airflow.sdk import TriggerRule, XComArg
@@ -77,8 +76,6 @@ def _add_task(recipe: Recipe, source: CrossProduct | KwargsList, chosen: StreamO
             f"Stream {recipe.task_id!r} cannot have shards inside a mapped task group, whose "
             "instances already have the map indexes. Remove shards, or move it out of the group."
         )
-    if not patches.on_turbofan():
-        chosen = replace(chosen, shards=1)
 
     for value in source.values:
         if isinstance(value, XComArg):
@@ -102,10 +99,10 @@ def _add_task(recipe: Recipe, source: CrossProduct | KwargsList, chosen: StreamO
 
 def _refuse_operator(recipe: Recipe) -> None:
     operator_class = recipe.operator_class
-    if issubclass(operator_class, SkipMixin) or operator_class._can_skip_downstream:
-        reason = "it decides which tasks run next, and one item cannot decide that for all"
-    elif any(base.__name__ == "HITLOperator" for base in operator_class.__mro__):
+    if any(base.__name__ == "HITLOperator" for base in operator_class.__mro__):
         reason = "it waits for a person's answer, and a task instance can have only one"
+    elif issubclass(operator_class, SkipMixin) or operator_class._can_skip_downstream:
+        reason = "it decides which tasks run next, and one item cannot decide that for all"
     else:
         return
     raise TypeError(

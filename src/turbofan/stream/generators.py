@@ -18,15 +18,9 @@ def store_yields(task: Any) -> None:
     """If the task's function yields, make it return the yielded values, stored as they come."""
     function: Any = getattr(task, "python_callable", None)
     is_async = inspect.isasyncgenfunction(function)
-    if not (is_async or inspect.isgeneratorfunction(function)) or hasattr(
-        function, "stores_yields"
-    ):
+    yields = is_async or inspect.isgeneratorfunction(function)
+    if not yields or hasattr(function, "stores_yields"):
         return
-    if not _runs_in_process(task):
-        raise TypeError(
-            f"Task {task.task_id!r} yields, but its function runs in another interpreter, from "
-            "which no items can be streamed. Return a list."
-        )
 
     @functools.wraps(function)
     def storing(*args: Any, **kwargs: Any) -> Generator[Metadata, None, Any]:
@@ -35,13 +29,6 @@ def store_yields(task: Any) -> None:
 
     vars(storing)["stores_yields"] = True
     task.python_callable = storing
-
-
-def _runs_in_process(task: Any) -> bool:
-    from airflow.providers.standard.operators.python import PythonOperator
-
-    call = getattr(task.operator_class, "execute_callable", None)
-    return call is PythonOperator.execute_callable
 
 
 def _blocking(values: AsyncIterator[Any]) -> Generator[Any, None, None]:

@@ -103,6 +103,9 @@ def _open(value: Any, context: Any, name: str, dict_as_keys: bool = False) -> Se
         refuse_gaps(zipped)
         return zipped
 
+    if isinstance(value, PlainXComArg) and _is_in_other_mapped_group(value.operator, context["ti"]):
+        return _MappedResults(LazyXComSequence(xcom_arg=value, ti=context["ti"]))
+
     resolved = value.resolve(context) if isinstance(value, ResolveMixin) else value
     if isinstance(resolved, LazyXComSequence):
         return _MappedResults(resolved)
@@ -122,6 +125,12 @@ def _open(value: Any, context: Any, name: str, dict_as_keys: bool = False) -> Se
         f"Stream {context['ti'].task_id!r} needs a list or a dict for {name}, but {origin} {got}. "
         "Return a list, or yield the items."
     )
+
+
+def _is_in_other_mapped_group(producer: Any, ti: Any) -> bool:
+    """Then its results are the items, even if there is one, which the SDK would unwrap."""
+    group = producer.get_closest_mapped_task_group()
+    return group is not None and group is not ti.task.get_closest_mapped_task_group()
 
 
 def _was_skipped(task_id: str, ti: Any) -> bool:

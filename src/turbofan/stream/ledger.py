@@ -135,9 +135,10 @@ class Ledger:
         is_last = opened.is_fully_fed and opened.committed == opened.fed
         if outcomes or (is_last and block.index_chunk == NO_CHUNK):
             entries = self._apply(opened, outcomes, changes)
-            block.index_chunk = block.next_chunk if is_last else NO_CHUNK
-            if entries or is_last:
-                self._write_chunk(block, entries, block.index if is_last else None)
+            with_index = is_last and block.has_entries
+            block.index_chunk = block.next_chunk if with_index else NO_CHUNK
+            if entries or with_index:
+                self._write_chunk(block, entries, block.index if with_index else None)
             self._checkpoints.write(self.chunks.generation, block)
         if is_last:
             self._summaries[block.number] = Summary.of(block.index, block.index_chunk)

@@ -94,7 +94,7 @@ class Operators:
                 raise AirflowFailException(
                     "An item of a stream cannot wait for a person's answer. Use expand()."
                 ) from None
-            resumption = yield self._triggers.wait_for(deferral, context["ti"])
+            resumption = yield self._triggers.wait_for(deferral, item, context["ti"])
             if resumption is None:
                 return None
 

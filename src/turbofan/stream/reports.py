@@ -17,6 +17,14 @@ RATE_WINDOW_S = 5
 FAILURES_PER_REPORT = 1000
 
 
+def begin() -> int:
+    """Returns the number of shards.
+
+    The list of failed items is made anew, since a process may have died before a report.
+    """
+    return _send(ReportStream(replace_failures=True)).shards
+
+
 class Reports:
     def __init__(self, ledger: Ledger, lanes: Lanes, concurrency: int) -> None:
         self._ledger = ledger
@@ -27,11 +35,6 @@ class Reports:
         self._ended = 0
         self._history = deque([(time.monotonic(), 0)])
         self._rate = 0.0
-
-    def start(self) -> None:
-        """The list of failed items is made anew, since a process may have died before a report."""
-        _send(ReportStream(replace_failures=True))
-        self._history = deque([(time.monotonic(), 0)])
 
     def add_failures(self, failures: Sequence[FailureReport]) -> None:
         for start in range(0, len(failures), FAILURES_PER_REPORT):

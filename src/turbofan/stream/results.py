@@ -46,7 +46,7 @@ class _Page:
         self._lock = threading.Lock()
         self.places: list[tuple[int, int, int, int]] = []
         for shard, manifest in enumerate(manifests):
-            if block < len(manifest.blocks):
+            if block < len(manifest.blocks) and manifest.blocks[block].index_chunk != NO_CHUNK:
                 index = self._chunk(shard, manifest.blocks[block].index_chunk).index
                 assert index is not None
                 self.places += [

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk.exceptions import AirflowException
 
 from turbofan.bridge.patches import stream as patches
-from turbofan.stream import feeder
+from turbofan.stream import feeder, reports
 from turbofan.stream.blocks import Share
 from turbofan.stream.item import current_contexts
 from turbofan.stream.lanes import Lanes
@@ -77,7 +77,8 @@ class StreamRun:
         options = task.stream_options
         self._inputs = task.source.open(self._context)
         total = self._inputs.total
-        share = Share(total, ti.map_index, options.shards) if options.shards > 1 else Share(total)
+        shards = reports.begin() if patches.on_turbofan() else 1
+        share = Share(total, ti.map_index, shards) if shards > 1 else Share(total)
 
         operators = Operators(task, self._context, self._inputs)
         self._steps = ItemSteps(operators)
@@ -95,7 +96,6 @@ class StreamRun:
         self._reports = None
         if patches.on_turbofan():
             self._reports = Reports(self._ledger, self._lanes, options.concurrency)
-            self._reports.start()
         else:
             self._lanes.allow(options.concurrency)
         for failures in self._ledger.recall():

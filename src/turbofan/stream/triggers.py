@@ -1,6 +1,7 @@
 """The triggers of deferred items. They run on the stream's own event loop."""
 
 import asyncio
+import time
 import traceback
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from airflow.sdk.bases.operator import TRIGGER_FAIL_REPR, TriggerFailureReason
 from airflow.sdk.exceptions import AirflowException, AirflowSkipException, TaskDeferred
 from airflow.sdk.serde import deserialize, serialize
 
-HEAD_START_S = 1.0
+from turbofan.stream.item import Item
+
+HEAD_START_S = 0.25
 
 log = structlog.get_logger(logger_name="task")
 
@@ -45,64 +48,69 @@ class Resumption:
 
 class Triggers:
     def __init__(self) -> None:
-        self._first: asyncio.Event | None = None
+        self._warmed_up: asyncio.Event | None = None
 
-    async def wait_for(self, deferral: Deferral, ti: Any) -> Resumption | None:
-        """How the item goes on; `None` if the trigger itself ended it with success."""
-        trigger = deferral.trigger
-        trigger.task_instance = ti
-        trigger.trigger_id = ti.map_index
-        timeout_s = None if deferral.timeout is None else deferral.timeout.total_seconds()
+    async def wait_for(self, deferral: Deferral, item: Item, ti: Any) -> Resumption | None:
+        """How the item goes on; `None` if the trigger itself ended it with success.
+
+        The first trigger gets a head start. Hooks cache a client once they have built one, and
+        if all started cold, each would build its own and fetch its own token.
+        """
+        if self._warmed_up is None:
+            self._warmed_up = asyncio.Event()
+            asyncio.get_running_loop().call_later(HEAD_START_S, self._warmed_up.set)
+        elif not self._warmed_up.is_set():
+            deadline, item.deadline, began = item.deadline, None, time.monotonic()
+            await self._warmed_up.wait()
+            item.deadline = deadline and deadline + time.monotonic() - began
         try:
-            async with asyncio.timeout(timeout_s) as limit:
-                event = await self._first_event(trigger)
-        except asyncio.CancelledError:
-            try:
-                await trigger.on_kill()
-            except Exception:
-                log.exception("The trigger's on_kill failed")
-            raise
-        except Exception as error:
-            if limit.expired():
-                return Resumption(
-                    TRIGGER_FAIL_REPR, {"error": TriggerFailureReason.TRIGGER_TIMEOUT}
-                )
-            reason = f"{TriggerFailureReason.TRIGGER_FAILURE.value}: {error!r}"
-            lines = traceback.format_exception(error)
-            return Resumption(TRIGGER_FAIL_REPR, {"error": reason, "traceback": lines})
+            return await _run(deferral, ti)
         finally:
-            with suppress(Exception):
-                await trigger.cleanup()
+            self._warmed_up.set()
 
-        state = getattr(event, "task_instance_state", None)
-        if state is None:
-            payload = _as_if_stored(event.payload)
-            return Resumption(deferral.method, {**deferral.kwargs, "event": payload})
-        for key, value in (event.xcoms or {}).items():
-            ti.xcom_push(key, value)
-        if state == "skipped":
-            raise AirflowSkipException("The trigger skipped the item.")
-        if state == "failed":
-            raise AirflowException("The trigger failed the item.")
-        return None
 
-    async def _first_event(self, trigger: Any) -> Any:
-        # Hooks cache a client once they have built one. If all started cold, each would build
-        # its own and fetch its own token.
-        is_first = self._first is None
-        if self._first is None:
-            self._first = asyncio.Event()
-            asyncio.get_running_loop().call_later(HEAD_START_S, self._first.set)
-        else:
-            await self._first.wait()
+async def _run(deferral: Deferral, ti: Any) -> Resumption | None:
+    trigger = deferral.trigger
+    trigger.task_instance = ti
+    trigger.trigger_id = ti.map_index
+    timeout_s = None if deferral.timeout is None else deferral.timeout.total_seconds()
+    try:
+        async with asyncio.timeout(timeout_s) as limit:
+            event = await _first_event(trigger)
+    except asyncio.CancelledError:
         try:
-            async with aclosing(trigger.run()) as events:
-                async for event in events:
-                    return event
-        finally:
-            if is_first:
-                self._first.set()
-        raise AirflowException(f"{type(trigger).__name__} ended without an event.")
+            await trigger.on_kill()
+        except Exception:
+            log.exception("The trigger's on_kill failed")
+        raise
+    except Exception as error:
+        if limit.expired():
+            return Resumption(TRIGGER_FAIL_REPR, {"error": TriggerFailureReason.TRIGGER_TIMEOUT})
+        reason = f"{TriggerFailureReason.TRIGGER_FAILURE.value}: {error!r}"
+        lines = traceback.format_exception(error)
+        return Resumption(TRIGGER_FAIL_REPR, {"error": reason, "traceback": lines})
+    finally:
+        with suppress(Exception):
+            await trigger.cleanup()
+
+    state = getattr(event, "task_instance_state", None)
+    if state is None:
+        payload = _as_if_stored(event.payload)
+        return Resumption(deferral.method, {**deferral.kwargs, "event": payload})
+    for key, value in (event.xcoms or {}).items():
+        ti.xcom_push(key, value)
+    if state == "skipped":
+        raise AirflowSkipException("The trigger skipped the item.")
+    if state == "failed":
+        raise AirflowException("The trigger failed the item.")
+    return None
+
+
+async def _first_event(trigger: Any) -> Any:
+    async with aclosing(trigger.run()) as events:
+        async for event in events:
+            return event
+    raise AirflowException(f"{type(trigger).__name__} ended without an event.")
 
 
 def _as_if_stored(value: Any) -> Any:

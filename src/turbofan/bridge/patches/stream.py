@@ -127,13 +127,18 @@ def _resolve_arguments(module: Any) -> None:
 
     resolve_plain, resolve_zip = module.PlainXComArg.resolve, module.ZipXComArg.resolve
 
+    @functools.wraps(resolve_plain)
     def resolve_shards(self: Any, context: Any) -> Any:
         """Shards have map indexes, though their operator is not a mapped one."""
-        options = getattr(self.operator, "stream_options", None)
-        if options is None or options.shards == 1:
-            return resolve_plain(self, context)
-        return context["ti"].xcom_pull(task_ids=self.operator.task_id, key=self.key)
+        task = self.operator
+        if on_turbofan() and hasattr(task, "stream_options"):
+            is_alone = task.get_closest_mapped_task_group() is None
+            joined = context["ti"].xcom_pull(task.task_id, key=self.key) if is_alone else None
+            if joined is not None:
+                return joined
+        return resolve_plain(self, context)
 
+    @functools.wraps(resolve_zip)
     def resolve_without_gaps(self: Any, context: Any) -> Any:
         """Airflow zips by position, which failed and skipped items would shift."""
         zipped = resolve_zip(self, context)

@@ -28,5 +28,7 @@ def report_stream(turn: Turn, caller: Caller, report: ReportStream) -> Reply:
     if report.settled:
         turn.flush()
         settled = streams.settled_shards(turn.connection, owner.run, owner.task_id)
-    reply: Reply = msgspec.to_builtins(StreamReply(lanes, tuple(settled)))
+    spec = caller.instance.spec
+    shards = spec.length if isinstance(spec.length, int) and not spec.mapped_group else 1
+    reply: Reply = msgspec.to_builtins(StreamReply(shards, lanes, tuple(settled)))
     return reply

@@ -1,0 +1,316 @@
+"""What needs a server: crashes, clears, cancelling, progress and pools."""
+
+import itertools
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+from sqlalchemy import select
+
+from tests.support import replay
+from tests.support.streams import PRELUDE, notes_of, peak_overlap
+from tests.support.waiting import wait_for
+from turbofan.protocol.commands import PoolSettings, PutPools
+from turbofan.protocol.work import STREAM_PREFIX
+from turbofan.store.tables.runs import runs
+from turbofan.store.tables.taskdata import task_state, xcoms
+
+DAGS = """
+def note(*values):
+    notebook(get_current_context()["run_id"])(*values)
+
+
+def is_set(flag):
+    return (NOTES / f"{get_current_context()['run_id']}.{flag}").exists()
+
+
+@task
+def numbers(dag_run):
+    yield from range(dag_run.conf["items"])
+
+
+def plan_death(context):
+    # Each try has its own point: just before or after its Nth write, or inside its Nth item.
+    from airflow.sdk.execution_time.task_runner import SUPERVISOR_COMMS as comms
+
+    deaths = context["dag_run"].conf["deaths"]
+    if context["ti"].try_number > len(deaths):
+        return
+    DEATH["where"], DEATH["left"] = deaths[context["ti"].try_number - 1]
+    send = comms.send
+
+    def mortal_send(msg):
+        is_write = type(msg).__name__ in ("SetXCom", "SetTaskStateStore", "dict")
+        is_write and reach("before")
+        reply = send(msg)
+        is_write and reach("after")
+        return reply
+
+    comms.send = mortal_send
+
+
+DEATH = {}
+
+
+def reach(where):
+    if DEATH.get("where") == where:
+        DEATH["left"] -= 1
+        if DEATH["left"] < 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+with DAG("mortal"):
+    @task(retries=6, retry_delay=0, on_execute_callback=plan_death)
+    def work(x):
+        if x % 100 == 0:
+            reach("item")
+            time.sleep(0.01)
+        if x % 7 == 3:
+            raise AirflowSkipException
+        if x % 1000 == 5:
+            raise AirflowFailException("bad item")
+        return [x] * (x % 3)
+
+    @task
+    def listing(results):
+        pairs = [list(pair) for pair in results.items()]
+        return {"results": pairs, "failed": [item.index for item in results.failed_items]}
+
+    listing(work.stream(x=numbers(), concurrency=4, max_failed_items=100))
+
+with DAG("gated"):
+    class Gated(Echo):
+        killed = False
+
+        def execute(self, context):
+            note("start", self.text)
+            if self.text == 1 and not is_set("open"):
+                raise OSError("down")
+            if self.text >= 5:
+                until(lambda: self.killed or is_set("open") or is_set("die"))
+                if not self.killed and not is_set("open"):
+                    os.kill(os.getpid(), signal.SIGKILL)
+            return "half done" if self.killed else self.text
+
+        def on_kill(self):
+            note("kill", self.text)
+            self.killed = True
+
+    show(Gated.partial(task_id="work").stream(text=range(10), concurrency=2).output)
+
+for dag_id, tolerated in (("strict", 0), ("tolerant", 1)):
+    with DAG(dag_id):
+        @task
+        def work(x, task_state_store):
+            note(x)
+            task_state_store.set("mine", x)
+            if x == 2 and not is_set("fixed"):
+                raise AirflowFailException("not fixed")
+            return x
+
+        results = work.stream(x=range(4), max_failed_items=tolerated)
+        show.override(trigger_rule="all_success")(results)
+
+with DAG("pooled"):
+    def hold(x, name, flag):
+        began = time.time()
+        note("start", name)
+        until(lambda: is_set(flag))
+        # The first stream is slow until the others have had some of its lanes.
+        time.sleep(0.02 if name != "first" or is_set("shared") else 0.5)
+        note("span", name, began, time.time())
+
+    @task
+    def later():
+        until(lambda: is_set("later"))
+
+    def stream(name, slots, flag):
+        lanes = task(hold, task_id=name, pool="six", pool_slots=slots).partial(name=name, flag=flag)
+        return lanes.stream(x=range(200), concurrency=20)
+
+    stream("first", 1, "go")
+    later() >> [
+        stream("second", 2, "go"),
+        task(hold, task_id="plain", pool="six", pool_slots=3)(0, "plain", "go"),
+    ]
+"""
+
+_run_ids = (f"run{number}" for number in itertools.count())
+
+
+@pytest.fixture(scope="module")
+def server(shared_product):
+    shared_product.write("streams.py", PRELUDE + DAGS)
+    (shared_product.folder / "notes").mkdir()
+    server = shared_product.serve()
+    replay.wait_for_dags(server.api, ["mortal"])
+    return server
+
+
+class Run:
+    def __init__(self, product, server, dag_id, **conf):
+        self.product, self.api, self.dag_id, self.id = product, server.api, dag_id, next(_run_ids)
+        self.path = replay.trigger(self.api, dag_id, dag_run_id=self.id, conf=conf)
+
+    def tasks(self):
+        """Waits for the end."""
+        return {task["task_id"]: task for task in replay.outcome(self.api, self.path)["tasks"]}
+
+    def set(self, flag):
+        (self.product.folder / "notes" / f"{self.id}.{flag}").touch()
+
+    def notes(self, kind=None):
+        notes = notes_of(self.product, self.id)
+        return notes if kind is None else [note[1:] for note in notes if note[0] == kind]
+
+    def stream(self, method="GET", path="", **options):
+        url = f"/api/turbofan{self.path}/taskInstances/work/stream{path}"
+        return self.api.request(method, url, **options).raise_for_status().json()
+
+    def failed_items(self):
+        return self.stream(path="/failedItems")["failed_items"]
+
+    def clear(self, only_failed):
+        body = {"dag_run_id": self.id, "only_failed": only_failed, "dry_run": False}
+        replay.call(self.api, "POST", f"/dags/{self.dag_id}/clearTaskInstances", body)
+
+    def keys(self, table):
+        query = select(table.c.key).join(runs).where(runs.c.run_id == self.id)
+        with self.product.database.read() as connection:
+            return connection.scalars(query.where(table.c.task_id == "work")).all()
+
+    def has_checkpoints(self):
+        return any(key.startswith(STREAM_PREFIX) for key in self.keys(task_state))
+
+
+@pytest.fixture(scope="module")
+def start(shared_product, server):
+    return lambda dag_id, **conf: Run(shared_product, server, dag_id, **conf)
+
+
+deaths = st.tuples(st.sampled_from(["before", "after", "item"]), st.integers(0, 14))
+
+
+def check_against_a_plain_loop(start, items, deaths):
+    run = start("mortal", items=items, deaths=deaths)
+    tasks = run.tasks()
+    if deaths[0][0] != "item" and deaths[0][1] < 5:
+        assert tasks["work"]["try_number"] > 1, "every stream makes five writes"
+    kept = [x for x in range(items) if x % 7 != 3]
+    failed = [x for x in kept if x % 1000 == 5]
+    results = [[x, [x] * (x % 3)] for x in kept if x not in failed]
+    assert tasks["listing"].get("return_value") == {"results": results, "failed": failed}
+    assert [item["item"] for item in run.failed_items()] == failed
+    progress = run.stream()
+    assert (progress["succeeded"], progress["failed"]) == (len(results), len(failed))
+
+
+@settings(max_examples=5, deadline=None, derandomize=True, database=None)
+@given(items=st.integers(1, 4500), deaths=st.lists(deaths, min_size=2, max_size=5))
+@example(items=4100, deaths=[("after", 4), ("before", 4), ("item", 12), ("after", 5)])
+def test_a_stream_killed_at_random_points_gives_the_results_of_a_plain_loop(start, items, deaths):
+    check_against_a_plain_loop(start, items, deaths)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@settings(max_examples=150, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(items=st.integers(1, 7000), deaths=st.lists(deaths, min_size=1, max_size=6))
+def test_many_streams_killed_at_random_points_give_the_results_of_plain_loops(start, items, deaths):
+    check_against_a_plain_loop(start, items, deaths)
+
+
+def at_the_gate(start):
+    run = start("gated")
+    waiting = {"total": 10, "succeeded": 4, "failed": 1, "skipped": 0, "running": 2}
+    wait_for(lambda: len(run.notes("start")) == 7 and waiting.items() <= run.stream().items())
+    return run
+
+
+def test_progress_and_failed_items_show_while_it_runs_and_survive_kill_9(start):
+    run = at_the_gate(start)
+    assert run.stream()["rate"] > 0
+    [failed] = run.failed_items()
+    assert (failed["item"], failed["input"], failed["error"]) == (1, '{"text": 1}', "OSError: down")
+
+    run.set("die")
+    assert run.tasks()["work"]["state"] == "failed"
+    run.set("open")
+    run.clear(only_failed=True)
+    assert run.tasks()["show"]["return_value"] == list(range(10))
+    again = [x for x, count in Counter(x for [x] in run.notes("start")).items() if count > 1]
+    assert sorted(again) == [1, 5, 6]
+    assert run.failed_items() == []
+
+
+def test_cancelling_kills_each_running_item_once_starts_nothing_and_keeps_no_half_result(start):
+    run = at_the_gate(start)
+    replay.call(run.api, "PATCH", run.path, {"state": "failed"})
+    wait_for(lambda: len(run.notes("kill")) == 2)
+    assert run.tasks()["work"]["state"] == "failed"
+    assert len(run.notes("start")) == 7
+
+    run.set("open")
+    run.clear(only_failed=True)
+    wait_for(lambda: run.stream()["succeeded"] == 10)
+    assert sorted(run.notes("kill")) == [[5], [6]]
+    assert run.tasks()["work"]["state"] == "success"
+    assert Counter(x for [x] in run.notes("start"))[5] == 2
+
+
+def test_only_failed_keeps_finished_items_and_any_other_clear_starts_over(start):
+    run = start("strict")
+    assert run.tasks()["work"]["state"] == "failed"
+    assert run.has_checkpoints()
+    run.clear(only_failed=False)
+    assert run.tasks()["work"]["state"] == "failed"
+    assert run.notes() == [0, 1, 2, 3] * 2
+
+    run.set("fixed")
+    run.clear(only_failed=True)
+    assert run.tasks()["show"]["return_value"] == [0, 1, 2, 3]
+    assert run.notes()[8:] == [2]
+    assert not run.has_checkpoints()
+    assert sum(key.endswith(".mine") for key in run.keys(task_state)) == 4
+
+    chunks = {key for key in run.keys(xcoms) if key.startswith(STREAM_PREFIX)}
+    run.clear(only_failed=False)
+    assert run.tasks()["show"]["return_value"] == [0, 1, 2, 3]
+    assert run.notes()[9:] == [0, 1, 2, 3]
+    assert chunks and not chunks & set(run.keys(xcoms))
+
+
+def test_failed_items_of_a_task_that_succeeded_can_be_retried_with_its_downstream(start):
+    run = start("tolerant")
+    assert run.tasks()["show"]["return_value"] == [0, 1, 3]
+    assert run.has_checkpoints()
+
+    run.set("fixed")
+    run.stream("POST", "/retryFailedItems", json={})
+    assert run.tasks()["show"]["return_value"] == [0, 1, 2, 3]
+    assert run.notes() == [0, 1, 2, 3, 2]
+    assert not run.has_checkpoints() and run.failed_items() == []
+
+
+def test_a_pool_counts_items_and_a_stream_gives_lanes_back_to_waiters(shared_product, start):
+    shared_product.call(PutPools((PoolSettings("six", 6),)))
+    run = start("pooled")
+    wait_for(lambda: len(run.notes("start")) == 6, what="the stream to widen to the pool")
+    run.set("later")
+
+    def waiting():
+        tasks = replay.items(run.api, f"{run.path}/taskInstances", "task_instances")
+        return sum(task["state"] == "scheduled" for task in tasks) == 2
+
+    wait_for(waiting)
+    assert run.notes("start") == [["first"]] * 6
+    run.set("go")
+    wait_for(lambda: {name for [name] in run.notes("start")} == {"first", "second", "plain"})
+    assert run.notes("start").count(["first"]) < 200
+    run.set("shared")
+    assert {task["state"] for task in run.tasks().values()} == {"success"}
+
+    spans, slots = run.notes("span"), {"first": 1, "second": 2, "plain": 3}
+    assert peak_overlap([span for name, *span in spans for _ in range(slots[name])]) == 6
+    assert Counter(name for name, *_ in spans) == {"first": 200, "second": 200, "plain": 1}
