@@ -16,7 +16,6 @@ from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid, NotFound
 from turbofan.protocol.commands import ClearTasks, MarkTasks, Selection, Why
 from turbofan.store.queries.instances import INSTANCES, Instance
-from turbofan.store.queries.runs import RUNS
 from turbofan.store.queries.taskdata import FAILED_ITEMS
 
 app = typer.Typer(help="See, clear, mark and test tasks.")
@@ -105,20 +104,22 @@ def clear(
 ) -> None:
     """Run task instances again. With no dates or --run-id, that is in every run."""
     pattern = options.pattern(task_regex or "", "--task-regex")
-    runs = RUNS.where(
+    if run_id and not dag_regex:
+        run_id = lookup.run(dag_id, run_id).run_id
+    instances = INSTANCES.where(
         run_id=run_id,
+        map_index=map_index,
         logical_date_gte=options.moment(start_date, "--start-date", store.settings()),
         logical_date_lte=options.moment(end_date, "--end-date", store.settings()),
     )
-    if run_id and not dag_regex:
-        lookup.run(dag_id, run_id)
     commands = []
     for each in lookup.dag_ids(dag_id, dag_regex, bundles):
         with store.read() as connection:
-            run_ids = tuple(run.run_id for run in runs.where(dag_id=each).fetch(connection))
-            known = INSTANCES.where(dag_id=each).count_by(connection, "task_id")
-        tasks = tuple((task_id, map_index) for (task_id,) in known if pattern.search(task_id))
-        if run_ids and tasks:
+            pairs = instances.where(dag_id=each).count_by(connection, "run_id", "task_id")
+        matches = sorted(pair for pair in pairs if pattern.search(pair[1]))
+        run_ids = tuple(dict.fromkeys(run for run, _ in matches))
+        tasks = tuple(dict.fromkeys((task_id, map_index) for _, task_id in matches))
+        if matches:
             chosen = tasks if task_regex or map_index is not None else None
             selection = Selection(each, run_ids, chosen, upstream, downstream)
             commands.append(ClearTasks(selection, only_failed, only_running))
