@@ -289,5 +289,5 @@ def _notify(world: World, instance: Instance) -> None:
     failed = instance.state in (TaskState.FAILED, TaskState.UP_FOR_RETRY)
     if task.has_failure_hooks if failed else task.has_success_hooks:
         world.effects.commands.append(
-            Notify(instance.run, instance, instance.state, instance.cause)
+            Notify(instance.run, instance, instance.state, instance.cause, instance.try_number)
         )

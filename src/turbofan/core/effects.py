@@ -38,6 +38,8 @@ class Notify:
     instance: Instance | None
     state: str
     cause: str
+    try_number: int = 0
+    """The try that ended. With no retry delay, the instance has gone on to the next."""
 
 
 Command = Launch | KillAttempt | RunTrigger | CancelTrigger | Notify

@@ -44,10 +44,12 @@ class Callbacks:
         else:
             key = InstanceKey(run.dag_id, run.run_id, next(iter(run.nodes), ""), UNMAPPED)
             grant = grants.for_run(turn, callback_id, run, key.task_id)
+        if notify.instance:
+            grant.ti["try_number"] = notify.try_number
         order = RunCallback(
             callback_id,
             key,
-            instance.try_number if instance else 0,
+            grant.ti["try_number"],
             run.version.source,
             grants.fresh_after(turn, run, None),
             of_run=notify.instance is None,
