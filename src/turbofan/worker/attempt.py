@@ -83,6 +83,7 @@ class Attempt:
             return
         self._kill_cause = cause
         if self._job and self._process:
+            self._process.output.drain()
             self._log.say(f"Stopping the task: {cause}", "warning")
             self._process.signal(signal.SIGTERM)
             self._later(self._shop.kill_grace_s, self._process.kill)
