@@ -33,7 +33,7 @@ def test_the_example_runs_from_a_fresh_install(product, package):
     folder = product.folder
     python = folder / "venv" / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
-    install = [python, "-m", "pip", "install", "--quiet", "-c", ROOT / "constraints.txt"]
+    install = [python, "-m", "pip", "install", "--quiet"]
     subprocess.run([*install, package(folder)], check=True, cwd=folder)
     example = shutil.copy(ROOT / "examples" / "orders_pipeline.py", product.dags)
 
