@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.product import PASSWORD
+from tests.support.waiting import wait_for
 from tests.support.web import Visitor, chromium, serve_dags, tab
 from turbofan.protocol.commands import AwaitRun, GetPools, PoolSettings, PutPools, TriggerRun
 from turbofan.store import connections
@@ -38,7 +39,8 @@ with DAG("greet", tags=["polite"], params={"times": Param(1, type="integer", max
 
 with DAG("chatty", is_paused_upon_creation=False):
     @task
-    def talk():
+    def talk(ti=None):
+        (HERE / "log_url").write_text(ti.log_url)
         log.warning("the first needle")
         print("\\n".join(f"filler {n}" for n in range(700)), flush=True)
         wait_for_file("chatty")
@@ -49,8 +51,11 @@ with DAG("chatty", is_paused_upon_creation=False):
 with DAG("trainer", is_paused_upon_creation=False):
     task(lambda: 1, task_id="train", pool="gpu", pool_slots=2)()
 
-with DAG("loader", max_active_runs=1, is_paused_upon_creation=False):
+with DAG("loader"):
     task(lambda: 1, task_id="load", pool="db")()
+
+with DAG("single", max_active_runs=1, is_paused_upon_creation=False):
+    task(lambda: 1, task_id="load", pool="absent")()
 
 with DAG("fetcher", is_paused_upon_creation=False):
     @task
@@ -226,10 +231,9 @@ def test_a_task_waits_for_a_missing_pool_and_starts_once_it_is_created(page, sha
 
 
 def test_a_queued_run_links_to_the_run_that_holds_it_which_can_be_cancelled(page, shared_product):
-    shared_product.call(PutPools((PoolSettings("db", 0),)))
-    shared_product.call(TriggerRun("loader", "ahead"))
-    shared_product.call(TriggerRun("loader", "behind"))
-    page.goto("/dags/loader/runs/behind")
+    shared_product.call(TriggerRun("single", "ahead"))
+    shared_product.call(TriggerRun("single", "behind"))
+    page.goto("/dags/single/runs/behind")
     expect(page.get_by_label("Why it waits")).to_contain_text("max_active_runs is 1")
     page.get_by_label("Why it waits").get_by_role("link", name="ahead").click()
     page.wait_for_url("**/runs/ahead")
@@ -239,7 +243,7 @@ def test_a_queued_run_links_to_the_run_that_holds_it_which_can_be_cancelled(page
     press(dialog(page), "Cancel run")
     expect(state(page)).to_have_text("failed")
 
-    page.goto("/dags/loader/runs/behind/tasks/load")
+    page.goto("/dags/single/runs/behind/tasks/load")
     press(page, "Mark as…")
     press(dialog(page), "Mark as success")
     expect(state(page)).to_have_text("success")
@@ -265,8 +269,11 @@ def test_only_the_failed_items_of_a_stream_are_retried(page, shared_product):
 
 
 def test_a_log_follows_keeps_its_place_and_is_searched_beyond_the_screen(page, shared_product):
-    shared_product.call(TriggerRun("chatty", "r"))
-    page.goto("/dags/chatty/runs/r/tasks/talk")
+    shared_product.call(TriggerRun("chatty"))
+    file = shared_product.folder / "log_url"
+    log_url = wait_for(lambda: file.exists() and file.read_text())
+    page.goto(log_url[log_url.index("/dags/") :])
+    expect(page.get_by_role("link", name="Logs")).to_have_attribute("aria-current", "page")
     log = page.get_by_role("log")
     expect(log).to_contain_text("filler 699")
     page.reload()
@@ -285,7 +292,7 @@ def test_a_log_follows_keeps_its_place_and_is_searched_beyond_the_screen(page, s
     expect(log.locator(".line p")).to_have_text(["the first needle", "the last needle"])
     page.get_by_label("Every level").select_option("warning")
     expect(log.locator(".line p")).to_have_text(["the first needle"])
-    assert page.url.endswith("?q=NEEDLE&level=warning")
+    assert page.url.endswith("?q=NEEDLE&level=warning&try_number=1")
 
 
 def test_a_live_update_keeps_focus_scroll_and_what_was_typed(page, shared_product):

@@ -1,7 +1,7 @@
 """Adds the web UI to the API's application."""
 
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import unquote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -58,7 +58,7 @@ def _guarded(ui: ASGIApp) -> ASGIApp:
             await send(message)
 
         # Still encoded, so that a slash in an id does not split it. `urls` decodes each id.
-        path = quote(scope["raw_path"], safe="/%:+")
+        path = urls.page(*map(unquote, scope["raw_path"].decode("latin-1").split("/")[1:]))
         await ui({**scope, "path": path}, receive, send_with_headers)
 
     return serve

@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 
 from turbofan import clock
 from turbofan.api.auth import Forbidden, Unauthorized, require_role
+from turbofan.api.context import Backend
 from turbofan.errors import Invalid, Unavailable
 from turbofan.protocol.messages import Call, Repeatable
 from turbofan.store import lease
@@ -50,7 +51,7 @@ class Visit:
         self.user = user
         self.form = form
         self.site: Site = request.app.state.site
-        self.backend = self.site.backend
+        self.backend: Backend = self.site.backend
         self.csrf = hmac.new(request.cookies[COOKIE].encode(), b"csrf", "sha256").hexdigest()
         self.is_post = request.method == "POST"
         self.is_fetch = "x-requested-with" in request.headers

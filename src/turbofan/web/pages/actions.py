@@ -12,6 +12,7 @@ from turbofan.errors import Invalid
 from turbofan.protocol.commands import (
     ClearTasks,
     DeleteRuns,
+    DryRun,
     MarkRun,
     MarkTasks,
     Selection,
@@ -124,7 +125,7 @@ def _selection(visit: Visit, ref: Ref) -> Selection:
 
 def _marking(
     visit: Visit, ref: Ref, state: Literal["success", "failed"]
-) -> Callable[[bool], Call[list[Touched]]]:
+) -> Callable[[DryRun], Call[list[Touched]]]:
     if ref.task_id is None:
         return lambda dry_run: MarkRun(ref.dag_id, ref.run_id, state, dry_run)
     return lambda dry_run: MarkTasks(_selection(visit, ref), state, dry_run)
@@ -134,7 +135,7 @@ def _preview_or_apply(
     visit: Visit,
     template: str,
     ref: Ref,
-    command: Callable[[bool], Call[list[Touched]]],
+    command: Callable[[DryRun], Call[list[Touched]]],
     **values: Any,
 ) -> Response:
     if visit.submitted:
@@ -144,7 +145,7 @@ def _preview_or_apply(
     counts: dict[str | None, Counter[TaskState]] = defaultdict(Counter)
     if not visit.form.errors:
         with visit.form.blaming():
-            for touched in visit.call(command(True)):
-                counts[touched.ref.task_id][touched.state] += 1
+            for touched in visit.call(command("counts")):
+                counts[touched.ref.task_id][touched.state] += touched.count
     touched_tasks = {task_id: Tally(states) for task_id, states in counts.items()}
     return visit.page(template, ref=ref, touched=touched_tasks, **values)

@@ -7,6 +7,7 @@ from turbofan.sensitive import MASK
 from turbofan.store import connections, variables
 from turbofan.store.connections import Conn
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES
+from turbofan.store.records import IfExists
 from turbofan.store.variables import Variable
 from turbofan.web.forms import Form, as_typed
 from turbofan.web.visit import FORM, Admin, Visit
@@ -50,8 +51,7 @@ def _variable_form(visit: Visit, stored: Variable | None) -> Response:
         if visit.submitted:
             with form.blaming("value" if stored else "key"):
                 with database.write() as connection:
-                    if_exists = "overwrite" if stored else "fail"
-                    variables.put(connection, database.cipher, [typed], if_exists)
+                    variables.put(connection, database.cipher, [typed], _if_exists(stored))
                 return visit.done("/variables")
     value = sensitive.hide_text(form["value"], form["key"]) if visit.is_post else None
     if shown and not visit.is_post:
@@ -109,8 +109,7 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
         if visit.submitted:
             with form.blaming("conn_id"):
                 with database.write() as connection:
-                    if_exists = "overwrite" if stored else "fail"
-                    connections.put(connection, database.cipher, [typed], if_exists)
+                    connections.put(connection, database.cipher, [typed], _if_exists(stored))
                 return visit.done("/connections")
     elif stored:
         shown = stored.masked(sensitive)
@@ -122,6 +121,10 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
         has_password=bool(stored and stored.password),
         extra=extra or "",
     )
+
+
+def _if_exists(stored: Variable | Conn | None) -> IfExists:
+    return "overwrite" if stored else "fail"
 
 
 def _refuse_stray_mask(form: Form, name: str, restored: str | None, stored: str | None) -> None:

@@ -4,6 +4,9 @@ import { localise } from "./time.js";
 
 localise(document);
 
+// In a narrow window, the newest runs are the ones to see.
+document.querySelector(".grid")?.parentElement.scrollTo({ left: Number.MAX_SAFE_INTEGER });
+
 document.querySelector("#theme").addEventListener("click", () => {
   const root = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";

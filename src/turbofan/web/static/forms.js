@@ -10,6 +10,7 @@ const fieldsOf = (form, submitter) => new URLSearchParams(new FormData(form, sub
 // A refusal by a proxy, or of a form that is too large, is not one of our pages.
 const problemIn = (page) =>
   (page.querySelector("[data-problem]") ?? page.body).textContent.slice(0, 500);
+const reveal = (field) => field.closest("details")?.setAttribute("open", "");
 const isPlain = (event) => !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
 
 async function open(url) {
@@ -41,9 +42,9 @@ async function send(form, submitter) {
   // What was typed stays in the fields, so the server never has to send a password back.
   morph(form, sheet);
   const wrong = form.querySelector("[aria-invalid=true]");
-  wrong?.closest("details")?.setAttribute("open", "");
-  wrong?.focus();
-  if (!wrong) form.querySelector("[role=alert]")?.scrollIntoView({ block: "nearest" });
+  if (!wrong) return form.querySelector("[role=alert]")?.scrollIntoView({ block: "nearest" });
+  reveal(wrong);
+  wrong.focus();
 }
 
 // A form that shows what it will touch asks again when an option changes, and cannot be sent
@@ -110,5 +111,8 @@ document.addEventListener("input", ({ target }) => {
   clearTimeout(typing);
   typing = setTimeout(() => apply(form).catch(report), pause);
 });
+
+// The browser itself refuses a date that is half typed, and has to be able to point at it.
+document.addEventListener("invalid", ({ target }) => reveal(target), true);
 
 dialog.addEventListener("close", () => dialog.open || dialog.replaceChildren());
