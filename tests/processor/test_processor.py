@@ -235,3 +235,27 @@ def test_a_run_that_had_to_wait_is_made_though_its_timetable_offers_only_future_
     served.api.patch("/api/v2/dags/ahead", json={"is_paused": False}).raise_for_status()
     (run,) = wait_for(lambda: served.api.get("/api/v2/dags/ahead/dagRuns").json()["dag_runs"])
     assert datetime.fromisoformat(run["run_after"]) == due
+
+
+def test_once_runs_once_and_continuous_runs_back_to_back(served):
+    served.write(
+        "special.py",
+        """
+        from airflow import DAG
+        from airflow.operators.empty import EmptyOperator
+        for name in ("once", "continuous"):
+            with DAG(name, schedule=f"@{name}", max_active_runs=1, is_paused_upon_creation=False):
+                EmptyOperator(task_id="t")
+        """,
+    )
+
+    def runs(dag_id):
+        query = {"state": "success", "order_by": "logical_date"}
+        reply = served.api.get(f"/api/v2/dags/{dag_id}/dagRuns", params=query)
+        return reply.json().get("dag_runs", [])
+
+    wait_for(lambda: runs("once") and len(runs("continuous")) >= 4)
+    served.api.patch("/api/v2/dags/continuous", json={"is_paused": True}).raise_for_status()
+    _, _, earlier, later = runs("continuous")[:4]
+    assert earlier["data_interval_end"] == later["data_interval_start"]
+    assert len(runs("once")) == 1

@@ -72,6 +72,7 @@ class BundleSync:
         self._verdicts: dict[str, tuple[Stamp | None, bool]] = {}
         self._watched: set[str] = set()
         self._folders: set[str] = set()
+        self._own_folders: set[str] = set()
         self._wake = asyncio.Event()
         self._watcher = Watcher(self._matters, self._wake.set)
 
@@ -84,10 +85,10 @@ class BundleSync:
         finally:
             self._watcher.close()
 
-    def parsed(self, file: ServedFile, inputs_changed: bool) -> None:
+    def parsed(self, file: ServedFile) -> None:
         """Start to watch what a parse read."""
         self._watched |= file.watched
-        if inputs_changed or not file.folders <= self._folders:
+        if file.outdated or not file.folders <= self._folders:
             self._folders |= file.folders
             self._wake.set()
 
@@ -131,7 +132,7 @@ class BundleSync:
             scan = await asyncio.to_thread(self._scan, checkout.folder, idle)
         except TurbofanError as error:
             self._report(checkout.version, None, str(error))
-            self._watch(checkout.folder, [*self._folders, os.path.realpath(checkout.folder)])
+            self._watch(checkout.folder, [*self._own_folders, os.path.realpath(checkout.folder)])
             return math.inf
         stamps = {(name, file.stamp) for name, file in self.files.items()}
         edits = len(scan.files.items() - stamps)
@@ -204,16 +205,16 @@ class BundleSync:
         steps = [p for p in (root, *root.parents) if p.is_symlink() or not p.exists()]
         switches = {os.path.join(os.path.realpath(step.parent), step.name) for step in steps}
         self._watched = switches.union(*(file.watched for file in self.files.values()))
-        self._folders = {*map(os.path.dirname, switches)}.union(
-            folders if self._bundle.local_path else (),
+        self._own_folders = set(folders if self._bundle.local_path else ())
+        self._folders = self._own_folders.union(
+            map(os.path.dirname, switches),
             *(file.folders for file in self.files.values()),
         )
         self._watcher.watch(self._folders)
 
     def _matters(self, path: str) -> bool:
-        return (
-            path in self._watched
-            or os.path.dirname(path) in self._watched
-            or path.lower().endswith((".py", ".zip", discovery.IGNORE_FILE))
-            or not os.path.isfile(path)
-        )
+        folder = os.path.dirname(path)
+        if path in self._watched or folder in self._watched:
+            return True
+        is_source = path.lower().endswith((".py", ".zip", discovery.IGNORE_FILE))
+        return folder in self._own_folders and (is_source or not os.path.isfile(path))

@@ -86,9 +86,11 @@ class Processor:
 
     async def _parse(self, file: ServedFile) -> None:
         sync = self._syncs[file.source.bundle_name]
-        had = file.dag_ids
         file.due_at = time.monotonic() + self._interval_s  # stands if the parse cannot be sent
         parse = await self._worker.parse(file.source)
+        # Before the reply is awaited, so that an id freed meanwhile is offered to this file.
+        had, file.dag_ids = file.dag_ids, frozenset(dag.dag_id for dag in parse.file.dags)
+        self._offer_again(had - file.dag_ids)
         try:
             await self._link.call(SyncFile(parse.file))
         except TurbofanError as error:
@@ -99,8 +101,7 @@ class Processor:
             for problem in parse.file.problems:
                 place = problem.file or file.source.file
                 log.warning("%s:%s: %s", place, problem.line or 1, problem.message)
-        sync.parsed(file, inputs_changed=parse.inputs.changed_path() is not None)
-        self._offer_again(had - file.dag_ids)
+        sync.parsed(file)
 
     def _offer_again(self, freed: frozenset[str]) -> None:
         """A file that was refused a DAG as a duplicate may have it, now that its id is free."""

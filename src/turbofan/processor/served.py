@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from turbofan.core.spec import DagSource
+from turbofan.processor.versions import digest
 from turbofan.worker.hosts import Parse
 from turbofan.worker.inputs import Inputs
 
@@ -44,14 +45,17 @@ class ServedFile:
     """When to parse again for the sake of what cannot be watched."""
     repeats: int = 0
     """How many parses in a row have changed nothing."""
+    outdated: int = 0
+    """How many parses in a row were out of date by their end."""
     _outcome: bytes = field(default=b"", repr=False)
 
     def record(self, parse: Parse, interval_s: float) -> None:
         file, inputs = parse.file, parse.inputs
-        outcome = hashlib.sha256(msgspec.msgpack.encode((file.dags, file.problems, file.code)))
+        versions = [digest(dag, "") for dag in file.dags]
+        outcome = hashlib.sha256(msgspec.msgpack.encode((versions, file.problems, file.code)))
         self.repeats = self.repeats + 1 if outcome.digest() == self._outcome else 0
         self._outcome = outcome.digest()
-        self.dag_ids = frozenset(dag.dag_id for dag in file.dags)
+        self.outdated = self.outdated + 1 if inputs.changed_path() else 0
         self.inputs = inputs
         paths = [read.path for read in inputs.reads if read.listed or not os.path.isdir(read.path)]
         self.watched = frozenset(name for path in paths for name in _real_names(path))
@@ -72,9 +76,10 @@ class ServedFile:
 
     def rests_until(self, changed: str, interval_s: float) -> float:
         """Slows a file whose data changes all the time to no effect, perhaps by its own parse."""
-        if changed.endswith(".py") or self.repeats < 3:
+        in_vain = max(self.outdated, 0 if changed.endswith(".py") else self.repeats)
+        if in_vain < 3:
             return 0
-        return self.parsed_at + min(2.0 ** min(self.repeats - 3, 16), interval_s)
+        return self.parsed_at + min(2.0 ** min(in_vain - 3, 16), interval_s)
 
 
 def _real_names(path: str) -> tuple[str, ...]:

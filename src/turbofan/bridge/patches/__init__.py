@@ -14,6 +14,7 @@ MODULES = (
     "cron",
     "dags",
     "groups",
+    "partitions",
     "runner",
     "sequences",
     "steering",
