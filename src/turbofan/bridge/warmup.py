@@ -38,7 +38,8 @@ def load_airflow(*, for_many: bool = False) -> None:
     gc.disable()
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    os.environ[_WITHOUT_DATABASE] = "1"
+    # Marked from the start, since importing Airflow runs the team's `airflow_local_settings`.
+    os.environ[_WITHOUT_DATABASE] = os.environ[patches.MARKER] = "1"
     importlib.import_module("airflow")
     del os.environ[_WITHOUT_DATABASE]
     _connect_sdk()
