@@ -52,8 +52,13 @@ def known_kind(dag, task_id, theirs, ours):
     above = {instance["state"] for parent in task.upstream for instance in theirs[parent]}
     if verdicts == {"skipped", "upstream_failed"} and "skipped" in above and above & BROKEN:
         return "race: one parent skipped and one failed"
-    if task.mapped_group and task.rule == "none_failed_min_one_success":
-        return "fault: mapgroup_rules_inside" if theirs[task_id][0]["map_index"] < 0 else None
+    has_expanded = theirs[task_id][0]["map_index"] >= 0
+    if task.mapped_group and task.rule == "none_failed_min_one_success" and not has_expanded:
+        return "fault: mapgroup_rules_inside"
+    gates = (theirs[a][0] for a in dag.ancestors(task_id) if dag.tasks[a].kind == "far_gate")
+    is_shut_out = any(gate["state"] == "success" and "return_value" not in gate for gate in gates)
+    if is_shut_out and has_expanded and {each["state"] for each in ours[task_id]} == {"skipped"}:
+        return "fault: branch_gate_far_above_map"
     return None
 
 

@@ -55,6 +55,14 @@ DAGS = """
         fails()
         skips()
 
+    with DAG("partitioner", schedule=None):
+
+        @task(outlets=[assets["failed"]])
+        def partitions(outlet_events):
+            outlet_events[assets["failed"]].add_partitions("north")
+
+        partitions()
+
     with DAG("exporter", schedule=None):
 
         @task(outlets=[alias])
@@ -157,6 +165,16 @@ def test_only_a_successful_task_updates_its_outlets(engine):
     assert [use["dag_id"] for use in orders["scheduled_dags"]] == ["on_orders"]
     assert [use["task_id"] for use in orders["producing_tasks"]] == ["updates"]
     assert [use["task_id"] for use in orders["consuming_tasks"]] == ["reads"]
+
+
+def test_a_task_that_adds_partitions_is_refused(engine):
+    if engine.name == "airflow":
+        pytest.skip("Airflow has partitions")
+    run = engine.trigger("partitioner")
+    assert engine.finish(run)[0] == "failed"
+    assert "no asset partitions" in str(
+        engine.call("GET", f"{run}/taskInstances/partitions/logs/1")
+    )
 
 
 def test_a_condition_gathers_events_until_it_is_met_and_then_starts_over(engine):

@@ -146,7 +146,9 @@ DAGS = """
     with DAG("policies", schedule=None):
 
         @task(retry_delay=timedelta(0))
-        def second_chance(ti):
+        def second_chance(ti, task_state_store):
+            task_state_store.set("tries", task_state_store.get("tries", 0) + 1)
+            note("state", task_state_store.get("tries"))
             assert ti.try_number == 2
 
         second_chance()
@@ -207,6 +209,7 @@ def engine(request, tmp_path_factory):
         "AIRFLOW__CORE__XCOM_BACKEND": "backends.FolderXCom",
         "AIRFLOW__SECRETS__BACKEND": "backends.Vault",
         "AIRFLOW__SECRETS__BACKEND_KWARGS": json.dumps(secrets),
+        "AIRFLOW__STATE_STORE__CLEAR_ON_SUCCESS": "True",
         "AIRFLOW__STANDARD__VENV_INSTALL_METHOD": "pip",
     }
     with running(request.param, folder, files, env) as engine:
@@ -235,8 +238,20 @@ def test_a_secrets_backend_is_asked_before_the_store(engine):
     assert engine.notes("secrets") == [str(["from the backend", "from the store", "db.invalid"])]
 
 
-def test_cluster_policies_change_skip_and_refuse_dags(engine):
-    assert engine.run("policies")[0] == "success"
+@pytest.fixture(scope="module")
+def second_chance(engine):
+    return engine.trigger("policies")
+
+
+def test_clear_on_success_keeps_task_state_only_until_the_task_succeeds(engine, second_chance):
+    engine.finish(second_chance)
+    assert engine.notes("state") == ["1", "2"]
+    store = engine.call("GET", f"{second_chance}/taskInstances/second_chance/state-store")
+    assert store["total_entries"] == 0
+
+
+def test_cluster_policies_change_skip_and_refuse_dags(engine, second_chance):
+    assert engine.finish(second_chance)[0] == "success"
     (error,) = replay.poll(
         lambda: engine.call("GET", "/importErrors")["import_errors"], 120, "the import error"
     )
