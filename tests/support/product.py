@@ -18,6 +18,8 @@ from turbofan.store.database import Database
 
 COMMAND = str(Path(sys.executable).with_name("turbofan"))
 PASSWORD = "correct horse battery"
+# Airflow behaves differently when it sees that pytest is running.
+NOT_INHERITED = ("AIRFLOW", "TURBOFAN", "PYTEST_VERSION")
 
 
 class RunResult:
@@ -76,7 +78,7 @@ class Product:
         self.dags = folder / "dags"
         self.dags.mkdir(parents=True, exist_ok=True)
         self.env = {
-            **{k: v for k, v in os.environ.items() if not k.startswith(("AIRFLOW", "TURBOFAN"))},
+            **{k: v for k, v in os.environ.items() if not k.startswith(NOT_INHERITED)},
             "TURBOFAN_HOME": str(self.home),
             "TURBOFAN_ADMIN_PASSWORD": PASSWORD,
             "TURBOFAN_SHUTDOWN_GRACE_S": "1",
