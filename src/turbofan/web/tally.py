@@ -60,5 +60,9 @@ class RunTally:
         return Tally(counts)
 
     @cached_property
+    def failed_task_ids(self) -> list[str]:
+        return [task_id for task_id, counts in self._counts.items() if _S.FAILED in counts]
+
+    @cached_property
     def whole(self) -> Tally:
         return self.of(self.task_ids)
