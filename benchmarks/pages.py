@@ -143,7 +143,7 @@ def time_pages(server):
         size = len(client.get(path).raise_for_status().content)
         return 1000 * (time.perf_counter() - started), 1000 * (cpu_s(processes) - cpu), size
 
-    print("The first visit finds nothing cached. CPU is the server's, the scheduler included.")
+    print("The server has just started. CPU is the server's, the scheduler included.")
     print(f"{'':52}{'first ms':>9}{'its CPU':>9}{'then ms':>9}{'its CPU':>9}{'kB':>7}")
     slow = 0
     for path in PAGES:

@@ -130,6 +130,7 @@ def test_the_stored_state_is_shown_when_no_scheduler_answers(site):
         run: 'data-key="wait"',
         f"{run}/tasks/wait": "absent",
         "/task_instances": "render",
+        "/task_instances?state=failed": "/tasks/items",
         "/pool_usage": "128 slots",
         "/workers": "Only a running scheduler",
     }

@@ -87,13 +87,13 @@ class Visit:
         return self.site.tally(run.id, run.revision)
 
     def rows(self, listing: Listing[S], size: int = PAGE_SIZE) -> Rows[S]:
-        number = self._page_number()
+        number = self.page_number()
         with self.read() as connection:
             found = listing.fetch(connection, size + 1, (number - 1) * size)
         return Rows(found[:size], number, len(found) > size)
 
     def cut(self, items: list[R], size: int, name: str = "page") -> Rows[R]:
-        number = self._page_number(name)
+        number = self.page_number(name)
         return Rows(items[(number - 1) * size : number * size], number, len(items) > number * size)
 
     def watch_only(self, run: Run) -> None:
@@ -124,7 +124,7 @@ class Visit:
             return Response(status_code=200, headers={"Location": url})
         return RedirectResponse(url, 303)
 
-    def _page_number(self, name: str = "page") -> int:
+    def page_number(self, name: str = "page") -> int:
         return self.form.integer(name, 1, LAST_PAGE) or 1
 
 

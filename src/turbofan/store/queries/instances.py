@@ -100,11 +100,27 @@ INSTANCES = Listing(
     INSTANCE_KEY,
     filters={
         "tasks_by_version": _is_among,
+        "run_among": task_instances.c.run.in_,
         "has_startup": lambda _: task_instances.c.startup.is_not(None),
     },
 )
 
+TASK_HISTORY = Listing(
+    Instance,
+    task_instances.join(runs),
+    _try_fields(task_instances) | {"map_label": _MAP_LABEL, "run": runs.c.id},
+    INSTANCE_KEY,
+).order_by("-run")
+"""For one task of one DAG. Ordering by the run's own id lets SQLite do without a sort."""
+
 EARLIER_TRIES = Listing(Try, tries.join(runs), _try_fields(tries), (*INSTANCE_KEY, "try_number"))
+
+
+def newest_first(instances: Listing[Instance], most: int) -> Listing[Instance]:
+    """Good for the first `most`. Their runs are found first, which for a state is much faster:
+    an index answers it without reading any instance."""
+    of_runs = instances.values("run").distinct().order_by(task_instances.c.run.desc())
+    return instances.where(run_among=of_runs.limit(most).correlate(None)).order_by("-run")
 
 
 def get_instance(

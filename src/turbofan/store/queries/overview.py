@@ -9,8 +9,6 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from turbofan.core.states import RunState, TaskState
-from turbofan.store.queries.instances import INSTANCE_KEY, Instance, instance_fields
-from turbofan.store.queries.listing import Listing, seconds_between
 from turbofan.store.tables.dags import bundles, dag_pools, dag_tags, dags
 from turbofan.store.tables.runs import runs, task_instances
 
@@ -38,18 +36,6 @@ class PoolUser(NamedTuple):
     dag_id: str
     max_slots: int
 
-
-TASK_HISTORY = Listing(
-    Instance,
-    task_instances.join(runs),
-    instance_fields(task_instances)
-    | {
-        "run": runs.c.id,
-        "duration": seconds_between(task_instances.c.start_date, task_instances.c.end_date),
-    },
-    INSTANCE_KEY,
-).order_by("-run")
-"""For one task of one DAG. Ordering by the run's own id lets SQLite do without a sort."""
 
 _RECENT = (
     sa.select(*(runs.c[name] for name in RecentRun._fields))

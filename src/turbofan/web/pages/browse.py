@@ -7,11 +7,12 @@ from fastapi import APIRouter, Response
 from turbofan.core.reasons import Ref, Waiter
 from turbofan.core.states import RunState, RunType, TaskState
 from turbofan.protocol.commands import GetWorkers
-from turbofan.store.queries.instances import INSTANCES, Instance
+from turbofan.store.queries.instances import INSTANCES, Instance, newest_first
 from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RUNS, Run
 from turbofan.web import reasons
-from turbofan.web.visit import Rows, Viewer, Visit
+from turbofan.web.forms import Form
+from turbofan.web.visit import PAGE_SIZE, Rows, Viewer, Visit
 
 router = APIRouter()
 
@@ -46,14 +47,20 @@ def run_table(visit: Visit, runs: Listing[Run]) -> RunTable:
 
 
 def instance_table(visit: Visit, instances: Listing[Instance]) -> InstanceTable:
-    form = visit.form
-    narrowed = instances.where(
+    return _with_reasons(visit, _filtered(visit.form, instances))
+
+
+def _filtered(form: Form, instances: Listing[Instance]) -> Listing[Instance]:
+    return instances.where(
         task_id_pattern=form.optional("q"),
         state=form.choice("state", InstanceTable.states),
         pool=form.optional("pool"),
         map_index_gte=form.integer("index"),
     )
-    rows = visit.rows(narrowed)
+
+
+def _with_reasons(visit: Visit, instances: Listing[Instance]) -> InstanceTable:
+    rows = visit.rows(instances)
     return InstanceTable(rows, reasons.of_instances(visit, rows.items))
 
 
@@ -65,8 +72,11 @@ def runs(visit: Viewer) -> Response:
 
 @router.get("/task_instances")
 def instances(visit: Viewer) -> Response:
-    newest = INSTANCES.where(dag_id_pattern=visit.form.optional("dag")).order_by("-run")
-    return visit.page("browse/instances.html", table=instance_table(visit, newest))
+    form = visit.form
+    wanted = _filtered(form, INSTANCES.where(dag_id_pattern=form.optional("dag")))
+    most = visit.page_number() * PAGE_SIZE + 1
+    newest = newest_first(wanted, most) if form["state"] else wanted.order_by("-run")
+    return visit.page("browse/instances.html", table=_with_reasons(visit, newest))
 
 
 @router.get("/workers")

@@ -9,8 +9,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from turbofan.core.reasons import Ref
 from turbofan.core.spec import TaskSpec
 from turbofan.errors import NotFound
-from turbofan.store.queries.instances import INSTANCES, Instance, Try, list_tries
-from turbofan.store.queries.overview import TASK_HISTORY
+from turbofan.store.queries.instances import INSTANCES, TASK_HISTORY, Instance, Try, list_tries
 from turbofan.store.queries.taskdata import FAILED_ITEMS, PROGRESS, RENDERED, XCOMS
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import instance_table
