@@ -30,6 +30,7 @@ def names_used_by(function):
         (f"{RUNNER}:_register_deserialization_allowed_classes", ["dag", "log"]),
         (f"{RUNNER}:_send_error_email_notification", ["task", "ti", "context", "error", "log"]),
         (f"{RUNNER}:_get_worker_state_store_backend", []),
+        (f"{RUNNER}:_handle_current_task_failed", ["ti", "exception", "log", "context"]),
         (f"{RUNNER}:flush_spans", []),
         (f"{RUNNER}:get_hostname", []),
         ("airflow.sdk.execution_time.comms:_new_encoder", []),
@@ -51,6 +52,11 @@ def test_function_takes_what_we_give_it(name, parameters):
 def test_prepare_and_execute_task_come_after_the_runners_sigterm_handler():
     names = names_used_by(task_runner._run_task_and_map_outcome)
     assert names.index("SIGTERM") < names.index("_prepare") < names.index("_execute_task")
+
+
+def test_push_xcom_if_needed_is_the_last_step_before_the_success():
+    names = names_used_by(task_runner._run_task_and_map_outcome)
+    assert names[names.index("_push_xcom_if_needed") + 1] == "_handle_current_task_success"
 
 
 def test_type_adapter_is_looked_up_for_each_rendered_field():

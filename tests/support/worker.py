@@ -71,8 +71,7 @@ class Try:
     @property
     def value(self):
         assert isinstance(self.outcome, Succeeded), self.text
-        bodies = [m.body for m in self.messages if isinstance(m, work.Request)]
-        return next((b["value"] for b in bodies if b.get("key") == "return_value"), None)
+        return (self.heard(work.Finish).result or {}).get("value")
 
     @property
     def text(self):
@@ -226,7 +225,7 @@ class Bench:
                 raise Stale("This attempt has been replaced.")
             case work.Claim():
                 return _grant(attempt)
-            case work.Request(_, body):
+            case work.Request(_, body) | work.Finish(result=body) if body:
                 return self._answer_request(body)
 
     def _answer_request(self, body):

@@ -178,9 +178,13 @@ def test_a_refused_return_value_fails_the_task(bench, monkeypatch):
         raise Invalid("This XCom is too large.")
 
     monkeypatch.setitem(bench.answers, "SetXCom", refuse)
-    attempt = bench.do(one_task(bench, "return 1"))
+    hooks = (
+        "on_success_callback=lambda _: print('hurray'), on_failure_callback=lambda _: print('alas')"
+    )
+    attempt = bench.do(one_task(bench, "return 1", hooks))
 
     assert isinstance(attempt.outcome, Failed)
+    assert ("alas" in attempt.text, "hurray" in attempt.text) == (True, False)
     assert "This XCom is too large." in attempt.text
 
 

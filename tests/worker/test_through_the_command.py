@@ -29,3 +29,21 @@ def test_a_lost_try_is_retried_and_its_callback_belongs_to_that_try(product):
     assert "run success" in (second_log.parent.parent / "callbacks.log").read_text()
     assert result.log("dies")[0]["dag_file_parse_ms"] >= 300
     assert result.log("after")[0]["dag_file_parse_ms"] == 0
+
+
+def test_a_return_value_that_the_scheduler_refuses_fails_the_try(product):
+    result = product.run("""
+        from airflow.sdk import DAG, task
+
+        with DAG("refused"):
+            @task(retries=1, retry_delay=0)
+            def numbers(ti=None):
+                return list(range(2000 if ti.try_number == 1 else 2))
+
+            task(task_id="same")(lambda n: n).expand(n=numbers())
+    """)
+
+    first_log = Path(result.task("numbers")["log_file"]).with_name("attempt=1.log")
+    assert "max_map_length" in first_log.read_text()
+    assert result.task("numbers")["try_number"] == 2
+    assert [result.value("same", index) for index in range(2)] == [0, 1]

@@ -9,6 +9,7 @@ import contextvars
 import os
 import re
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -44,6 +45,10 @@ class Comms:
         """The masker's patterns that the worker knows."""
         self.was_heard = False
         """The worker has accepted a report of how the task ended."""
+        self.result_refusal: Exception | None = None
+        """Why a success was not accepted with the return value that came along."""
+        self._holder: int | None = None
+        self._result: dict[str, Any] | None = None
 
     def send(self, msg: BaseModel | dict[str, Any]) -> Any:
         """A plain dictionary gets a plain reply, as does a type that the SDK does not know."""
@@ -51,6 +56,17 @@ class Comms:
         if kind == "MaskSecret":
             return self.share_masks()
         body = msg if isinstance(msg, dict) else msg.model_dump()
+        if self._holder == threading.get_ident():
+            result, self._result = self._result, None
+            if kind in control.ENDINGS:
+                self._holder = None
+            if result and kind == "SucceedTask":
+                return self._succeed(body | {control.RESULT_FIELD: result})
+            if result:
+                self._exchange(result, wait=True)
+            if kind == "SetXCom" and body["key"] == "return_value":
+                self._result = body
+                return None
         reply = self._exchange(body, wait=kind not in control.UNANSWERED)
         if kind in control.ENDINGS:
             self.was_heard = reply is None
@@ -62,6 +78,14 @@ class Comms:
             self._threads = ThreadPoolExecutor(ASYNC_REQUESTS, "turbofan-comms")
         run = contextvars.copy_context().run
         return await asyncio.get_running_loop().run_in_executor(self._threads, run, self.send, msg)
+
+    def hold_result(self) -> None:
+        """The return value that this thread pushes next waits to share the success's commit."""
+        self._holder = threading.get_ident()
+
+    def begin_task(self) -> None:
+        self.was_heard = False
+        self.result_refusal = self._holder = self._result = None
 
     def share_masks(self) -> None:
         """Tell the worker what the SDK's masker has learnt, with its adapter's variants."""
@@ -83,6 +107,12 @@ class Comms:
         self._threads = None
         while self._idle:
             self._idle.pop().close()
+
+    def _succeed(self, body: dict[str, Any]) -> None:
+        try:
+            self.was_heard = self._exchange(body, wait=True) is None
+        except Exception as error:
+            self.result_refusal = error
 
     def _exchange(self, body: dict[str, Any], *, wait: bool) -> Any:
         attempt = ATTEMPT.get()

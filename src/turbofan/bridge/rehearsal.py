@@ -13,8 +13,11 @@ from airflow import settings
 from airflow.sdk import DAG, listener, plugins_manager, task
 from airflow.sdk._shared.observability.metrics import stats
 from airflow.sdk._shared.observability.metrics.base_stats_logger import NoStatsLogger
+from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.configuration import conf
 from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import XComResult
+from airflow.sdk.execution_time.xcom import XCom
 from airflow.sdk.serde import deserialize, serialize
 from opentelemetry import trace
 
@@ -27,24 +30,25 @@ ROUNDS = 8
 
 
 class _NoSupervisor:
-    def send(self, msg: Any) -> None:
-        msg.model_dump()
+    def send(self, msg: Any) -> Any:
+        return XComResult(key="", value=[1]) if msg.model_dump()["type"] == "GetXCom" else None
 
 
 def rehearse() -> None:
-    if conf.getboolean("sentry", "sentry_on", fallback=False):
+    # Neither must hear of a task that does not exist.
+    if conf.getboolean("sentry", "sentry_on", fallback=False) or XCom is not BaseXCom:
         return
 
-    def step(value: Any) -> None:
-        pass
+    def step(value: Any) -> Any:
+        return value
 
     bundle = instance.Bundle("", None, Path())
     with _offstage():
         with DAG("rehearsal", start_date=clock.now(), auto_register=False) as dag:
-            task(step)("{{ ds }}")
+            task(step)(task(step)("{{ ds }}"))
             task(step).expand(value=[1])
         for number in range(ROUNDS):
-            operator = dag.tasks[number % 2]
+            operator = dag.tasks[number % 3]
             details = instance.details(_grant(operator), bundle, "")
             ti = instance.make(details, operator, bundle)
             impersonation.wanted_user(operator)

@@ -109,12 +109,21 @@ def _run(ti: RuntimeTaskInstance) -> bool:
         log.exception("The task's context cannot be built")
         raise Invalid(f"The task's context cannot be built: {failure}") from None
 
-    COMMS.was_heard = False
+    COMMS.begin_task()
     # Held back until our handler has replaced the one that the SDK is about to install.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     runner.on_prepare = lambda: _handle_sigterm(ti)
     runner.on_execute = lambda: _begin(ti)
+    # The runner would clear the task's state before it knows that the success stands.
+    runner.on_result = (
+        None if conf.getboolean("state_store", "clear_on_success") else COMMS.hold_result
+    )
     state, _, error = task_runner.run(ti, context, log)
+    if refusal := COMMS.result_refusal:
+        log.error("Task failed with exception", exc_info=refusal)
+        report, state = task_runner._handle_current_task_failed(ti, refusal, log, context)
+        COMMS.send(report)
+        ti.state, error = state, refusal
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     if not COMMS.was_heard:

@@ -136,6 +136,9 @@ class Finish(Repeatable[None]):
     rendered_map_index: str | None = None
     ran_hooks: bool = True
     """False when the worker reports for a process that will run no callback itself."""
+    result: dict[str, Any] | None = None
+    """The `SetXCom` of the return value, here to share the commit. If it is refused, so is this
+    message, and the task reports a failure instead."""
 
 
 class Gone(Repeatable[None]):

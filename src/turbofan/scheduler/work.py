@@ -86,8 +86,10 @@ def started(turn: Turn, message: Started) -> None:
 
 @handles(Finish)
 def finish(turn: Turn, message: Finish) -> None:
-    if not _own_instance(turn, message.attempt):
+    if not (own := _own_instance(turn, message.attempt)):
         raise Stale(_NOT_WANTED)
+    if message.result and own.state is TaskState.RUNNING:
+        requests.answer(turn, find_caller(turn, message.attempt), message.result)
     outcome = message.outcome
     instance = turn.engine.finish(message.attempt, outcome, message.ran_hooks)
     if instance is None:

@@ -301,10 +301,15 @@ class Attempt:
         self._log.flush()
         if self._turn:
             self._turn.end()
-        return self._report(Finish(self.id, outcome, body.get("rendered_map_index"), ran_hooks))
+        label, result = body.get("rendered_map_index"), body.get(control.RESULT_FIELD)
+        return self._report(Finish(self.id, outcome, label, ran_hooks, result))
 
     async def _report(self, finish: Finish) -> None:
-        await self._link.call(finish)
+        try:
+            await self._link.call(finish)
+        except TurbofanError:
+            self._finished = False
+            raise
         if self._process:
             self._limit_hooks(self._shop.overtime_s, "[core] task_success_overtime")
 

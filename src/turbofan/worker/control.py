@@ -17,6 +17,8 @@ NO_REPLY = -1
 """The frame id of an SDK request whose sender does not wait."""
 ATTEMPT_FIELD = "turbofan.attempt"
 """In a request's context carrier, names the trigger that asks."""
+RESULT_FIELD = "turbofan.result"
+"""In a `SucceedTask`, the `SetXCom` of the return value."""
 UNANSWERED = frozenset({"SetRenderedFields", "SetRenderedMapIndex"})
 """Requests that are only for display, so that a task need not wait for their commit."""
 ENDINGS = frozenset(

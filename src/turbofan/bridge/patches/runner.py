@@ -15,6 +15,8 @@ on_prepare: Callable[[], None] | None = None
 """Called once, just after the runner has installed its SIGTERM handler, so as to replace it."""
 on_execute: Callable[[], None] | None = None
 """Called once, just before the task's own code, which is where its start-up time ends."""
+on_result: Callable[[], None] | None = None
+"""Called once, when the task's own code is over and its return value is about to be pushed."""
 
 _PER_TASK_SETTINGS = {
     (section, key): f"AIRFLOW__{section}__{key}".upper()
@@ -36,6 +38,7 @@ _PER_TASK_SETTINGS = {
 def apply() -> None:
     task_runner._prepare = _after("on_prepare", task_runner._prepare)
     task_runner._execute_task = _after("on_execute", task_runner._execute_task)
+    task_runner._push_xcom_if_needed = _after("on_result", task_runner._push_xcom_if_needed)
 
     # The runner builds an adapter for each rendered field, which is half of a small task's time.
     task_runner.TypeAdapter = functools.cache(task_runner.TypeAdapter)  # type: ignore[assignment,attr-defined]
