@@ -80,13 +80,18 @@ def watch(process):
     while process.poll() is None:
         with suppress(psutil.Error):
             for each in (root, *root.children(recursive=True)):
-                # A title is "turbofan", its role, and for a task the DAG and the task.
                 words = " ".join(each.cmdline()).split()
-                role = "run" if each is root else " ".join(words[1:2])
-                name = f"task {words[3]}" if role == "task" else role
-                peaks[name] = max(peaks.get(name, 0), each.memory_info().rss)
+                role = "run" if each is root else role_of(words)
+                peaks[role] = max(peaks.get(role, 0), each.memory_info().rss)
         time.sleep(0.05)
     return peaks
+
+
+def role_of(words):
+    """A process is titled "turbofan ROLE ...", or runs a module. One that has ended has no name."""
+    if "-m" in words:
+        return words[words.index("-m") + 1]
+    return f"task {words[3]}" if words[1:2] == ["task"] else "".join(words[1:2])
 
 
 def show(label, value, target=""):

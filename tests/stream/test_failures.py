@@ -205,14 +205,20 @@ def test_execution_timeout_is_for_each_item_which_fails_alone_and_gets_on_kill(s
 
 
 @scenarios.tasks("""
-    @task(execution_timeout=timedelta(seconds=2))
+    no_retries = ExceptionRetryPolicy([RetryRule(BaseException, action=RetryAction.FAIL)])
+
+    @task(execution_timeout=timedelta(seconds=2), retry_policy=no_retries)
     def work(x):
+        x = int(x)
         note(x)
         if x == 1:
             time.sleep(600)
         return os.getpid()
 
-    show(work.stream(x=range(4), max_failed_items=1))
+    def unstable(x):
+        return x + os.getpid() / 1e9 if x == 1 else x
+
+    show(work.stream(x=given([0, 1, 2, 3]).map(unstable), max_failed_items=1))
 """)
 def test_a_stuck_thread_moves_the_stream_to_a_new_process_at_no_cost_in_tries(scene):
     before, *after = scene.value("show")

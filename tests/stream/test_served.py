@@ -99,7 +99,7 @@ with DAG("gated"):
 
     show(Gated.partial(task_id="work").stream(text=range(10), concurrency=2).output)
 
-for dag_id, tolerated in (("strict", 0), ("tolerant", 1)):
+for dag_id, tolerated, shards in (("strict", 0, 1), ("tolerant", 1, 2)):
     with DAG(dag_id):
         @task
         def work(x, task_state_store):
@@ -109,7 +109,7 @@ for dag_id, tolerated in (("strict", 0), ("tolerant", 1)):
                 raise AirflowFailException("not fixed")
             return x
 
-        results = work.stream(x=range(4), max_failed_items=tolerated)
+        results = work.stream(x=range(4), max_failed_items=tolerated, shards=shards)
         show.override(trigger_rule="all_success")(results)
 
 with DAG("pooled"):
@@ -281,7 +281,7 @@ def test_only_failed_keeps_finished_items_and_any_other_clear_starts_over(start)
     assert chunks and not chunks & set(run.keys(xcoms))
 
 
-def test_failed_items_of_a_task_that_succeeded_can_be_retried_with_its_downstream(start):
+def test_retrying_failed_items_after_a_success_spares_whole_shards_and_clears_downstream(start):
     run = start("tolerant")
     assert run.tasks()["show"]["return_value"] == [0, 1, 3]
     assert run.has_checkpoints()
@@ -289,7 +289,7 @@ def test_failed_items_of_a_task_that_succeeded_can_be_retried_with_its_downstrea
     run.set("fixed")
     run.stream("POST", "/retryFailedItems", json={})
     assert run.tasks()["show"]["return_value"] == [0, 1, 2, 3]
-    assert run.notes() == [0, 1, 2, 3, 2]
+    assert sorted(run.notes()) == [0, 1, 2, 2, 3]
     assert not run.has_checkpoints() and run.failed_items() == []
 
 

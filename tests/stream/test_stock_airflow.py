@@ -61,9 +61,12 @@ with DAG("portable", default_args={"retry_delay": 0}):
     show.override(task_id="show_mixed")(mixing)
     show.override(task_id="show_outside")(outsiders)
 
+    def as_text(value):
+        return repr(value)
+
     waits = WaitSensor.partial(task_id="waits", deferrable=True)
     waits = waits.stream(time_to_wait=[timedelta(seconds=0.1)] * 2, concurrency=2)
-    show.override(task_id="show_expanded")(same.expand(x=waits.output.map(repr)))
+    show.override(task_id="show_expanded")(same.expand(x=waits.output.map(as_text)))
 """
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from turbofan.core import edits
 from turbofan.core.model import UNMAPPED, Instance, Run
 from turbofan.core.states import RUN_FINISHED, RunState, TaskState
@@ -34,6 +36,9 @@ def clear_tasks(turn: Turn, command: ClearTasks) -> list[Touched]:
     chosen = subjects.select(selection)
     if command.retry_failed_items:
         _require_streams(selection, chosen)
+        for run in list(chosen):
+            del chosen[run]
+            chosen |= subjects.select(_with_items_to_retry(turn, selection, run))
     for run, instances in chosen.items():
         if command.only_failed:
             instances = [i for i in instances if i.state in edits.BROKEN_STATES]
@@ -187,6 +192,17 @@ def _require_streams(selection: Selection, runs: Iterable[Run]) -> None:
         for run in runs:
             if task_id in run.nodes and not run.nodes[task_id].vertex.spec.stream:
                 raise Invalid(f"Task '{task_id}' is not a stream, so it has no items to retry.")
+
+
+def _with_items_to_retry(turn: Turn, selection: Selection, run: Run) -> Selection:
+    """A shard or a group's index that has finished all its items would have to start over."""
+    tasks = tuple(
+        (task_id, index)
+        for task_id, wanted in selection.tasks or ()
+        for index in streams.unfinished_indexes(turn.connection, run.id, task_id)
+        if wanted in (None, index)
+    )
+    return replace(selection, run_ids=(run.run_id,), tasks=tasks)
 
 
 def _is_orphaned(turn: Turn, run: Run) -> bool:

@@ -17,15 +17,21 @@ from turbofan.store.tables.taskdata import task_state
 Key = tuple[int, str, int]
 """A task instance: its run's primary key, its task id and its map index."""
 
+_KEY_COLUMNS = ("run", "task_id", "map_index")
 _STILL_SETTLED = (TaskState.RUNNING, TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED)
 
 
 def _of_instance(table: Table) -> ColumnElement[bool]:
-    return and_(*(table.c[name] == bindparam(name) for name in ("run", "task_id", "map_index")))
+    return and_(*(table.c[name] == bindparam(name) for name in _KEY_COLUMNS))
+
+
+_PROGRESS_OF_INSTANCE = and_(
+    *(task_instances.c[name] == stream_progress.c[name] for name in _KEY_COLUMNS)
+)
 
 
 def _params(key: Key) -> dict[str, object]:
-    return dict(zip(("run", "task_id", "map_index"), key, strict=True))
+    return dict(zip(_KEY_COLUMNS, key, strict=True))
 
 
 def forget_checkpoints(connection: Connection, keys: Sequence[Key]) -> None:
@@ -62,9 +68,7 @@ def settled_shards(connection: Connection, run: int, task_id: str) -> list[Progr
     """The progress of those instances of a task that will run no more items."""
     columns = [stream_progress.c[name] for name in Progress.__struct_fields__]
     current = and_(
-        task_instances.c.run == stream_progress.c.run,
-        task_instances.c.task_id == stream_progress.c.task_id,
-        task_instances.c.map_index == stream_progress.c.map_index,
+        _PROGRESS_OF_INSTANCE,
         task_instances.c.try_number == stream_progress.c.settled_try,
         task_instances.c.state.in_(_STILL_SETTLED),
     )
@@ -74,6 +78,18 @@ def settled_shards(connection: Connection, run: int, task_id: str) -> list[Progr
         .where(stream_progress.c.run == run, stream_progress.c.task_id == task_id)
     )
     return [Progress(*row) for row in connection.execute(query)]
+
+
+def unfinished_indexes(connection: Connection, run: int, task_id: str) -> Sequence[int]:
+    """The map indexes at which a stream has failed items, or has not ended well."""
+    ended_well = task_instances.c.state.in_((TaskState.SUCCESS, TaskState.SKIPPED))
+    query = (
+        select(task_instances.c.map_index)
+        .outerjoin(stream_progress, _PROGRESS_OF_INSTANCE)
+        .where(task_instances.c.run == run, task_instances.c.task_id == task_id)
+        .where(~ended_well | (stream_progress.c.failed > 0))
+    )
+    return connection.scalars(query).all()
 
 
 def put_failures(connection: Connection, key: Key, failures: Iterable[FailureReport]) -> None:

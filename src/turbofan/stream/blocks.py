@@ -73,6 +73,9 @@ class Block(Struct):
     index_chunk: int = NO_CHUNK
     """The chunk that holds a copy of `index`, once no item is pending, if it has entries."""
     xcom_keys: list[str] = []
+    is_from_this_try: bool = False
+    """Set on loading. Then a failure stands whatever the item's arguments are by now, or one
+    that hangs and whose arguments differ at each parse could restart the stream for ever."""
 
     @property
     def has_entries(self) -> bool:
@@ -94,8 +97,8 @@ class Block(Struct):
         arguments_changed = fixed_digest != self.fixed_digest
         if arguments_changed:
             changes |= {State.SUCCEEDED: State.PENDING, State.SKIPPED: State.PENDING}
-        # Within a try a failure always stands, or an item that hangs could restart it for ever.
-        if try_number != self.try_number:
+        self.is_from_this_try = try_number == self.try_number
+        if not self.is_from_this_try:
             changes[State.FAILED] = State.FAILED_EARLIER
             was_cleared = max_tries != self.max_tries
             if was_cleared or arguments_changed:
@@ -112,7 +115,7 @@ class Block(Struct):
         state = self.index.states[offset]
         if state in (State.PENDING, State.FAILED_EARLIER):
             return False
-        return state == State.FAILED or self.digest_at(offset) == digest
+        return (self.is_from_this_try and state in FAILURES) or self.digest_at(offset) == digest
 
 
 class Summary(Struct, frozen=True, array_like=True):

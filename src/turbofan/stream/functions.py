@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.sdk.bases.decorator import is_async_callable
 from airflow.sdk.bases.operator import get_merged_defaults
-from lazy_object_proxy import Proxy  # type: ignore[import-untyped]
+from lazy_object_proxy import Proxy
 
 from turbofan.stream.context import item_context
 from turbofan.stream.item import Item
