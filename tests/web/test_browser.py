@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect
@@ -9,7 +10,7 @@ from playwright.sync_api import expect
 from tests.support.product import PASSWORD
 from tests.support.waiting import wait_for
 from tests.support.web import Visitor, chromium, serve_dags, tab
-from turbofan.protocol.commands import AwaitRun, GetPools, PoolSettings, PutPools, TriggerRun
+from turbofan.protocol.commands import AwaitRun, GetPools, PoolSettings, PutPools, TriggerRun, Why
 from turbofan.store import connections
 from turbofan.store.queries.runs import RUNS, get_run
 
@@ -67,6 +68,9 @@ with DAG("fetcher", is_paused_upon_creation=False):
             raise ValueError(f"page {n} is torn")
 
     fetch.stream(n=[10, 20, 30, 40]) >> EmptyOperator(task_id="after")
+
+with DAG("flaky", is_paused_upon_creation=False):
+    task(lambda: 1 / 0, task_id="divide", retries=1, retry_delay=3600)()
 
 with DAG("daily", schedule="@daily", start_date=datetime(2020, 1, 1)):
     EmptyOperator(task_id="only")
@@ -247,6 +251,16 @@ def test_a_queued_run_links_to_the_run_that_holds_it_which_can_be_cancelled(page
     press(page, "Mark as…")
     press(dialog(page), "Mark as success")
     expect(state(page)).to_have_text("success")
+
+
+def test_a_task_up_for_retry_shows_its_traceback_and_when_it_is_due(page, shared_product):
+    shared_product.call(TriggerRun("flaky", "r"))
+    page.goto("/dags/flaky/runs/r/tasks/divide")
+    expect(state(page)).to_have_text("up for retry")
+    expect(page.locator(".traceback")).to_contain_text("ZeroDivisionError: division by zero")
+    (waiter,) = shared_product.call(Why("flaky", "r"))
+    due = waiter.reason.until.astimezone(ZoneInfo("Asia/Tokyo"))
+    expect(page.get_by_label("Why it waits")).to_contain_text(f"due at {due:%Y-%m-%d %H:%M:%S} (in")
 
 
 def test_only_the_failed_items_of_a_stream_are_retried(page, shared_product):

@@ -50,7 +50,7 @@ with DAG(
 
     with TaskGroup("group", group_display_name=mark("group"), tooltip=mark("tooltip")):
         speak() >> each.expand(n=[1])
-    items.stream(value=[mark("input")])
+    items.stream(value=[mark("input")] * 2, shards=2)
     BashOperator(task_id="render", bash_command="true", env={"A": mark("rendered")})
 
 with DAG("listener", schedule=[asset]):
@@ -116,6 +116,10 @@ def test_markup_stays_text_on_every_page(site):
         assert not re.findall(r'<x-|="javascript:|style="|src="//|<script>', page), url
     everything = "".join(pages.values())
     assert [place for place in PLACES.split() if f"&lt;x-{place}&gt;" not in everything] == []
+    (shards,) = (
+        page for url, page in pages.items() if url.endswith("/tasks/items") and "/runs/" in url
+    )
+    assert "of 2 items" in shards
     assert "<strong>bold</strong>" in pages["/dags/marked/docs"]
 
 
