@@ -9,14 +9,17 @@ import msgspec
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from fastapi.responses import PlainTextResponse
 
-from turbofan.errors import Invalid, Unavailable
+from turbofan.errors import Invalid
 from turbofan.protocol import channel as wire
 from turbofan.protocol import logs, remote, work
-from turbofan.protocol.channel import Channel
-from turbofan.scheduler.dialing import dial
+from turbofan.protocol.channel import Channel, TcpChannel
+from turbofan.scheduler.dialing import CONNECT_TIMEOUT_S, find_holder
 from turbofan.store.database import Database
+from turbofan.store.lease import Holder
 
 router = APIRouter()
+
+LEASE_POLL_S = 2
 
 # The scheduler trusts whoever reaches it, so a worker's token must not open its commands.
 RELAYED = {
@@ -42,9 +45,10 @@ async def link(worker: WebSocket) -> None:
         await worker.send_denial_response(PlainTextResponse(problem, HTTPStatus.UNAUTHORIZED))
         return
     try:
-        async with asyncio.timeout(remote.OPEN_TIMEOUT_S - 1):
-            scheduler = await dial(database)
-    except (OSError, Unavailable):
+        async with asyncio.timeout(CONNECT_TIMEOUT_S):
+            holder = await asyncio.to_thread(find_holder, database)
+            scheduler = await TcpChannel.connect(holder.host, holder.port, holder.token)
+    except OSError:
         problem = "It cannot reach a scheduler."
         await worker.send_denial_response(
             PlainTextResponse(problem, HTTPStatus.SERVICE_UNAVAILABLE)
@@ -55,6 +59,7 @@ async def link(worker: WebSocket) -> None:
         async with asyncio.TaskGroup() as both_ways:
             both_ways.create_task(_to_scheduler(worker, scheduler))
             both_ways.create_task(_to_worker(scheduler, worker))
+            both_ways.create_task(_until_replaced(database, holder))
     except* (ConnectionError, WebSocketDisconnect, msgspec.DecodeError, Invalid):
         with suppress(RuntimeError, WebSocketDisconnect):  # It may have closed first.
             await worker.close()
@@ -104,3 +109,11 @@ async def _receive(worker: WebSocket) -> tuple[bytes, wire.Frame]:
 async def _to_worker(scheduler: Channel, worker: WebSocket) -> None:
     while True:
         await worker.send_bytes(await scheduler.receive())
+
+
+async def _until_replaced(database: Database, holder: Holder) -> None:
+    """A scheduler that has frozen keeps its connections open, and would keep its workers."""
+    while True:
+        await asyncio.sleep(LEASE_POLL_S)
+        if await asyncio.to_thread(find_holder, database) != holder:
+            raise ConnectionError("another process schedules now")

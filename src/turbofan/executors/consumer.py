@@ -85,17 +85,17 @@ class Consumer:
                 if not self._changed.wait_for(self._has_room, POLL_S / 5):
                     continue
             consumer.consume()
-            while self._has_room():
-                with suppress(TimeoutError):
-                    connection.drain_events(timeout=POLL_S)
-                while arrived and self._has_room():
-                    message = arrived.pop(0)
-                    self._take(message.body)
-                    if not self._has_room():
-                        # Before the acknowledgement, which RabbitMQ answers with the next message.
-                        consumer.cancel()
-                    message.ack()
-            consumer.cancel()
+            with suppress(TimeoutError):
+                connection.drain_events(timeout=POLL_S)
+            taken = []
+            while arrived and self._has_room():
+                taken.append(arrived.pop(0))
+                self._take(taken[-1].body)
+            if not self._has_room():
+                # Before the acknowledgement, which RabbitMQ answers with the next message.
+                consumer.cancel()
+            for message in taken:
+                message.ack()
             while arrived:
                 arrived.pop().requeue()
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import ssl
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
@@ -66,20 +65,34 @@ class WebSocketChannel:
 
 
 class Servers:
-    """Each dial tries the next server, since the last one may have accepted and then frozen."""
-
     def __init__(self, urls: Sequence[str], token: str) -> None:
-        self._urls = deque(map(_checked, urls))
+        self._urls = [_checked(url) for url in urls]
         self._token = token
         self._has_joined = False
         self._problems: dict[str, str] = {}
 
     async def dial(self) -> WebSocketChannel:
+        """Ask all the servers at once, so that a frozen one costs no time, and take the first."""
+        pending = {asyncio.create_task(self._connect(url)) for url in self._urls}
+        errors: list[BaseException] = []
+        try:
+            while pending:
+                done, _ = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                pending.remove(attempt := done.pop())
+                if (error := attempt.exception()) is None:
+                    self._has_joined = True
+                    return attempt.result()
+                errors.append(error)
+        finally:
+            for attempt in pending:
+                if not attempt.cancel() and attempt.exception() is None:
+                    attempt.result().close()
+        raise next((error for error in errors if isinstance(error, Invalid)), errors[0])
+
+    async def _connect(self, url: str) -> WebSocketChannel:
         from websockets import InvalidHandshake, InvalidStatus
         from websockets.asyncio.client import connect
 
-        url = self._urls[0]
-        self._urls.rotate(-1)
         try:
             socket = await connect(
                 f"ws{url.removeprefix('http')}{PATH}",
@@ -101,9 +114,9 @@ class Servers:
         except (OSError, EOFError, InvalidHandshake) as error:
             will_last = isinstance(error, ssl.SSLCertVerificationError)
             raise self._failure(url, str(error) or "It did not answer.", will_last) from None
-        log.log(logging.DEBUG if self._problems.get(url) == "" else logging.INFO, "Joined %s", url)
+        if self._problems.get(url) != "":
+            log.info("Reached %s", url)
         self._problems[url] = ""
-        self._has_joined = True
         return WebSocketChannel(socket)
 
     def _failure(self, url: str, problem: str, will_last: bool) -> Exception:

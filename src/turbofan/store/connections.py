@@ -124,5 +124,7 @@ def delete(connection: Connection, conn_id: str) -> None:
 
 def _read(row: Row[Any], cipher: Cipher) -> Conn:
     fields = row._asdict()
-    secrets = {f: cipher.decrypt(fields[f]) for f in _ENCRYPTED if fields[f] is not None}
+    secrets: dict[str, Any] = {
+        f: cipher.decrypt(fields[f]) for f in _ENCRYPTED if fields[f] is not None
+    }
     return Conn(**fields | secrets)

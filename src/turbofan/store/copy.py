@@ -7,16 +7,20 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from turbofan.errors import Conflict
-from turbofan.store import lease
+from turbofan.store import lease, logs
 from turbofan.store.database import Database
 from turbofan.store.tables import cluster, identity, metadata
+from turbofan.store.tables.logs import log_chunks
 
 ROWS_A_BATCH = 500
 _NEVER_EMPTY = (cluster.lease, cluster.pools, identity.schema_version, identity.key_proof)
 
 
 def copy_store(source: Database, target_url: str) -> dict[str, int]:
-    """Copy every row into an empty store, all or nothing. Returns each table's row count."""
+    """Copy every row into an empty store, all or nothing. Returns each table's row count.
+
+    PostgreSQL also gets the home's task logs, since other servers will not have its disk.
+    """
     source.cipher  # noqa: B018  (without the key, the copy's secrets would be of no use)
     target = Database(replace(source.settings, database_url=target_url))
     try:
@@ -25,12 +29,18 @@ def copy_store(source: Database, target_url: str) -> dict[str, int]:
         with source.read() as reading, target.write() as writing:
             _require_stopped(source, reading)
             _require_empty(target, writing)
+            is_shared = writing.dialect.name == "postgresql"
+            if is_shared:
+                # Nobody else waits for this store yet, and reading the source can take a while.
+                writing.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             counts = {
                 table.name: _copy(table, reading, writing) for table in metadata.sorted_tables
             }
             writing.execute(cluster.lease.update().values(holder=None))
             for table, last_id in _last_ids(reading):
                 _set_last_id(writing, table, last_id)
+            if is_shared:
+                counts[log_chunks.name] += logs.adopt_files(writing, source.settings.home)
             return counts
     finally:
         target.close()

@@ -11,10 +11,12 @@ from pathlib import Path
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from turbofan.protocol.logs import AppendLog
+from turbofan.home import Home
+from turbofan.protocol.logs import AppendLog, read_chunk
+from turbofan.protocol.work import InstanceKey
 from turbofan.store.database import Database, insert
 from turbofan.store.tables.logs import log_chunks
-from turbofan.store.tables.runs import runs
+from turbofan.store.tables.runs import runs, task_instances
 
 COPIES = "log-copies"
 KEEP_COPY_S = 24 * 3600
@@ -65,6 +67,26 @@ def log_file(
             _remove_unused(copy.parent)
         _extend(connection, copy, [(chunk.id, chunk.size) for chunk in chunks])
     return copy
+
+
+def adopt_files(connection: Connection, home: Home) -> int:
+    """Store the logs that are only in this home. Returns the number of chunks."""
+    names = ("run", "task_id", "map_index", "try_number")
+    stored = set(connection.execute(sa.select(*log_chunks.c[names]).distinct()))
+    instances = sa.select(runs.c.dag_id, runs.c.run_id, *task_instances.c[names])
+    count = 0
+    for dag_id, run_id, run, task_id, index, tries in connection.execute(
+        instances.select_from(task_instances.join(runs))
+    ):
+        key = InstanceKey(dag_id, run_id, task_id, index)
+        for number in range(1, tries + 1):
+            path = home.log_file(dag_id, run_id, task_id, index, number)
+            if (run, task_id, index, number) not in stored and path.exists():
+                with path.open("rb") as file:
+                    while lines := read_chunk(file):
+                        append(connection, AppendLog.of(key, number, lines))
+                        count += 1
+    return count
 
 
 def _run(dag_id: str, run_id: str) -> sa.Select[int]:

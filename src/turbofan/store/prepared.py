@@ -13,14 +13,15 @@ from sqlalchemy import Connection
 from sqlalchemy.sql.compiler import SQLCompiler
 
 Params = Mapping[str, Any]
-_Convert = Callable[[Any], Any]
+_Bind = tuple[str, Callable[[Any], Any] | None]
+"""A parameter's name, and what turns its value into one that the driver takes."""
 
 
 class Prepared:
     def __init__(self, statement: sa.Insert | sa.Update | sa.Select[Any]) -> None:
         """Every value in the statement must be a named `bindparam`, or a column to set."""
         self._statement = statement
-        self._compiled: dict[tuple[str, ...], tuple[str, list[tuple[str, _Convert | None]]]] = {}
+        self._compiled: dict[tuple[str, ...], tuple[str, list[_Bind]]] = {}
 
     def change(self, connection: Connection, rows: Sequence[Params]) -> int:
         """Run it for each of some rows, which have the same keys. Returns the rows affected."""
@@ -46,7 +47,7 @@ class Prepared:
             dialect = connection.dialect
             compiled = self._statement.compile(dialect=dialect, column_keys=list(names))
             assert isinstance(compiled, SQLCompiler)
-            binds = [
+            binds: list[_Bind] = [
                 (n, compiled.binds[n].type.bind_processor(dialect))
                 for n in compiled.positiontup or ()
             ]

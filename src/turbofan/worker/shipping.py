@@ -2,16 +2,13 @@
 
 import asyncio
 import io
-import secrets
 import tempfile
-import zlib
 
 from turbofan.protocol.link import Link
-from turbofan.protocol.logs import AppendLog
+from turbofan.protocol.logs import CHUNK_BYTES, AppendLog, read_chunk
 from turbofan.protocol.work import InstanceKey, WorkerInfo
 from turbofan.settings import Settings
 
-CHUNK_BYTES = 256 * 1024
 LINGER_S = 0.5
 """How long a line waits for others to share its chunk."""
 
@@ -65,17 +62,13 @@ class Shipment:
             self._timer.cancel()
             self._timer = None
         self._spool.seek(self._sent)
-        # Whole lines, since a trigger's chunks may come between those of its task.
-        lines = self._spool.read(CHUNK_BYTES)
-        if not lines.endswith(b"\n"):
-            lines += self._spool.readline()
+        lines = read_chunk(self._spool)
         self._sent += len(lines)
         if self._sent == self._written:
             self._spool.truncate(0)
             self._written = self._sent = 0
         self._in_flight += 1
-        name = secrets.token_hex(12)
-        chunk = AppendLog(self._key, self._try_number, name, len(lines), zlib.compress(lines, 1))
+        chunk = AppendLog.of(self._key, self._try_number, lines)
         self._link.post(chunk, lazy=not self._written, on_ack=self._arrived)
 
     def _arrived(self) -> None:

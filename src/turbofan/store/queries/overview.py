@@ -95,7 +95,7 @@ def mapped_spans(connection: Connection, run: int, task_ids: Collection[str]) ->
         .where(column.run == run, column.task_id.in_(task_ids), column.map_index >= 0)
         .group_by(column.task_id)
     )
-    return [Span(*row) for row in connection.execute(query)]
+    return [Span._make(row) for row in connection.execute(query)]
 
 
 def pool_users(connection: Connection, pool: str | None = None) -> dict[str, list[PoolUser]]:

@@ -1,0 +1,257 @@
+"""Two servers and two workers under faults, judged by times that the tasks record themselves."""
+
+import itertools
+import random
+import socket
+import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from tests.support import replay
+from tests.support.cluster import Cluster
+from tests.support.commands import Commands
+from tests.support.servers import Postgres, RabbitMQ, Redis
+from tests.support.waiting import wait_for
+from turbofan.protocol.commands import GetWorkers
+
+SLOTS, ACTIVE_RUNS, WIDTH = 3, 2, 2
+SHORT_LEASE = {"TURBOFAN_WORKER_LEASE_S": "15"}
+DAGS = f"""
+    import os, time
+    from datetime import timedelta
+    from pathlib import Path
+
+    from airflow.sdk import DAG, task
+
+    HERE = Path(__file__).parent
+
+    def tick_until(ti, is_over):
+        name = f"{{ti.dag_id}} {{ti.run_id}} {{ti.map_index}} {{ti.try_number}} {{os.getpid()}}"
+        with (HERE / "ticks" / name).open("a", buffering=1) as file:
+            while True:
+                print(time.monotonic(), file=file)
+                if is_over():
+                    return ti.try_number
+                time.sleep(0.1)
+
+    retrying = dict(retries=50, retry_delay=timedelta(0))
+
+    with DAG("churn", max_active_runs={ACTIVE_RUNS}, default_args=retrying):
+        @task(pool="scarce")
+        def work(part, ti):
+            end = time.monotonic() + 1
+            return tick_until(ti, lambda: time.monotonic() > end and not (HERE / "hold").exists())
+
+        work.expand(part=list(range({WIDTH})))
+
+    with DAG("anchor", default_args=retrying):
+        @task(queue="anchor")
+        def anchor(ti):
+            return tick_until(ti, (HERE / f"release-{{ti.run_id}}").exists)
+
+        anchor()
+"""
+
+
+class Chaos:
+    def __init__(self, cluster, postgres, broker):
+        self.cluster, self.postgres, self.broker = cluster, postgres, broker
+        self.folder = cluster.admin.dags
+        (self.folder / "ticks").mkdir()
+        cluster.admin.write("dags.py", DAGS)
+        self.servers = [cluster.serve(0), cluster.serve(1)]
+        Commands(cluster.admin)("pools", "set", "scarce", SLOTS, "")
+        self.steady = cluster.work("--queues", "default,anchor", "--concurrency", "2")
+        self.victim = cluster.work(env=SHORT_LEASE)
+        replay.wait_for_dags(self.api, ["churn", "anchor"])
+        self.runs = []
+
+    @property
+    def api(self):
+        return self.servers[0].api
+
+    def spans(self, dag_id):
+        """For each process that ran a task: run, map index, and its first and last sign of life."""
+        for file in (self.folder / "ticks").glob(f"{dag_id} *"):
+            if ticks := [float(line) for line in file.read_text().split("\n")[:-1]]:
+                yield *file.name.split()[1:3], ticks[0], ticks[-1]
+
+    def ticking(self, dag_id):
+        return sum(last > time.monotonic() - 1 for *_, last in self.spans(dag_id))
+
+    def strike(self, fault):
+        """Apply a fault while the pool is full and more work waits, then let the work go on."""
+        (self.folder / "hold").touch()
+        self.runs += [replay.trigger(self.api, "churn") for _ in range(ACTIVE_RUNS + 1)]
+        wait_for(lambda: self.ticking("churn") >= SLOTS, 200, "the pool to fill")
+        fault(self)
+        (self.folder / "hold").unlink()
+        wait_for(lambda: self.api.get("/api/v2/pools").is_success, what="the scheduler to answer")
+
+    def leader(self):
+        pids = [server.process.pid for server in self.servers]
+        return pids.index(wait_for(lambda: (pid := self.cluster.leader_pid()) in pids and pid))
+
+    def await_takeover(self, number):
+        began = time.monotonic()
+        wait_for(lambda: self.leader() == number, what="the other server to take over")
+        print(f"Taken over after {time.monotonic() - began:.1f} s")
+        wait_for(lambda: self.is_connected(self.steady), what="a worker to come back")
+        print(f"Its workers were back after {time.monotonic() - began:.1f} s")
+
+    def is_connected(self, process):
+        return any(w.pid == process.pid and w.connected for w in self.cluster.call(GetWorkers()))
+
+    def await_loss(self, process):
+        def is_lost():
+            time.sleep(0.3)
+            return process.pid not in [worker.pid for worker in self.cluster.call(GetWorkers())]
+
+        wait_for(is_lost, what="the worker to be given up")
+        wait_for(lambda: self.ticking("churn"))
+
+    def judge(self):
+        for run in self.runs:
+            assert replay.outcome(self.api, run, timeout=600)["state"] == "success"
+        spans = list(self.spans("churn"))
+        by_task, by_run = defaultdict(list), defaultdict(list)
+        for run_id, index, *span in spans:
+            by_task[run_id, index].append(span)
+            by_run[run_id] += span
+        assert len(by_task) == len(self.runs) * WIDTH
+        assert max(map(peak, by_task.values())) == 1
+        assert peak([span for _, _, *span in spans]) == SLOTS
+        assert peak([(min(times), max(times)) for times in by_run.values()]) == ACTIVE_RUNS
+
+
+def peak(spans):
+    changes = sorted(change for start, end in spans for change in ((start, 1), (end + 1e-9, -1)))
+    return max(itertools.accumulate(step for _, step in changes))
+
+
+def kill_server(chaos, number):
+    chaos.servers[number].process.kill()
+    chaos.servers[number].process.wait()
+    chaos.await_takeover(1 - number)
+    wait_for(lambda: is_free(chaos.cluster.ports[number]), what="the dead server's port")
+    chaos.servers[number] = chaos.cluster.serve(number)
+
+
+def is_free(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+def kill_leader(chaos):
+    kill_server(chaos, chaos.leader())
+
+
+def kill_standby(chaos):
+    kill_server(chaos, 1 - chaos.leader())
+
+
+def freeze_leader(chaos, whole=True):
+    number = chaos.leader()
+    chaos.cluster.freeze(chaos.servers[number].process, whole=whole)
+    chaos.await_takeover(1 - number)
+    chaos.cluster.thaw()
+    wait_for(lambda: "has taken over" in chaos.servers[number].output.read_text())
+
+
+def freeze_leaders_scheduler(chaos):
+    freeze_leader(chaos, whole=False)
+
+
+def freeze_standby(chaos):
+    chaos.cluster.freeze(chaos.servers[1 - chaos.leader()].process, whole=True)
+    time.sleep(15)  # The fault's length: longer than a worker waits for a silent server.
+    chaos.cluster.thaw()
+
+
+def kill_worker(chaos):
+    chaos.victim.kill()
+    chaos.victim.wait()
+    chaos.await_loss(chaos.victim)
+    chaos.victim = chaos.cluster.work(env=SHORT_LEASE)
+
+
+def freeze_worker(chaos):
+    """Its tasks go on running, so only its watchdog keeps them from overlapping their retries."""
+    chaos.cluster.freeze(chaos.victim, whole=False)
+    chaos.await_loss(chaos.victim)
+    spare = chaos.cluster.work(env=SHORT_LEASE)
+    wait_for(lambda: chaos.ticking("churn") >= SLOTS, what="the lost tasks to be tried again")
+    chaos.cluster.thaw()
+    wait_for(lambda: chaos.is_connected(chaos.victim), what="the worker to join again")
+    chaos.victim.terminate()
+    chaos.victim = spare
+
+
+def restart_broker(chaos):
+    chaos.broker.restart()
+
+
+def restart_database(chaos):
+    chaos.postgres.restart()
+
+
+@contextmanager
+def started(folder, broker):
+    with ExitStack() as stack:
+        postgres = stack.enter_context(Postgres(durable=True))
+        stack.enter_context(broker)
+        cluster = stack.enter_context(Cluster(folder, postgres.new_database(), broker.url))
+        yield Chaos(cluster, postgres, broker)
+
+
+def endure(folder, broker, faults):
+    with started(folder, broker) as chaos:
+        anchor = replay.trigger(chaos.api, "anchor", dag_run_id="long")
+        wait_for(lambda: chaos.ticking("anchor"))
+        for fault in faults:
+            print(fault.__name__)
+            chaos.strike(fault)
+        (chaos.folder / "release-long").touch()
+        (task,) = replay.outcome(chaos.api, anchor)["tasks"]
+        assert (task["state"], task["try_number"]) == ("success", 1)
+        assert len(list(chaos.spans("anchor"))) == 1
+        chaos.judge()
+
+
+FAULTS = [freeze_leader, restart_database, kill_leader, restart_broker, kill_worker, freeze_worker]
+
+
+@pytest.mark.timeout(600)
+def test_no_run_is_lost_and_no_limit_exceeded(tmp_path):
+    endure(tmp_path, Redis(), FAULTS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("broker", [Redis, RabbitMQ])
+def test_the_same_under_every_fault_in_any_order(tmp_path, broker):
+    faults = [*FAULTS, kill_standby, freeze_standby, freeze_leaders_scheduler] * 2
+    random.Random(broker.__name__).shuffle(faults)
+    endure(tmp_path, broker(), faults)
+
+
+@pytest.mark.slow
+def test_a_machine_that_wakes_after_its_lease_can_write_nothing(tmp_path):
+    with started(tmp_path, Redis()) as chaos:
+        chaos.steady.terminate()
+        chaos.steady.wait()
+        paused = chaos.cluster.work("--queues", "anchor", env=SHORT_LEASE)
+        run = replay.trigger(chaos.api, "anchor", dag_run_id="paused")
+        wait_for(lambda: chaos.ticking("anchor"))
+        chaos.cluster.freeze(paused, whole=True)
+        (chaos.folder / "release-paused").touch()
+        chaos.cluster.work("--queues", "anchor")
+        before = replay.outcome(chaos.api, run)
+        assert before["tasks"][0]["return_value"] == 2
+
+        chaos.cluster.thaw()
+        wait_for(lambda: chaos.is_connected(paused))
+        paused.terminate()
+        paused.wait(60)
+        assert replay.outcome(chaos.api, run) == before
