@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from turbofan.errors import Invalid
 from turbofan.settings import AirflowConfig
 
 MASK = "***"
@@ -88,24 +89,40 @@ class Sensitive:
         self, edited: str | None, stored: str | None, name: str | None = None
     ) -> str | None:
         """Undo `hide_text` in an edit: a mask that was left in place keeps the stored secret."""
-        if edited == self.hide_text(stored, name):
+        shown = self.hide_text(stored, name)
+        if edited == shown or (edited == MASK and self.matches(name)):
             return stored
         new, old = _structure(edited), _structure(stored)
-        if new is None or old is None:
-            return edited
-        restored = self._restore(new, old, self.matches(name))
-        return edited if restored == new else json.dumps(restored)
+        if new is not None and old is not None:
+            restored = self._restore(new, old, name)
+            edited = edited if restored == new else json.dumps(restored)
+        if shown != stored and _masks_in(edited) > _masks_in(stored):
+            raise Invalid(
+                f"{MASK} keeps a secret only under the same key, in valid JSON, and in a list only "
+                "if it is clear which entry it was. Write the secret in its place."
+            )
+        return edited
 
-    def _restore(self, new: Any, old: Any, hidden: bool) -> Any:
+    def _restore(self, new: Any, old: Any, name: str | None) -> Any:
+        hidden = self.matches(name)
         if isinstance(new, dict) and isinstance(old, dict):
             return {
-                key: self._restore(part, old.get(key, part), hidden or self.matches(key))
+                key: self._restore(part, old.get(key, part), name if hidden else key)
                 for key, part in new.items()
             }
         if isinstance(new, list) and isinstance(old, list):
-            kept = [self._restore(*pair, hidden) for pair in zip(new, old, strict=False)]
+            shown = self.hide(old, name)
+            moved = (part in shown and [part] != shown[at : at + 1] for at, part in enumerate(new))
+            if len(new) < len(old) or any(moved):
+                # By position, one entry would get the secret of another.
+                return [old[shown.index(part)] if shown.count(part) == 1 else part for part in new]
+            kept = [self._restore(*pair, name) for pair in zip(new, old, strict=False)]
             return kept + new[len(old) :]
         return old if hidden and new == MASK else new
+
+
+def _masks_in(text: str | None) -> int:
+    return (text or "").count(f'"{MASK}"')
 
 
 def _normal(name: str) -> str:

@@ -5,7 +5,7 @@ import pytest
 from turbofan.errors import Conflict, Invalid
 from turbofan.sensitive import MASK, Sensitive
 from turbofan.settings import AirflowConfig
-from turbofan.store import connections, variables
+from turbofan.store import variables
 from turbofan.store.connections import Conn
 from turbofan.store.variables import Variable
 
@@ -33,10 +33,36 @@ def test_secrets_are_found_and_hidden_at_any_depth():
 def test_an_edit_keeps_the_secrets_that_it_left_masked():
     stored = Conn("c", "http", password="old", extra='{"token": "t1", "secret": "s1", "n": 1}')
     assert stored.masked(SENSITIVE).unmasked(stored, SENSITIVE) == stored
-    edit = Conn("c", "http", password=MASK, extra='{"token": "***", "secret": "s2", "n": "***"}')
+    edit = Conn("c", "http", password=MASK, extra='{"token": "***", "secret": "s2", "n": 2}')
     saved = edit.unmasked(stored, SENSITIVE)
     assert saved.password == "old"
-    assert json.loads(saved.extra) == {"token": "t1", "secret": "s2", "n": MASK}
+    assert json.loads(saved.extra) == {"token": "t1", "secret": "s2", "n": 2}
+
+
+def logins(*pairs):
+    return json.dumps([{"user": user, "password": password} for user, password in pairs])
+
+
+@pytest.mark.parametrize(
+    ("edit", "saved"),
+    [
+        ([("b", MASK)], [("b", "B")]),
+        ([("b", MASK), ("a", MASK)], [("b", "B"), ("a", "A")]),
+        ([("c", "C"), ("a", MASK), ("b", MASK)], [("c", "C"), ("a", "A"), ("b", "B")]),
+        ([("a", MASK), ("renamed", MASK), ("c", "C")], [("a", "A"), ("renamed", "B"), ("c", "C")]),
+    ],
+)
+def test_an_entry_of_a_list_keeps_its_own_secret(edit, saved):
+    stored = logins(("a", "A"), ("b", "B"))
+    assert SENSITIVE.restore_text(logins(*edit), stored) == logins(*saved)
+
+
+@pytest.mark.parametrize(
+    "edit", ['{"tokens": ["***"]}', '{"keys": ["***", "***"]}', '{"tokens": ["***", "***"]']
+)
+def test_a_mask_that_stands_for_no_one_secret_is_never_saved(edit):
+    with pytest.raises(Invalid, match="Write the secret"):
+        SENSITIVE.restore_text(edit, '{"tokens": ["one", "two"]}')
 
 
 def test_a_bulk_write_that_fails_changes_nothing(product):
@@ -46,15 +72,4 @@ def test_a_bulk_write_that_fails_changes_nothing(product):
     with pytest.raises(Conflict, match="'b'"), database.write() as connection:
         variables.put(connection, database.cipher, [Variable("a", "2"), Variable("b", "2")], "fail")
     with database.read() as connection:
-        assert variables.page(connection, database.cipher) == ([Variable("b", "1")], 1)
-
-
-def test_a_page_is_ordered_and_counts_all_that_match(product):
-    database = product.database
-    conns = [Conn(f"c{port}", "http", port=port) for port in (2, 3, 1)]
-    with database.write() as connection:
-        connections.put(connection, database.cipher, conns)
-        page = connections.page(connection, database.cipher, order_by=["-port"], limit=1, offset=1)
-        assert page == ([conns[0]], 3)
-        with pytest.raises(Invalid, match="password"):
-            connections.page(connection, database.cipher, order_by=["password"])
+        assert variables.every(connection, database.cipher) == [Variable("b", "1")]

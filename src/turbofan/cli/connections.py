@@ -156,7 +156,7 @@ def export(
 
 def _every() -> list[Conn]:
     with store.read() as connection:
-        return connections.page(connection, store.database().cipher)[0]
+        return connections.every(connection, store.database().cipher)
 
 
 def _hidden(conn: Conn) -> Conn:

@@ -119,7 +119,7 @@ def export(file: options.ExportFile) -> None:
 
 def _every() -> list[Variable]:
     with store.read() as connection:
-        return variables.page(connection, store.database().cipher)[0]
+        return variables.every(connection, store.database().cipher)
 
 
 def _as_text(value: Any) -> str:

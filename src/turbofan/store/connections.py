@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
-from sqlalchemy import ColumnElement, Connection, Row
+from sqlalchemy import Connection, Row
 
 from turbofan.errors import Invalid, NotFound
 from turbofan.sensitive import MASK, Sensitive
@@ -15,8 +15,6 @@ from turbofan.store import records
 from turbofan.store.cipher import Cipher
 from turbofan.store.records import IfExists, Written, check_text
 from turbofan.store.tables.secrets import connections
-
-SORTABLE = ("conn_id", "conn_type", "description", "host", "port")
 
 _CONN_ID = re.compile(r"[\w#!().:/\\-]{1,250}")
 _ENCRYPTED = ("password", "extra")
@@ -87,20 +85,8 @@ def get(connection: Connection, cipher: Cipher, conn_id: str) -> Conn:
     return conn
 
 
-def page(
-    connection: Connection,
-    cipher: Cipher,
-    *,
-    where: Sequence[ColumnElement[bool]] = (),
-    order_by: Sequence[str] = (),
-    limit: int | None = None,
-    offset: int = 0,
-) -> tuple[list[Conn], int]:
-    """Some Connections, and how many match. A field in `order_by` descends after a "-"."""
-    rows, total = records.page(
-        connection, connections.c.conn_id, where, order_by, SORTABLE, limit, offset
-    )
-    return [_read(row, cipher) for row in rows], total
+def every(connection: Connection, cipher: Cipher) -> list[Conn]:
+    return [_read(row, cipher) for row in records.every(connection, connections.c.conn_id)]
 
 
 def put(

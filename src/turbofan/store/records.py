@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import Column, ColumnElement, Connection, Row, func, select
+from sqlalchemy import Column, Connection, Row, select
 
 from turbofan.errors import Conflict, Invalid, NotFound
 from turbofan.store.database import insert, upsert
@@ -45,25 +45,8 @@ def find(connection: Connection, key: Column[str], name: str) -> Row[Any] | None
     return connection.execute(select(key.table).where(key == name)).first()
 
 
-def page(
-    connection: Connection,
-    key: Column[str],
-    where: Sequence[ColumnElement[bool]],
-    order_by: Sequence[str],
-    sortable: Sequence[str],
-    limit: int | None,
-    offset: int,
-) -> tuple[Sequence[Row[Any]], int]:
-    order = []
-    for term in order_by:
-        name = term.removeprefix("-")
-        if name not in sortable:
-            raise Invalid(f"Cannot order by {name!r}. Use one of: {', '.join(sortable)}.")
-        column = key.table.c[name]
-        order.append(column.desc().nulls_last() if name != term else column.asc().nulls_first())
-    total = connection.execute(select(func.count(key)).where(*where)).scalar_one()
-    query = select(key.table).where(*where).order_by(*order, key).limit(limit).offset(offset)
-    return connection.execute(query).all(), total
+def every(connection: Connection, key: Column[str]) -> Sequence[Row[Any]]:
+    return connection.execute(select(key.table).order_by(key)).all()
 
 
 def put(

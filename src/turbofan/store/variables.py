@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import Connection, Row, select
 
 from turbofan.errors import Invalid, NotFound
 from turbofan.sensitive import Sensitive
@@ -57,20 +57,8 @@ def keys(connection: Connection, prefix: str = "") -> list[str]:
     return sorted(key for key in every if key.startswith(prefix))
 
 
-def page(
-    connection: Connection,
-    cipher: Cipher,
-    *,
-    where: Sequence[ColumnElement[bool]] = (),
-    order_by: Sequence[str] = (),
-    limit: int | None = None,
-    offset: int = 0,
-) -> tuple[list[Variable], int]:
-    """Some Variables, and how many match. A field in `order_by` descends after a "-"."""
-    rows, total = records.page(
-        connection, variables.c.key, where, order_by, ("key", "description"), limit, offset
-    )
-    return [_read(row, cipher) for row in rows], total
+def every(connection: Connection, cipher: Cipher) -> list[Variable]:
+    return [_read(row, cipher) for row in records.every(connection, variables.c.key)]
 
 
 def put(

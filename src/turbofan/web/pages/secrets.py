@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Response
 from msgspec.structs import asdict, replace
 
-from turbofan.sensitive import MASK
 from turbofan.store import connections, variables
 from turbofan.store.connections import Conn
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES
@@ -46,8 +45,8 @@ def _variable_form(visit: Visit, stored: Variable | None) -> Response:
         if stored and shown and typed.value == as_typed(shown.value or ""):
             typed = replace(typed, value=stored.value)
         elif stored:
-            typed = typed.unmasked(stored, sensitive)
-            _refuse_stray_mask(form, "value", typed.value, stored.value)
+            with form.blaming("value"):
+                typed = typed.unmasked(stored, sensitive)
         if visit.submitted:
             with form.blaming("value" if stored else "key"):
                 with database.write() as connection:
@@ -101,11 +100,9 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
         extra = None if "extra" in form.errors else typed.masked(sensitive).extra
         if stored:
             keeps_password = typed.password is None and not form.flag("remove_password")
-            typed = replace(
-                typed.unmasked(stored, sensitive),
-                password=stored.password if keeps_password else typed.password,
-            )
-            _refuse_stray_mask(form, "extra", typed.extra, stored.extra)
+            with form.blaming("extra"):
+                typed = typed.unmasked(stored, sensitive)
+            typed = replace(typed, password=stored.password if keeps_password else typed.password)
         if visit.submitted:
             with form.blaming("conn_id"):
                 with database.write() as connection:
@@ -125,12 +122,6 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
 
 def _if_exists(stored: Variable | Conn | None) -> IfExists:
     return "overwrite" if stored else "fail"
-
-
-def _refuse_stray_mask(form: Form, name: str, restored: str | None, stored: str | None) -> None:
-    """A mask in broken JSON, or under a new key, would be saved in place of its secret."""
-    if (restored or "").count(f'"{MASK}"') > (stored or "").count(f'"{MASK}"'):
-        form.reject(name, f"{MASK} keeps a secret only under the same key, in valid JSON.")
 
 
 def _read_connection(form: Form) -> Conn:
