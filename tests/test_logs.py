@@ -1,9 +1,13 @@
 import json
+import re
 
 import pytest
+from structlog.tracebacks import ExceptionDictTransformer
 
 from turbofan import logs
 from turbofan.logs import LogFilter, read_after, read_before
+
+FRAME = re.compile(r"[ |]*(Traceback|File)")
 
 
 @pytest.fixture
@@ -96,3 +100,30 @@ def test_lines_are_filtered(log, wanted, expected):
 
 def test_a_log_that_does_not_exist_yet_is_empty(tmp_path):
     assert read_after(tmp_path / "none").lines == read_before(tmp_path / "none").lines == []
+
+
+def test_the_last_lines_that_match_are_found_beyond_one_scan(log, monkeypatch):
+    monkeypatch.setattr(logs, "SCAN_BYTES", 64)
+    path = log(*(f"{'filler' if n % 10 else 'needle'} {n}" for n in range(40)))
+    piece = logs.read_tail(path, 2, LogFilter(text="needle"))
+    assert (events(piece), piece.end) == (["needle 20", "needle 30"], path.stat().st_size)
+
+
+def test_a_traceback_has_its_cause_its_notes_and_the_members_of_a_group(log):
+    member = OSError("the disk is full")
+    member.add_note("while writing part 2")
+    group = ExceptionGroup("the upload failed", [member])
+    with pytest.raises(KeyError) as cause:
+        raise KeyError("bucket")
+    group.__cause__ = cause.value
+    detail = ExceptionDictTransformer()((ExceptionGroup, group, None))
+    logged, own = read_after(log({"error_detail": detail}, {"error_detail": ["mine"]})).lines
+
+    assert [line for line in logged.traceback.splitlines() if line and not FRAME.match(line)] == [
+        "KeyError: 'bucket'",
+        "which led to",
+        "ExceptionGroup: the upload failed (1 sub-exception)",
+        "  | OSError: the disk is full",
+        "  | while writing part 2",
+    ]
+    assert own.traceback == "['mine']"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ CONTEXT_FIELDS = frozenset(
 )
 """The SDK puts these on every line, so they tell no line from another."""
 
+_RUNNER = ("/airflow/sdk/", "/turbofan/bridge/", "/turbofan/stream/", "/operators/python.py")
+"""The frames on the way into a task, which are the same for every failure."""
+
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -31,6 +35,16 @@ class LogLine(Struct, frozen=True):
     event: str
     fields: dict[str, Any]
     """All but the three above."""
+
+    @property
+    def traceback(self) -> str:
+        """The exception that was logged with it, much as Python prints one."""
+        detail = self.fields.get("error_detail")
+        try:
+            return "\n".join(_exception_lines(detail or ()))
+        except (KeyError, TypeError):
+            # A task can log a field of this name itself.
+            return str(detail)
 
 
 class LogPiece(Struct, frozen=True):
@@ -97,6 +111,32 @@ def read_before(
             lines.append(line)
         stop = start
     return LogPiece(lines[::-1], base + stop, base + len(window), has_more=base + stop > 0)
+
+
+def read_tail(path: Path, limit: int, wanted: LogFilter = EVERYTHING) -> LogPiece:
+    """The last lines, however far back they are."""
+    piece = read_before(path, None, limit, wanted)
+    lines, end = piece.lines, piece.end
+    while piece.has_more and len(lines) < limit:
+        piece = read_before(path, piece.start, limit - len(lines), wanted)
+        lines = piece.lines + lines
+    return LogPiece(lines, piece.start, end, piece.has_more)
+
+
+def _exception_lines(chain: Any) -> Iterator[str]:
+    """From structlog's list of exceptions, which has the last one raised first."""
+    for number, error in enumerate(reversed(chain)):
+        if number:
+            yield from ("", "which led to", "")
+        frames = error["frames"]
+        yield "Traceback (most recent call last):"
+        own = dropwhile(lambda frame: any(part in frame["filename"] for part in _RUNNER), frames)
+        for frame in [*own] or frames[-1:]:
+            yield f'  File "{frame["filename"]}", line {frame["lineno"]}, in {frame["name"]}'
+        yield f"{error['exc_type']}: {error['exc_value']}"
+        yield from error.get("exc_notes") or ()
+        for member in error.get("exceptions") or ():
+            yield from (f"  | {line}" for line in _exception_lines(member))
 
 
 def _whole_lines(path: Path, offset: int) -> Iterator[bytes]:

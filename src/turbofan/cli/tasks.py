@@ -170,7 +170,7 @@ def show_logs(
     while True:
         path = log_file(store.database(), dag_id, instance.run_id, task_id, map_index, number)
         if offset is None and tail:
-            piece = logs.read_before(path, None, tail, wanted)
+            piece = logs.read_tail(path, tail, wanted)
         else:
             piece = logs.read_after(path, offset or 0, wanted=wanted)
         for text in map(format_json, piece.lines) if as_json else format_lines(piece.lines):
@@ -189,16 +189,17 @@ def failed_items(
     dag_id: DagId,
     task_id: TaskId,
     run_name: RunName,
-    map_index: MapIndex = -1,
+    map_index: AnyIndex = None,
     limit: options.Limit = None,
     output: Output = Format.TABLE,
 ) -> None:
     """List the failed items of a stream."""
-    instance = lookup.instance(dag_id, task_id, run_name, map_index)
-    wanted = FAILED_ITEMS.where(run=instance.run, task_id=task_id, map_index=map_index)
+    of_task = {"run": lookup.run(dag_id, run_name).id, "task_id": task_id, "map_index": map_index}
     with store.read() as connection:
-        items = wanted.fetch(connection, limit)
-    names = ("item", "try_number", "input", "error")
+        missing = f"Run {run_name!r} has no such instance of task {task_id!r}."
+        INSTANCES.where(**of_task).require(connection, missing)
+        items = FAILED_ITEMS.where(**of_task).fetch(connection, limit)
+    names = ("map_index", "item", "try_number", "input", "error")
     show([{name: getattr(item, name) for name in names} for item in items], output)
 
 

@@ -125,22 +125,5 @@ def _line(line: LogLine) -> Line:
         text.clipped(line.event.removeprefix("::group::")),
         line.fields.get("item"),
         fields,
-        text.clipped(_traceback(line.fields.get("error_detail"))),
+        text.clipped(line.traceback),
     )
-
-
-def _traceback(detail: Any) -> str:
-    """Airflow logs an exception as a list of stacks, the last raised first."""
-    parts = []
-    try:
-        for stack in reversed(detail or ()):
-            frames = (
-                f'  File "{frame["filename"]}", line {frame["lineno"]}, in {frame["name"]}'
-                for frame in stack["frames"]
-            )
-            error = f"{stack['exc_type']}: {stack['exc_value']}"
-            parts.append("\n".join(["Traceback (most recent call last):", *frames, error]))
-    except (KeyError, TypeError):
-        # A task can log a field of this name itself.
-        return str(detail)
-    return "\n\nwhich led to\n\n".join(parts)
