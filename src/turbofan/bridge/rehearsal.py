@@ -31,7 +31,11 @@ ROUNDS = 8
 
 class _NoSupervisor:
     def send(self, msg: Any) -> Any:
-        return XComResult(key="", value=[1]) if msg.model_dump()["type"] == "GetXCom" else None
+        match (msg if isinstance(msg, dict) else msg.model_dump())["type"]:
+            case "GetXCom":
+                return XComResult(key="", value=[1])
+            case "GetXComElement":
+                return {"length": 1, "value": 1}
 
 
 def rehearse() -> None:
@@ -45,8 +49,7 @@ def rehearse() -> None:
     bundle = instance.Bundle("", None, Path())
     with _offstage():
         with DAG("rehearsal", start_date=clock.now(), auto_register=False) as dag:
-            task(step)(task(step)("{{ ds }}"))
-            task(step).expand(value=[1])
+            task(step).expand(value=task(step)(task(step)(["{{ ds }}"])))
         for number in range(ROUNDS):
             operator = dag.tasks[number % 3]
             details = instance.details(_grant(operator), bundle, "")

@@ -1,35 +1,68 @@
-"""Which map indexes have an XCom, so that the n-th value of a wide map is found without a scan."""
+"""Finding the n-th value of a wide map's results, or of its input, without a scan."""
 
 from array import array
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
+import msgspec
 from sqlalchemy import Connection
 
-from turbofan.store.taskdata import xcom_indexes
+from turbofan.store.taskdata import Owner, xcom_indexes, xcom_text
 
 MAX_SEQUENCES = 256
+MAX_LISTS = 16
+
+T = TypeVar("T")
+Name = tuple[int, str, str]
+"""A run, a task and an XCom's key."""
+
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class _Recent(OrderedDict[Name, T], Generic[T]):
+    def __init__(self, most: int) -> None:
+        super().__init__()
+        self._most = most
+
+    def find(self, name: Name, load: Callable[[], T]) -> T:
+        if name in self:
+            self.move_to_end(name)
+        else:
+            self[name] = load()
+            if len(self) > self._most:
+                self.popitem(last=False)
+        return self[name]
 
 
 class Sequences:
     """A cache, which is right as long as every write of an XCom goes through the scheduler."""
 
     def __init__(self) -> None:
-        self._indexes: OrderedDict[tuple[int, str, str], Sequence[int]] = OrderedDict()
+        self._indexes = _Recent[Sequence[int]](MAX_SEQUENCES)
+        self._lists = _Recent[list[msgspec.Raw]](MAX_LISTS)
 
     def indexes(self, connection: Connection, run: int, task_id: str, key: str) -> Sequence[int]:
+        """The map indexes that have this XCom."""
         name = (run, task_id, key)
-        if name in self._indexes:
-            self._indexes.move_to_end(name)
-        else:
-            self._indexes[name] = array("i", xcom_indexes(connection, *name))
-            if len(self._indexes) > MAX_SEQUENCES:
-                self._indexes.popitem(last=False)
-        return self._indexes[name]
+        return self._indexes.find(name, lambda: array("i", xcom_indexes(connection, *name)))
+
+    def elements(
+        self, connection: Connection, run: int, task_id: str, key: str
+    ) -> list[msgspec.Raw]:
+        """The JSON of each element of an unmapped task's XCom. Empty unless that is a list."""
+
+        def load() -> list[msgspec.Raw]:
+            text = xcom_text(connection, Owner(run, task_id, -1), key)
+            return _split(text) if text and text.startswith("[") else []
+
+        return self._lists.find((run, task_id, key), load)
 
     def forget(self, run: int, task_id: str, key: str) -> None:
-        self._indexes.pop((run, task_id, key), None)
+        for cache in (self._indexes, self._lists):
+            cache.pop((run, task_id, key), None)
 
     def forget_run(self, run: int) -> None:
-        for name in [name for name in self._indexes if name[0] == run]:
-            del self._indexes[name]
+        for cache in (self._indexes, self._lists):
+            for name in [name for name in cache if name[0] == run]:
+                del cache[name]

@@ -124,6 +124,12 @@ def get_xcom(connection: Connection, owner: Owner, key: str) -> Any:
     return _XCOM_VALUE.scalar(connection, _params(owner, key))
 
 
+def xcom_text(connection: Connection, owner: Owner, key: str) -> str | None:
+    """The value as JSON."""
+    query = select(type_coerce(xcoms.c.value, Text)).where(_at_key(xcoms))
+    return connection.scalar(query, _params(owner, key))
+
+
 def has_xcom(connection: Connection, owner: Owner, key: str) -> bool:
     return connection.execute(_XCOM, _params(owner, key)).first() is not None
 

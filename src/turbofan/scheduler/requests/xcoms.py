@@ -58,6 +58,12 @@ class GetXComBatch(_OfTask):
     limit: int
 
 
+class GetXComElement(_OfTask):
+    """Turbofan's own request. See `bridge.patches.items`."""
+
+    index: int
+
+
 class GetXComSequenceSlice(_OfTask):
     start: int | None = None
     stop: int | None = None
@@ -141,6 +147,16 @@ def get_batch(turn: Turn, caller: Caller | None, request: GetXComBatch) -> Reply
             turn.connection, run, request.task_id, request.key, indexes, BATCH_BYTES
         )
     return {"type": "XComBatch", "values": values}
+
+
+@answers_anyone(GetXComElement)
+def get_element(turn: Turn, caller: Caller | None, request: GetXComElement) -> Reply:
+    run = _run_pk(turn, caller, request)
+    items = (
+        turn.sequences.elements(turn.connection, run, request.task_id, request.key) if run else []
+    )
+    value = msgspec.json.decode(items[request.index % len(items)]) if items else None
+    return {"type": "XComElement", "length": len(items), "value": value}
 
 
 def _check_length(turn: Turn, request: SetXCom) -> None:
