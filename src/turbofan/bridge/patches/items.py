@@ -1,4 +1,4 @@
-"""A mapped task fetches its own item. The SDK fetches the whole list for each, in quadratic time."""
+"""A mapped task fetches its own item. The SDK has each fetch the whole list, in quadratic time."""
 
 import functools
 from collections import ChainMap
