@@ -8,7 +8,7 @@ import typer
 from turbofan.cli import store
 from turbofan.cli.options import Bundles, Format, Output
 from turbofan.cli.output import plural, say, show, warn
-from turbofan.cli.run import require_path
+from turbofan.cli.run import use_path
 from turbofan.protocol.dags import ParsedFile
 
 app = typer.Typer()
@@ -58,8 +58,7 @@ def parse_bundles(
 ) -> list[ParsedFile]:
     from turbofan.cli.local import launch
 
-    if folder:
-        require_path(folder)
+    use_path(folder)
     with launch(store.settings()) as launched:
         from turbofan.cli.local.survey import InBundles
 

@@ -10,7 +10,7 @@ import typer
 from turbofan.cli import lookup, options, store
 from turbofan.cli.options import Bundles, DagId, MapIndex, RunName, TaskId
 from turbofan.cli.output import say
-from turbofan.cli.run import require_path
+from turbofan.cli.run import use_path
 from turbofan.errors import Invalid, NotFound
 from turbofan.protocol.commands import DeleteRuns, TriggerRun
 from turbofan.store.queries.dags import DAGS
@@ -54,6 +54,7 @@ def test_dag(
         triggered_by="test",
     )
     waived = options.pattern(to_waive, "--mark-success-pattern") if to_waive else None
+    use_path(file)
     with launch(store.settings()) as launched:
         from turbofan.cli.local.execute import execute
         from turbofan.cli.local.views import LogView
@@ -98,6 +99,7 @@ def test_task(
         os.environ.update(environ)
     except (TypeError, ValueError, OSError):
         raise Invalid("--env-vars must map the names of variables to strings.") from None
+    use_path(file)
     with launch(store.settings()) as launched:
         from turbofan.cli.local.execute import execute
         from turbofan.cli.local.views import LogView
@@ -135,6 +137,7 @@ def render(
     """Print a task's template fields as they would be in a run, with secrets masked."""
     from turbofan.cli.local import launch
 
+    use_path(file)
     with launch(store.settings()) as launched:
         from turbofan.cli.local import trials
 
@@ -160,7 +163,6 @@ def _origin(dag_id: str, file: Path | None, bundles: list[str] | None) -> "Origi
     from turbofan.cli.local.survey import InBundles
 
     if file:
-        require_path(file)
         return AtPath(file)
     with store.read() as connection:
         dag = DAGS.where(dag_id=dag_id, bundle_name=bundles, is_stale=False).first(connection)

@@ -9,7 +9,7 @@ import typer
 from turbofan.cli import options
 from turbofan.cli.output import show_json
 from turbofan.errors import Invalid, NotFound
-from turbofan.settings import Settings
+from turbofan.settings import Settings, use_dags_at
 
 
 def run(
@@ -36,7 +36,7 @@ def run(
     it was interrupted.
     """
     settings = Settings.load()
-    require_path(path)
+    use_path(path)
     run_conf = options.json_object(conf, "--conf")
     sizes = dict(map(_pool_size, pool or ()))
     is_undated = (logical_date or "").lower() == "none"
@@ -71,6 +71,13 @@ def run(
 def require_path(path: Path) -> None:
     if not path.exists():
         raise NotFound(f"{path} does not exist. Give the path of a DAG file or a folder of them.")
+
+
+def use_path(path: Path | None) -> None:
+    """Call it before `launch`, since the zygote copies the environment."""
+    if path:
+        require_path(path)
+        use_dags_at(path)
 
 
 def _pool_size(text: str) -> tuple[str, int]:
