@@ -1,7 +1,11 @@
+import math
+
+import msgspec
 import pytest
 
 from tests.support.core import DEFER, Core, at, task
 from turbofan.core.reasons import Blocker
+from turbofan.core.spec import DagSpec
 from turbofan.core.states import RunState, RunType
 
 
@@ -89,6 +93,23 @@ def test_a_limit_of_one_with_depends_on_past_and_a_cleared_older_run_is_named_a_
     for reason in (core.why(older), core.why(at(newer, "t"))):
         assert reason.kind is Blocker.DEADLOCK
         assert f"Raise max_active_runs, or mark {newer.run_id} as failed" in reason.text
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        DagSpec("dag", max_active_runs=2**63),
+        DagSpec("dag", max_consecutive_failed_runs=2**63),
+        DagSpec("dag", (task("a", pool_slots=2**63),)),
+        DagSpec("dag", (task("a", pool_slots=-1),)),
+        DagSpec("dag", (task("a", pool="p" * 257),)),
+        DagSpec("dag", (task("a", retry_backoff=math.inf),)),
+        DagSpec("dag", (task("a", max_retry_delay_s=math.nan),)),
+    ],
+)
+def test_a_spec_with_a_value_that_the_store_cannot_hold_is_refused_when_it_is_read(spec):
+    with pytest.raises(msgspec.ValidationError, match="Expected"):
+        msgspec.msgpack.decode(msgspec.msgpack.encode(spec), type=DagSpec)
 
 
 def test_a_run_waits_for_its_date():

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.core import DEFER, ERROR, OK, Core, task
-from turbofan.core import attempts, edits
+from turbofan.core import advance, attempts, edits
 from turbofan.core.effects import Launch
 from turbofan.core.outcomes import Crashed, EndedTask, Failed, Fired, Rescheduled, Skipped
 from turbofan.core.reasons import Blocker
@@ -180,11 +180,11 @@ class Simulation:
         chosen = edits.select(
             run, named, upstream=rng.random() < 0.3, downstream=rng.random() < 0.6
         )
-        chosen = [instance for instance in chosen if instance.state is not TaskState.REMOVED]
         roll = rng.random()
         if roll < 0.5:
-            core.engine.clear(run, chosen, "cleared")
+            core.engine.clear(run, edits.clearable(chosen), "cleared")
         elif roll < 0.8:
+            chosen = [instance for instance in chosen if instance.state is not TaskState.REMOVED]
             core.engine.mark(run, chosen, rng.choice([TaskState.SUCCESS, TaskState.FAILED]), "mark")
         else:
             core.engine.mark_run(run, rng.choice(sorted(set(RunState) - {"running"})), "mark")
@@ -264,7 +264,8 @@ class Simulation:
                 if kind is Blocker.PARALLELISM:
                     assert len(self.processes) == self.core.parallelism
                 if kind is Blocker.STARTING:
-                    assert waiter.state == "queued"
+                    node = run.nodes.get(waiter.ref.task_id)
+                    assert waiter.state == "queued" or node in world.growing
 
 
 def watch_readiness(monkeypatch):
@@ -289,7 +290,10 @@ def watch_readiness(monkeypatch):
 
 
 def simulate(seed, caplog):
-    Simulation(seed).play(steps=150)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        # With a step of one, these narrow maps are edited and restarted while they grow.
+        monkeypatch.setattr(advance, "GROWTH_STEP", 1 if seed % 2 else advance.GROWTH_STEP)
+        Simulation(seed).play(steps=150)
     assert not [record.exc_text for record in caplog.records if record.levelno >= logging.ERROR]
 
 

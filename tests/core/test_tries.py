@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from msgspec.structs import replace
 
@@ -6,7 +8,7 @@ from turbofan.core import attempts, edits
 from turbofan.core.effects import CancelTrigger, KillAttempt, Notify
 from turbofan.core.outcomes import Deferred, Fired
 from turbofan.core.reasons import Blocker
-from turbofan.core.spec import Output
+from turbofan.core.spec import Combined, Output
 from turbofan.core.states import RunState, TaskState
 
 
@@ -16,7 +18,7 @@ def kinds(core, kind):
 
 def clear(core, run, *tasks, downstream=False):
     chosen = edits.select(run, tasks, upstream=False, downstream=downstream)
-    core.engine.clear(run, chosen, "cleared")
+    core.engine.clear(run, edits.clearable(chosen), "cleared")
     core.settle()
 
 
@@ -193,3 +195,57 @@ def test_a_fault_in_one_run_fails_that_run_alone():
     sound = core.run(task("a"), dag_id="sound")
     core.end_all()
     assert (broken.state, sound.state) == ("failed", "success")
+
+
+def growing_map(length=450):
+    core = Core()
+    run = core.run(task("list"), task("each", "list", length=Output("list")), task("sum", "each"))
+    core.end(at(run, "list"), length=length)
+    return core, run
+
+
+def test_marking_one_index_of_a_map_that_is_still_growing_loses_no_other():
+    core, run = growing_map()
+    chosen = edits.select(run, [("each", 7)], upstream=False, downstream=False)
+    core.engine.mark(run, chosen, TaskState.SUCCESS, "marked")
+    core.end_all()
+    assert list(states(run).values()) == ["success"] * 452
+
+
+def test_a_map_goes_on_growing_when_its_running_index_is_cleared():
+    core, run = growing_map()
+    attempt = core.start(at(run, "each", 7))
+    clear(core, run, ("each", 7))
+    while core.world.growing:
+        core.wait(0)
+    assert 449 in run.nodes["each"].instances
+    core.engine.gone(attempt, "killed")
+    core.settle()
+    core.end_all()
+    assert list(states(run).values()) == ["success"] * 452
+
+
+def test_a_map_that_has_shrunk_to_nothing_grows_again():
+    core, run = growing_map(2)
+    for length in (0, 3):
+        core.end_all()
+        run = core.reload(run)
+        clear(core, run, ("list", None), downstream=True)
+        core.end(at(run, "list"), length=length)
+    assert core.active() == ["each[0]", "each[1]", "each[2]"]
+
+
+def test_a_map_that_no_scheduler_could_hold_fails_alone():
+    core = Core()
+    cube = Combined("product", (Output("list"),) * 3)
+    run = core.run(task("list"), task("each", "list", length=cube), task("sum", "each"))
+    core.end(at(run, "list"), length=1000)
+    assert states(run) == {"list": "success", "each": "failed", "sum": "upstream_failed"}
+    assert "1,000,000,000 instances" in at(run, "each").cause
+
+
+def test_a_timeout_beyond_the_calendar_is_no_timeout():
+    core = Core()
+    run = core.run(task("a"), run_timeout_s=timedelta.max.total_seconds())
+    core.end_all()
+    assert core.reload(run).state == "success"

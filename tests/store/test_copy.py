@@ -80,7 +80,7 @@ def test_a_copy_that_fails_leaves_the_target_empty(product, postgres):
         connection.execute(cluster.pools.insert().values(row))
     cli, url = Commands(product), postgres.new_database()
     cli("variables", "set", "kept", "yes")
-    assert "cannot hold this value" in cli.refusal("db", "copy", url)
+    assert "cannot take this" in cli.refusal("db", "copy", url)
 
     with product.database.write() as connection:
         connection.execute(cluster.pools.delete().where(cluster.pools.c.slots == 1))

@@ -122,6 +122,13 @@ def test_errors_name_the_database_but_not_the_password(postgres, tmp_path):
         assert PASSWORD not in str(e.value)
 
 
+def test_a_statement_that_is_too_large_is_bad_input_and_no_outage(database):
+    mark = "?" if database.engine.name == "sqlite" else "%s"
+    values = (1,) * 66_000
+    with pytest.raises(Invalid, match="cannot take this"), database.read() as connection:
+        connection.exec_driver_sql(f"SELECT {', '.join([mark] * len(values))}", values)
+
+
 def test_a_file_that_is_no_database_is_named_and_kept(tmp_path):
     file = tmp_path / "notes.db"
     file.write_text("my notes\n" * 200)

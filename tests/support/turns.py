@@ -8,6 +8,7 @@ from turbofan.core.model import Version
 from turbofan.core.spec import DEFAULT_POOL, DagSource, DagSpec, RunSlot
 from turbofan.core.states import RunType
 from turbofan.scheduler import assets, requests, triggering
+from turbofan.scheduler.faults import Faults
 from turbofan.scheduler.state import State
 from turbofan.scheduler.turn import Caller, Turn
 from turbofan.store import catalog, state_writes
@@ -16,7 +17,7 @@ from turbofan.store import catalog, state_writes
 class Bench:
     def __init__(self, database, connection):
         self.connection = connection
-        state = State(database, serving=True, executor=None, submit=None)
+        state = State(database, Faults(), serving=True, executor=None, submit=None)
         self.turn = Turn(state, connection, START, self._write)
         self.engine = state.engine
         self.engine.tick(START)

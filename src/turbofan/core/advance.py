@@ -9,6 +9,8 @@ from turbofan.core.world import WAITING, World
 
 GROWTH_STEP = 100
 """A wide map gets this many instances in each commit, so that it holds up nothing else."""
+MAX_INSTANCES = 1_000_000
+"""Of one map. A cross product of three modest lists could otherwise use up all memory."""
 
 
 def advance(world: World, instance: Instance, *, past_is_met: bool = False) -> None:
@@ -34,8 +36,7 @@ def advance(world: World, instance: Instance, *, past_is_met: bool = False) -> N
         node.run.past_waiters.setdefault(node, {})[instance] = None
         world.asking_past[node.run] = None
     elif task.length is not None and node.length is None:
-        _resize(world, node)
-        world.to_judge.append(instance)
+        _measure(world, instance, readiness.length(node.run, task.length) or 0)
     elif instance.is_placeholder:
         _expand(world, instance)
     elif task.is_empty and task.pool == DEFAULT_POOL:
@@ -50,6 +51,9 @@ def grow(world: World, node: Node) -> None:
     if not node.length or placeholder is None or placeholder.state is not TaskState.NONE:
         world.growing.pop(node, None)
         world.to_review[node.run] = None
+        if placeholder:
+            # After a clear, it starts again once the length is known anew.
+            world.to_judge.append(placeholder)
         return
     stop = min(node.grown + GROWTH_STEP, node.length)
     _fill(world, node, range(node.grown, stop))
@@ -69,10 +73,21 @@ def _expand(world: World, placeholder: Instance) -> None:
         grow(world, node)
 
 
-def _resize(world: World, node: Node) -> None:
-    """Learn a map's length, which may have changed since its instances were made."""
-    assert node.vertex.spec.length is not None
-    node.length = length = readiness.length(node.run, node.vertex.spec.length) or 0
+def _measure(world: World, instance: Instance, length: int) -> None:
+    if length > MAX_INSTANCES:
+        cause = (
+            f"its map would have {length:,} instances, and the limit is {MAX_INSTANCES:,}. "
+            "Use .stream() in place of .expand()"
+        )
+        world.move(instance, TaskState.FAILED, cause)
+    else:
+        _resize(world, instance.node, length)
+        world.to_judge.append(instance)
+
+
+def _resize(world: World, node: Node, length: int) -> None:
+    """Take in a map's length, which may have changed since its instances were made."""
+    node.length = length
     for instance in list(node.instances.values()):
         if instance.map_index >= length and instance.state is not TaskState.REMOVED:
             attempts.impose(world, instance, TaskState.REMOVED, "its map has become shorter")

@@ -18,8 +18,10 @@ from turbofan.core.outcomes import (
 )
 from turbofan.core.spec import TriggerSpec
 from turbofan.core.states import FINISHED, RunState, TaskState
+from turbofan.core.timers import after
 from turbofan.core.world import World
 
+FAIL_FAST = "fail_fast"
 IN_FLIGHT = frozenset(
     {TaskState.RUNNING, TaskState.RESTARTING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE}
 )
@@ -223,7 +225,7 @@ def _fail(world: World, instance: Instance, failure: Failed) -> None:
         run = instance.run
         if run.spec.fail_fast and not instance.spec.is_teardown:
             run.verdict = RunState.FAILED
-            run.cause = f"fail_fast: '{instance.spec.task_id}' failed"
+            run.cause = f"{FAIL_FAST}: '{instance.spec.task_id}' failed"
             world.effects.runs[run] = None
             halt(world, run, run.cause, teardowns=False)
         return
@@ -232,7 +234,7 @@ def _fail(world: World, instance: Instance, failure: Failed) -> None:
     _archive_try(world, instance, TaskState.FAILED, failure.cause)
     world.move(instance, TaskState.UP_FOR_RETRY, failure.cause)
     delay = retry_delay_s(instance) if failure.retry_delay_s is None else failure.retry_delay_s
-    world.set_due(instance, world.after(max(delay, 0)))
+    world.set_due(instance, after(world.now, delay))
     instance.fresh_after = instance.due
 
 
@@ -241,7 +243,7 @@ def _defer(world: World, instance: Instance, trigger: TriggerSpec) -> None:
     world.triggers[deferral.id] = instance
     world.move(instance, TaskState.DEFERRED, f"it waits for {trigger.classpath}")
     if trigger.timeout_s is not None:
-        world.set_due(instance, world.after(max(trigger.timeout_s, 0)))
+        world.set_due(instance, after(world.now, trigger.timeout_s))
     world.effects.commands.append(RunTrigger(instance, deferral))
 
 

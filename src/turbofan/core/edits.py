@@ -32,8 +32,20 @@ def select(
         for vertex in graph.tasks.values()
         if (indexes := wanted.get(vertex, set()))
         for instance in run.node(vertex).instances.values()
-        if None in indexes or instance.map_index in indexes or instance.map_index == UNMAPPED
+        if None in indexes or instance.map_index in indexes or _stands_for(instance, indexes)
     ]
+
+
+def _stands_for(instance: Instance, indexes: set[int | None]) -> bool:
+    """A plain task stands for every index, and a map that ended unexpanded for those it lacks.
+
+    A map that has yet to grow does not, or marking one index would end all that are to come.
+    """
+    if instance.map_index != UNMAPPED:
+        return False
+    if not instance.is_placeholder:
+        return True
+    return instance.state in FINISHED and not indexes <= instance.node.instances.keys()
 
 
 def _kin(run: Run, vertex: Vertex, *, upstream: bool, downstream: bool) -> list[Vertex]:
@@ -48,6 +60,17 @@ def _kin(run: Run, vertex: Vertex, *, upstream: bool, downstream: bool) -> list[
     setups += [other for other in (vertex, *above) if other.spec.is_setup]
     teardowns = [child for setup in setups for child in setup.children if child.spec.is_teardown]
     return [*above, *below, *setups, *teardowns]
+
+
+def clearable(instances: Sequence[Instance]) -> list[Instance]:
+    """Not the removed ones, unless they are all that a map has, and so its only way to regrow."""
+    emptied = {
+        node
+        for node in {instance.node for instance in instances}
+        if node.vertex.spec.length is not None
+        and all(other.state is TaskState.REMOVED for other in node.instances.values())
+    }
+    return [i for i in instances if i.state is not TaskState.REMOVED or i.node in emptied]
 
 
 def clear(world: World, run: Run, instances: Sequence[Instance], cause: str) -> None:

@@ -1,5 +1,6 @@
 """What comes out of the core: changes to store, and commands to carry out once they are stored."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -67,8 +68,21 @@ class Effects:
     started_runs: list[Run] = field(default_factory=list)
     finished_runs: list[Run] = field(default_factory=list)
     released_runs: list[Run] = field(default_factory=list)
-    """Finished, with no process left, and no longer in memory."""
+    """Finished or deleted, with no process left, and no longer in memory."""
     commands: list[Command] = field(default_factory=list)
+
+    def rows_by_run(self) -> dict[Run, "Effects"]:
+        """The changes to store, for each run."""
+        parts: defaultdict[Run, Effects] = defaultdict(Effects)
+        for instance in self.instances:
+            parts[instance.run].instances[instance] = None
+        for run in self.runs:
+            parts[run].runs[run] = None
+        for instance in self.dropped:
+            parts[instance.run].dropped.append(instance)
+        for ended in self.ended_tries:
+            parts[ended.instance.run].ended_tries.append(ended)
+        return parts
 
     def __bool__(self) -> bool:
         return bool(

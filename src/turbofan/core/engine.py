@@ -62,7 +62,7 @@ class Engine:
                 self._confined(run, runs.review, run)
             elif world.to_admit:
                 dag, _ = world.to_admit.popitem()
-                while started := run_gate.admit(world, dag):
+                while started := run_gate.next_to_start(world, dag):
                     self._confined(started, runs.start, started)
             elif admitted := world.gate.admit(world.now):
                 self._confined(admitted.run, attempts.launch, admitted)

@@ -74,14 +74,15 @@ def withdraw(run: Run) -> None:
         del run.dag.queues[key]
 
 
-def admit(world: World, dag: Dag) -> Run | None:
-    """The oldest queued run that may start, which from now on counts as active."""
+def next_to_start(world: World, dag: Dag) -> Run | None:
+    """The oldest queued run that may start."""
     heads = (queue[0] for queue in dag.queues.values())
-    run = min((head for head in heads if not obstacle(world, head)), key=rank, default=None)
-    if run:
-        withdraw(run)
-        occupy(run)
-    return run
+    return min((head for head in heads if not obstacle(world, head)), key=rank, default=None)
+
+
+def admit(run: Run) -> None:
+    withdraw(run)
+    occupy(run)
 
 
 def occupy(run: Run) -> None:

@@ -1,7 +1,7 @@
 """The life of a run: its task instances are made, it starts, and its leaves decide its state."""
 
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from turbofan.core import advance, attempts, readiness, run_gate
 from turbofan.core.effects import Notify, RunTrigger
@@ -9,7 +9,10 @@ from turbofan.core.model import UNMAPPED, Instance, Node, Run, Version
 from turbofan.core.rules import BROKEN, PENDING
 from turbofan.core.spec import TaskSpec
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, RunType, TaskState
+from turbofan.core.timers import after
 from turbofan.core.world import World
+
+TASK_FAILURE = "task_failure"
 
 
 def add(world: World, run: Run, map_index: int) -> None:
@@ -60,6 +63,7 @@ def start(world: World, run: Run) -> None:
     latest = run.dag.latest
     if latest and not run.owner and not run.clear_number:
         rebind(world, run, latest)
+    run_gate.admit(run)
     # A `turbofan run` that starts at once may use the parse that it began with.
     if not (run.owner and run.fresh_after and run.queued_at == world.now):
         run.fresh_after = world.now
@@ -80,7 +84,6 @@ def review(world: World, run: Run) -> None:
     run_gate.release_if_idle(world, run)
     if run.state in RUN_FINISHED and not run.live_attempts:
         forget(world, run)
-        world.effects.released_runs.append(run)
 
 
 def end(world: World, run: Run, state: RunState, cause: str) -> None:
@@ -92,6 +95,11 @@ def end(world: World, run: Run, state: RunState, cause: str) -> None:
     run.past_waiters.clear()
     _set_state(world, run, state, cause)
     world.effects.finished_runs.append(run)
+
+
+def was_failed_by_a_task(run: Run) -> bool:
+    """As opposed to a user, a timeout or a deadlock."""
+    return run.state is RunState.FAILED and run.cause.startswith((TASK_FAILURE, attempts.FAIL_FAST))
 
 
 def abort(world: World, run: Run, cause: str) -> None:
@@ -109,12 +117,15 @@ def requeue(world: World, run: Run, cause: str) -> None:
         run.start_date = run.end_date = run.fresh_after = None
         _set_state(world, run, RunState.QUEUED, cause)
         run_gate.enqueue(world, run)
+        # A run from another engine may be older than some of its DAG's tasks.
+        _populate(world, run)
 
 
 def forget(world: World, run: Run) -> None:
     if run.state is RunState.QUEUED:
         run_gate.withdraw(run)
     del world.runs[run.id], run.dag.runs[run.run_id]
+    world.effects.released_runs.append(run)
 
 
 def rebind(world: World, run: Run, version: Version) -> None:
@@ -149,7 +160,8 @@ def _populate(world: World, run: Run, map_index: int = UNMAPPED) -> None:
         if not is_in_dates(task, run.run_type, run.slot.logical_date):
             continue
         if task.length is None:
-            if UNMAPPED not in node.instances:
+            others = node.instances.values()
+            if all(i.state is TaskState.REMOVED and i.map_index != UNMAPPED for i in others):
                 world.create(node, map_index)
         elif not node.instances:
             known = None if node.vertex.sources else readiness.length(run, task.length)
@@ -167,7 +179,7 @@ def is_in_dates(task: TaskSpec, run_type: RunType, date: datetime | None) -> boo
 def _deadline(run: Run) -> datetime | None:
     if run.spec.run_timeout_s is None or run.start_date is None:
         return None
-    return run.start_date + timedelta(seconds=run.spec.run_timeout_s)
+    return after(run.start_date, run.spec.run_timeout_s)
 
 
 def _conclude_if_over(world: World, run: Run) -> None:
@@ -182,7 +194,7 @@ def _conclude_if_over(world: World, run: Run) -> None:
         return
     elif not unfinished:
         if any(run.node(leaf).mask & BROKEN for leaf in run.version.graph.leaves):
-            end(world, run, RunState.FAILED, "task_failure")
+            end(world, run, RunState.FAILED, TASK_FAILURE)
         else:
             end(world, run, RunState.SUCCESS, "success")
     elif unfinished == run.counts[TaskState.NONE] and not _awaits_outside(world, run):
@@ -194,8 +206,10 @@ def _awaits_outside(world: World, run: Run) -> bool:
 
 
 def _set_state(world: World, run: Run, state: RunState, cause: str) -> None:
+    # Cancelling a backfill must not call `on_failure_callback` for each run that never started.
+    is_withdrawn = run.state is RunState.QUEUED and state in RUN_FINISHED
     run.state, run.cause = state, cause
     world.effects.runs[run] = None
     world.to_review[run] = None
-    if state in run.spec.hooked_states:
+    if state in run.spec.hooked_states and not is_withdrawn:
         world.effects.commands.append(Notify(run, None, state, cause))

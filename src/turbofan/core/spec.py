@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from datetime import datetime
-from typing import Any, Literal, dataclass_transform
+from typing import Annotated, Any, Literal, dataclass_transform
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 DEFAULT_POOL = "default_pool"
+
+# What the store can hold. Reading a spec checks these, so a DAG past them is refused by name.
+Whole = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Name = Annotated[str, Meta(max_length=256)]
 
 TriggerRule = Literal[
     "all_success",
@@ -85,19 +91,19 @@ class TaskSpec(Spec):
     upstream: tuple[str, ...] = ()
     trigger_rule: TriggerRule = "all_success"
 
-    pool: str = DEFAULT_POOL
-    pool_slots: int = 1
+    pool: Name = DEFAULT_POOL
+    pool_slots: Annotated[int, Meta(ge=1, le=2**31 - 1)] = 1
     priority: int = 1
     """`priority_weight` after `weight_rule`."""
-    queue: str = "default"
+    queue: Name = "default"
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None
 
     retries: int = 0
-    retry_delay_s: float = 300
-    retry_backoff: float = 0
+    retry_delay_s: Finite = 300
+    retry_backoff: Finite = 0
     """The multiplier of `retry_exponential_backoff`; 0 and 1 keep the delay constant."""
-    max_retry_delay_s: float = 86_400
+    max_retry_delay_s: Finite = 86_400
     """The smaller of `max_retry_delay` and `[core] max_task_retry_delay`."""
 
     depends_on_past: bool = False
@@ -178,9 +184,9 @@ class DagSpec(Spec):
     schedule: ScheduleSpec = ScheduleSpec()
     params: dict[str, ParamSpec] = {}
 
-    max_active_runs: int = 16
+    max_active_runs: Whole = 16
     max_active_tasks: int = 16
-    max_consecutive_failed_runs: int = 0
+    max_consecutive_failed_runs: Whole = 0
     run_timeout_s: float | None = None
     fail_fast: bool = False
     is_paused_upon_creation: bool = True

@@ -3,10 +3,17 @@
 import heapq
 import itertools
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
+
+LONGEST_S = 1000 * 365 * 86_400
+
+
+def after(moment: datetime, seconds: float) -> datetime:
+    """For a delay that a user chose, which may be negative or reach past the calendar's end."""
+    return moment + timedelta(seconds=min(max(seconds, 0), LONGEST_S))
 
 
 class Timers(Generic[K]):

@@ -1,6 +1,7 @@
 """Puts the gates' own answers into words."""
 
 import bisect
+import shlex
 from collections.abc import Collection, Iterable
 from datetime import datetime
 from itertools import islice
@@ -191,7 +192,7 @@ class Explainer:
 
 
 def unfit_text(pool: Pool, slots: int) -> str:
-    remedy = f'turbofan pools set {pool.name} {slots} ""'
+    remedy = f'turbofan pools set {shlex.quote(pool.name)} {slots} ""'
     if not pool.exists:
         return f"needs pool '{pool.name}', which does not exist. Create it: {remedy}"
     return f"needs {_slots(slots)}, but pool '{pool.name}' has {pool.size:.0f}. Raise it: {remedy}"

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from turbofan.core.effects import Effects
 from turbofan.core.model import UNMAPPED, Dag, Instance, Node, Run
@@ -96,9 +96,6 @@ class World:
         instance.due = when
         if when:
             self.instance_timers.set(when, instance.key)
-
-    def after(self, seconds: float) -> datetime:
-        return self.now + timedelta(seconds=min(seconds, 1000 * 365 * 86_400))
 
     def wake(self, node: Node) -> None:
         if node.run.state is RunState.RUNNING and node.mask & PENDING:

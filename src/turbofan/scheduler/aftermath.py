@@ -12,9 +12,11 @@ from turbofan.core.effects import (
     RunTrigger,
 )
 from turbofan.core.model import Instance, Run
+from turbofan.core.runs import was_failed_by_a_task
 from turbofan.core.states import RunState, TaskState
 from turbofan.protocol.work import Changes, InstanceChange
 from turbofan.scheduler import assets, backfills, catalog, past
+from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.grants import key_of
 from turbofan.scheduler.turn import Turn
 from turbofan.store import state_reads, state_writes
@@ -23,17 +25,19 @@ log = logging.getLogger(__name__)
 
 
 def flush(turn: Turn) -> None:
+    with Blame():
+        if effects := turn.engine.settle():
+            turn.changed = True
+            _carry_out(turn, effects)
+
+
+def _carry_out(turn: Turn, effects: Effects) -> None:
     state = turn.state
-    effects = turn.engine.settle()
-    if not effects:
-        return
-    turn.changed = True
     for command in effects.commands:
         if isinstance(command, Launch):
-            state.dispatcher.launch(turn, command)
-    state_writes.write_effects(
-        turn.connection, turn.database.cipher, effects, turn.now, turn.revision
-    )
+            with Blame(command.instance.run.dag_id, command.instance.run.run_id):
+                state.dispatcher.launch(turn, command)
+    _write(turn, effects)
     for command in effects.commands:
         match command:
             case KillAttempt():
@@ -43,7 +47,8 @@ def flush(turn: Turn) -> None:
             case CancelTrigger():
                 state.triggers.cancel(turn, command)
             case Notify():
-                state.callbacks.add(turn, command)
+                with Blame(command.run.dag_id, command.run.run_id):
+                    state.callbacks.add(turn, command)
     if removed := [i for i in effects.finished if i.state is TaskState.REMOVED]:
         state_writes.delete_xcoms(turn.connection, [instance.key for instance in removed])
         for run in {instance.run for instance in removed}:
@@ -54,13 +59,25 @@ def flush(turn: Turn) -> None:
     state.past_changed.update(instance.run.dag_id for instance in effects.finished)
     state.past_changed.update(run.dag_id for run in effects.runs)
     for run in effects.finished_runs:
-        _pause_if_failing(turn, run)
+        with Blame(run.dag_id, run.run_id):
+            _pause_if_failing(turn, run)
     for run in effects.released_runs:
         turn.sequences.forget_run(run.id)
         state.schedules.poke(run.dag_id)
         backfills.complete_if_done(turn, run)
     if effects.released_runs:
         state.wake_awaiting()
+
+
+def _write(turn: Turn, effects: Effects) -> None:
+    connection, cipher = turn.connection, turn.database.cipher
+    if not turn.state.faults.are_recent:
+        state_writes.write_effects(connection, cipher, effects, turn.now, turn.revision)
+        return
+    # Slower, but it shows whose rows the store refuses.
+    for run, rows in effects.rows_by_run().items():
+        with Blame(run.dag_id, run.run_id):
+            state_writes.write_effects(connection, cipher, rows, turn.now, turn.revision)
 
 
 def conclude(turn: Turn, *, housekeeping: bool) -> None:
@@ -81,16 +98,17 @@ def _create_runs(turn: Turn) -> bool:
     schedules = turn.state.schedules
     poked = schedules.take_poked(turn.now)
     for dag_id in poked:
-        schedules.advance(turn, dag_id)
-        latest = turn.engine.world.dag(dag_id).latest
-        if latest and latest.graph.spec.schedule.assets:
-            assets.create_due_runs(turn, dag_id)
+        with Blame(dag_id):
+            schedules.advance(turn, dag_id)
+            latest = turn.engine.world.dag(dag_id).latest
+            if latest and latest.graph.spec.schedule.assets:
+                assets.create_due_runs(turn, dag_id)
     return bool(poked)
 
 
 def _pause_if_failing(turn: Turn, run: Run) -> None:
     limit = run.spec.max_consecutive_failed_runs
-    if limit > 0 and run.state is RunState.FAILED and not run.owner:
+    if limit > 0 and was_failed_by_a_task(run) and not run.owner:
         states = state_reads.last_states(turn.connection, run.dag_id, limit)
         if list(states).count(RunState.FAILED) == limit:
             log.warning("Pausing %s after %d failed runs in a row", run.dag_id, limit)

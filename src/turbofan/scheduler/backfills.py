@@ -2,9 +2,10 @@
 
 import msgspec
 
+from turbofan.core import edits
 from turbofan.core.model import Run
 from turbofan.core.spec import RunSlot
-from turbofan.core.states import RunState, RunType, TaskState
+from turbofan.core.states import RunState, RunType
 from turbofan.errors import Conflict, Invalid
 from turbofan.protocol.commands import BackfillPlan, ControlBackfill, CreateBackfill, ImportDag
 from turbofan.protocol.work import SlotsBetween
@@ -40,8 +41,7 @@ def create_backfill(turn: Turn, command: CreateBackfill) -> BackfillPlan:
             run = recovery.load_run(turn, dag_id, existing.run_id)
             run.backfill, run.run_type = backfill, RunType.BACKFILL
             run.conf = command.conf or run.conf
-            again = [i for i in run.instances() if i.state is not TaskState.REMOVED]
-            clearing.clear(turn, run, again, latest=True)
+            clearing.clear(turn, run, edits.clearable(run.instances()), latest=True)
             turn.engine.mark_run(run, RunState.QUEUED, "cleared")
         else:
             triggering.create_run(
@@ -56,7 +56,7 @@ def create_backfill(turn: Turn, command: CreateBackfill) -> BackfillPlan:
                 backfill=backfill,
             )
     if not work:
-        backfills.update(turn.connection, backfill.id, turn.now, completed_at=turn.now)
+        backfills.complete_if_done(turn.connection, backfill.id, turn.now)
     return BackfillPlan(backfill.id, slots)
 
 
@@ -119,9 +119,7 @@ def complete_if_done(turn: Turn, run: Run) -> None:
     backfill, dag = run.backfill, run.dag
     if backfill and backfill not in dag.active and (backfill, None) not in dag.queues:
         turn.state.backfills.pop(backfill.id, None)
-        if backfill.id in backfills.unfinished(turn.connection, run.dag_id):
-            ended = {"completed_at": turn.now, "is_paused": False}
-            backfills.update(turn.connection, backfill.id, turn.now, **ended)
+        backfills.complete_if_done(turn.connection, backfill.id, turn.now)
 
 
 @handles(ImportDag)

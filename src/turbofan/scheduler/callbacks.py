@@ -15,6 +15,9 @@ from turbofan.scheduler.turn import Turn
 from turbofan.scheduler.workers import Worker
 from turbofan.store import roster
 
+MAX_AT_ONCE = 32
+"""Each gets a process, and a thousand triggers or runs can end in one moment."""
+
 
 @dataclass
 class Callback:
@@ -61,11 +64,13 @@ class Callbacks:
 
     def assign(self, turn: Turn) -> None:
         workers = turn.state.roster
+        room = MAX_AT_ONCE - sum(each.worker is not None for each in self.pending.values())
         for callback_id, callback in list(self.pending.items()):
             owner = callback.run.owner
             if owner and owner not in workers.workers:
                 self.end(turn, callback_id)
-            elif callback.worker is None and (takers := workers.takers(owner)):
+            elif callback.worker is None and room > 0 and (takers := workers.takers(owner)):
+                room -= 1
                 callback.worker = takers[0].id
                 workers.order(turn, callback.worker, callback.order)
 

@@ -16,6 +16,7 @@ from turbofan.processor.versions import digest
 from turbofan.protocol.commands import DeleteDag, SetPaused
 from turbofan.protocol.dags import KeepBundles, OfferDags, ParsedFile, Problem, SyncBundle, SyncFile
 from turbofan.scheduler import assets
+from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.old_logs import discard_logs
 from turbofan.scheduler.turn import Turn, handles
 from turbofan.store import catalog, roster, state_reads, state_writes
@@ -35,7 +36,9 @@ class Catalog:
     def load(self, turn: Turn) -> None:
         for row in catalog.all_dags(turn.connection):
             turn.engine.set_paused(row.dag_id, bool(row.is_paused))
-            if not row.is_stale:
+            if row.is_stale:
+                continue
+            with Blame(row.dag_id):
                 source = msgspec.convert(row.source, DagSource)
                 version = Version(row.version_id, self.graph(turn, row.version_id), source)
                 self._served.setdefault(_file_of(source), set()).add(row.dag_id)
@@ -122,6 +125,16 @@ def pause(turn: Turn, dag_id: str, is_paused: bool) -> None:
     catalog.update_dag(turn.connection, dag_id, is_paused=is_paused)
     turn.engine.set_paused(dag_id, is_paused)
     turn.state.schedules.poke(dag_id)
+
+
+def set_aside(turn: Turn, dag_id: str, cause: str) -> None:
+    """Stop serving a DAG until its file is parsed again."""
+    row = catalog.find_dag(turn.connection, dag_id)
+    if row and not row.is_stale:
+        _retire(turn, dag_id)
+        text = f"DAG '{dag_id}' is not scheduled because of {cause}. Edit its file to try again."
+        problems = [Problem(text, row.file, dag_id=dag_id)]
+        catalog.set_problems(turn.connection, row.bundle_name, row.file, problems, turn.now)
 
 
 def require_dag(turn: Turn, dag_id: str) -> Any:

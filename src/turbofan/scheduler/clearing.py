@@ -44,7 +44,7 @@ def clear_tasks(turn: Turn, command: ClearTasks) -> list[Touched]:
             instances = [i for i in instances if i.state in edits.BROKEN_STATES]
         elif command.only_running:
             instances = [i for i in instances if i.state is TaskState.RUNNING]
-        chosen[run] = [i for i in instances if i.state is not TaskState.REMOVED]
+        chosen[run] = edits.clearable(instances)
     touched = subjects.touched(*chosen.values())
     _require_executors(turn, chosen)
     if not command.dry_run:
@@ -96,7 +96,7 @@ def reset_run(turn: Turn, dag_id: str, run_id: str, parent: Caller) -> None:
     if worker and dag_id in worker.own_dags and run.state in RUN_FINISHED:
         turn.engine.hand_over(run, *find_version(turn, dag_id, worker.id))
     _require_executor(turn, run)
-    clear(turn, run, [i for i in run.instances() if i.state is not TaskState.REMOVED])
+    clear(turn, run, edits.clearable(run.instances()))
 
 
 def clear(

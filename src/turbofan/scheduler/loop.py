@@ -14,7 +14,6 @@ from contextlib import suppress
 from functools import partial
 
 import msgspec
-from sqlalchemy.exc import InterfaceError, OperationalError
 
 from turbofan import clock
 from turbofan.errors import Invalid, TurbofanError, Unavailable
@@ -23,10 +22,11 @@ from turbofan.protocol import channel as wire
 from turbofan.protocol.channel import Channel
 from turbofan.protocol.messages import Call
 from turbofan.scheduler import aftermath, handlers, recovery
+from turbofan.scheduler.faults import Fault, Faults
 from turbofan.scheduler.state import State
 from turbofan.scheduler.turn import READ_ONLY, Envelope, NotYet, Sender, Turn
 from turbofan.store import lease
-from turbofan.store.database import Database
+from turbofan.store.database import Database, cause_of, is_outage
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,13 @@ Job = Callable[[Turn], None]
 
 class Scheduler:
     def __init__(
-        self, database: Database, term: int, *, serving: bool, executor: Executor | None
+        self,
+        database: Database,
+        term: int,
+        faults: Faults,
+        *,
+        serving: bool,
+        executor: Executor | None,
     ) -> None:
         self._database = database
         self._term = term
@@ -49,7 +55,9 @@ class Scheduler:
         self._lazy_timer: asyncio.TimerHandle | None = None
         self._renew_at = 0.0
         self.turns = 0
-        self.state = State(database, serving=serving, executor=executor, submit=self._submit)
+        self.state = State(
+            database, faults, serving=serving, executor=executor, submit=self._submit
+        )
 
     async def run(self) -> None:
         """Schedule until asked to step down. Raises `Deposed`, or what made a turn fail."""
@@ -155,8 +163,8 @@ class Scheduler:
             reply = wire.encode_error(envelope.id, error)
         except Exception as error:
             # Refusing the message keeps its sender from bringing down the next scheduler too.
-            if not isinstance(error, OperationalError | InterfaceError):
-                cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            if not isinstance(error, Fault) and not is_outage(error):
+                cause = cause_of(error)
                 refusal = Invalid(f"The scheduler could not apply this {kind.__name__}: {cause}")
                 send(wire.encode_error(envelope.id, refusal))
             raise

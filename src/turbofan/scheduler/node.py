@@ -14,6 +14,7 @@ from turbofan.executors.base import Executor
 from turbofan.processes import ProcessId
 from turbofan.protocol.channel import Channel, TcpChannel
 from turbofan.scheduler.dialing import dial
+from turbofan.scheduler.faults import Fault, Faults
 from turbofan.scheduler.loop import Scheduler
 from turbofan.store import lease
 from turbofan.store.database import Database
@@ -108,11 +109,11 @@ class Node:
 
     async def _lead(self, term: int) -> None:
         self._has_campaigned.set()
-        failures = 0
+        failures, faults = 0, Faults()
         try:
             while True:
                 self._scheduler = scheduler = Scheduler(
-                    self._database, term, serving=self._serving, executor=self._executor
+                    self._database, term, faults, serving=self._serving, executor=self._executor
                 )
                 try:
                     return await scheduler.run()
@@ -121,8 +122,10 @@ class Node:
                     return None
                 except Unavailable as error:
                     self._complain(error, again=scheduler.turns > 10)
-                except Exception:
+                except Exception as error:
                     log.exception("A turn of the scheduler failed, so it recovers from the store")
+                    if isinstance(error, Fault):
+                        faults.note(error)
                 finally:
                     self._scheduler = None
                 failures = 0 if scheduler.turns > 10 else failures + 1

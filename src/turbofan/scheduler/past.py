@@ -1,6 +1,7 @@
 """`depends_on_past`: telling the core about previous runs, which it may no longer hold."""
 
 from turbofan.core.model import Node, Run
+from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.turn import Turn
 from turbofan.store import backfills, state_reads
 from turbofan.store.state_reads import RunRow
@@ -15,16 +16,20 @@ def answer(turn: Turn) -> bool:
         for active in world.dag(dag_id).active.values():
             asking.update((run, None) for run in active if run.past_waiters)
     for run in asking:
-        previous = (
-            None if _opens_backfill(turn, run) else state_reads.previous_run(turn.connection, run)
-        )
-        unmet = {
-            node.vertex.spec.task_id
-            for node in run.past_waiters
-            if previous and not _is_met(turn, node, previous)
-        }
-        turn.engine.set_past(run, previous.run_id if previous else None, unmet)
+        with Blame(run.dag_id, run.run_id):
+            _answer(turn, run)
     return bool(asking)
+
+
+def _answer(turn: Turn, run: Run) -> None:
+    is_first = _opens_backfill(turn, run)
+    previous = None if is_first else state_reads.previous_run(turn.connection, run)
+    unmet = {
+        node.vertex.spec.task_id
+        for node in run.past_waiters
+        if previous and not _is_met(turn, node, previous)
+    }
+    turn.engine.set_past(run, previous.run_id if previous else None, unmet)
 
 
 def _opens_backfill(turn: Turn, run: Run) -> bool:

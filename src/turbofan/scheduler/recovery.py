@@ -1,5 +1,6 @@
 """Rebuilding memory from the store: at the start, and for a finished run that is edited."""
 
+import logging
 from collections.abc import Collection
 from functools import partial
 
@@ -8,20 +9,26 @@ import msgspec
 from turbofan.core.model import Backfill, Instance, Node, Run, Version
 from turbofan.core.spec import DagSource
 from turbofan.errors import Conflict, NotFound
+from turbofan.scheduler import catalog
+from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.turn import Turn
-from turbofan.store import backfills, lease, state_reads
+from turbofan.store import backfills, lease, quarantine, state_reads
 from turbofan.store.state_reads import RunRow
+
+log = logging.getLogger(__name__)
 
 
 def recover(turn: Turn) -> None:
     state, world = turn.state, turn.engine.world
     state.revision = lease.read(turn.connection).revision
     turn.revision = state.revision + 1
+    _set_culprits_aside(turn)
     state.pools.load(turn)
     state.catalog.load(turn)
     state.roster.load(turn)
     for row in state_reads.live_runs(turn.connection):
-        _restore(turn, row)
+        with Blame(row.dag_id, row.run_id):
+            _restore(turn, row)
     state.callbacks.load(turn, partial(_detached, turn))
     for attempt_id, instance in list(world.attempts.items()):
         if instance.attempt and not instance.attempt.claimed:
@@ -73,6 +80,22 @@ def load_backfill(turn: Turn, backfill_id: int) -> Backfill:
     return known[backfill_id]
 
 
+def _set_culprits_aside(turn: Turn) -> None:
+    connection, culprits = turn.connection, turn.state.faults.culprits
+    for (dag_id, run_id), cause in culprits.items():
+        row = state_reads.run_by_id(connection, dag_id, run_id) if run_id else None
+        # Its workers are told to kill what they hold of it when they connect.
+        if row and quarantine.fail_run(connection, row.id, cause, turn.now, turn.revision):
+            log.error("Failing run %s of %s because of %s", run_id, dag_id, cause)
+            if row.backfill_id:
+                backfills.complete_if_done(connection, row.backfill_id, turn.now)
+        else:
+            # The turn that made the run has failed too, and its DAG would make another.
+            log.error("Setting DAG %s aside because of %s", dag_id, cause)
+            catalog.set_aside(turn, dag_id, cause)
+    turn.after_commit.append(culprits.clear)
+
+
 def _restore(turn: Turn, row: RunRow) -> Run:
     run = _to_run(turn, row)
     load = partial(state_reads.instances, turn.connection, turn.database.cipher)
@@ -81,8 +104,11 @@ def _restore(turn: Turn, row: RunRow) -> Run:
 
 
 def _detached(turn: Turn, run_pk: int) -> Run:
-    live = turn.engine.world.runs.get(run_pk)
-    return live or _to_run(turn, state_reads.run_by_pk(turn.connection, run_pk))
+    if live := turn.engine.world.runs.get(run_pk):
+        return live
+    row = state_reads.run_by_pk(turn.connection, run_pk)
+    with Blame(row.dag_id, row.run_id):
+        return _to_run(turn, row)
 
 
 def _to_run(turn: Turn, row: RunRow) -> Run:

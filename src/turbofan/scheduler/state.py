@@ -12,6 +12,7 @@ from turbofan.executors.base import Executor
 from turbofan.scheduler.callbacks import Callbacks
 from turbofan.scheduler.catalog import Catalog
 from turbofan.scheduler.dispatch import Dispatcher
+from turbofan.scheduler.faults import Faults
 from turbofan.scheduler.plans import Plans
 from turbofan.scheduler.pools import Pools
 from turbofan.scheduler.schedules import Schedules
@@ -30,6 +31,7 @@ class State:
     def __init__(
         self,
         database: Database,
+        faults: Faults,
         *,
         serving: bool,
         executor: Executor | None,
@@ -37,6 +39,7 @@ class State:
     ) -> None:
         config = database.settings.airflow
         self.database = database
+        self.faults = faults
         self.serving = serving
         self.submit = submit
         """Gives the next turn a message to handle again, or a job."""

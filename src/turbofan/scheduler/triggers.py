@@ -7,6 +7,7 @@ from turbofan.core.effects import CancelTrigger
 from turbofan.core.model import Deferral, Instance
 from turbofan.protocol.work import StartTrigger, StopTrigger
 from turbofan.scheduler import grants
+from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.turn import Turn
 from turbofan.scheduler.workers import Worker
 
@@ -59,7 +60,8 @@ class Triggers:
                 continue
             worker = min(workers, key=lambda worker: self.load[worker.id])
             self._place(trigger_id, worker)
-            turn.state.roster.order(turn, worker.id, _order(turn, instance, instance.deferral))
+            with Blame(instance.run.dag_id, instance.run.run_id):
+                turn.state.roster.order(turn, worker.id, _order(turn, instance, instance.deferral))
 
     def _place(self, trigger_id: str, worker: Worker) -> None:
         self.workers[trigger_id] = worker.id

@@ -22,6 +22,7 @@ from turbofan.protocol.work import (
     Welcome,
 )
 from turbofan.scheduler import assets, grants, requests
+from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.turn import Caller, Turn, handles
 from turbofan.scheduler.workers import Worker
 from turbofan.store import state_writes, streams, taskdata
@@ -63,7 +64,8 @@ def claim(turn: Turn, message: Claim) -> Grant:
         if grant := callbacks.claim(turn, message.attempt, worker):
             return grant
     elif instance := turn.engine.claim(message.attempt, worker.id, message.process):
-        return grants.for_attempt(turn, message.attempt, instance)
+        with Blame(instance.run.dag_id, instance.run.run_id):
+            return grants.for_attempt(turn, message.attempt, instance)
     raise Stale(_NOT_WANTED)
 
 

@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, exists, func, select
 
 from turbofan.core.spec import DEFAULT_POOL
+from turbofan.core.states import FINISHED, RUN_FINISHED, TaskState
 from turbofan.protocol.commands import CreateBackfill, PastRun
 from turbofan.store.tables.runs import backfills, runs, task_instances
 
@@ -32,6 +33,13 @@ def create(connection: Connection, command: CreateBackfill, now: datetime) -> in
 def update(connection: Connection, backfill_id: int, now: datetime, **values: Any) -> None:
     statement = backfills.update().where(backfills.c.id == backfill_id)
     connection.execute(statement, {"updated_at": now, **values})
+
+
+def complete_if_done(connection: Connection, backfill_id: int, now: datetime) -> None:
+    has_work = exists().where(runs.c.backfill_id == backfill_id, runs.c.state.not_in(RUN_FINISHED))
+    is_open = backfills.c.completed_at.is_(None)
+    statement = backfills.update().where(backfills.c.id == backfill_id, is_open, ~has_work)
+    connection.execute(statement.values(completed_at=now, updated_at=now, is_paused=False))
 
 
 def first_date(connection: Connection, backfill_id: int) -> datetime | None:
@@ -67,8 +75,13 @@ def import_run(
         "run": run_pk,
     }
     instances = [
-        {"task_id": task_id, "map_index": index, "state": state.value, **blank, **common}
+        {"task_id": task_id, "map_index": index, "state": _at_rest(state).value, **blank, **common}
         for task_id, index, state in run.tasks
     ]
     if instances:
         connection.execute(task_instances.insert(), instances)
+
+
+def _at_rest(state: TaskState) -> TaskState:
+    """What was under way in the other engine has no process, trigger or timer here."""
+    return state if state in FINISHED else TaskState.NONE

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from sqlalchemy.dialects.sqlite import Insert
 
 BUSY_TIMEOUT_S = 30
-TOO_LARGE = "54000"
-"""PostgreSQL's code for a value past one of its limits, such as that of an index entry."""
+PAST_A_LIMIT = "54"
+"""PostgreSQL's class of errors for a statement or a value that is too large for it."""
 
 
 class Database:
@@ -65,18 +65,35 @@ class Database:
         except sa.exc.TimeoutError:
             raise Unavailable(f"Every connection to the store {self.name} is busy.") from None
         except sa.exc.DBAPIError as error:
-            cause = str(error.orig).partition("\n")[0]
-            if isinstance(error, sa.exc.DataError) or (
-                getattr(error.orig, "sqlstate", None) == TOO_LARGE
-            ):
-                raise Invalid(f"The store cannot hold this value: {cause}") from error
-            # SQLite raises a plain DatabaseError for a damaged file.
-            if error.connection_invalidated or type(error) in (
-                sa.exc.OperationalError,
-                sa.exc.DatabaseError,
-            ):
+            cause = cause_of(error)
+            if is_outage(error):
                 raise Unavailable(f"The store {self.name} cannot be used: {cause}") from error
+            if isinstance(error, sa.exc.DataError | sa.exc.OperationalError):
+                raise Invalid(f"The store cannot take this: {cause}") from error
             raise
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the store itself failed. If it only refused a statement, it would do so again."""
+    if not isinstance(error, sa.exc.DBAPIError):
+        return False
+    # SQLite raises a plain DatabaseError for a damaged file.
+    if error.connection_invalidated or type(error) is sa.exc.DatabaseError:
+        return True
+    if type(error) is not sa.exc.OperationalError:
+        return False
+    if hasattr(error.orig, "sqlite_errorname"):
+        return bool(error.orig.sqlite_errorname != "SQLITE_ERROR")
+    if code := getattr(error.orig, "sqlstate", None):
+        return not code.startswith(PAST_A_LIMIT)
+    # With no code from the server, the driver could either not connect or not send the statement.
+    return error.statement is None
+
+
+def cause_of(error: Exception) -> str:
+    """An error in one line, without the statement and the values that SQLAlchemy adds to it."""
+    inner = error.orig if isinstance(error, sa.exc.StatementError) else error
+    return str(inner).partition("\n")[0] or type(inner).__name__
 
 
 def insert(connection: Connection, table: sa.Table) -> "Insert":
