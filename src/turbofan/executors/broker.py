@@ -1,5 +1,6 @@
 """The Celery application that schedulers and workers share, and the form of its one task."""
 
+import socket
 import ssl
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 TASK = "turbofan.start"
 SCHEMES = ("redis", "rediss", "amqp", "amqps")
 TIMEOUT_S = 10
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
 class Broker:
@@ -77,6 +79,14 @@ def _application(scheme: str, host: str) -> "Celery":
             "global_keyprefix": "turbofan:",
             "socket_timeout": TIMEOUT_S,
             "socket_connect_timeout": TIMEOUT_S,
+            # A worker that waits for a message sends nothing, so only these show it that the
+            # broker's machine has vanished.
+            "socket_keepalive": True,
+            "socket_keepalive_options": {
+                getattr(socket, name): value
+                for name, value in _KEEPALIVE.items()
+                if hasattr(socket, name)
+            },
         }
     else:
         options = {"confirm_publish": True, "write_timeout": TIMEOUT_S, "read_timeout": TIMEOUT_S}

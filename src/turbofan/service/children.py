@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from turbofan.errors import TurbofanError
+from turbofan.errors import TurbofanError, Unavailable
 from turbofan.service.news import BAD_SETTINGS, News
 from turbofan.settings import Settings
 
@@ -75,7 +75,8 @@ def run_as_child(main: Callable[[Settings], None]) -> None:
         main(settings)
     except TurbofanError as error:
         log.error("%s", error)
-        sys.exit(BAD_SETTINGS)
+        # A child that is started again while the database is down must not end the server.
+        sys.exit(1 if isinstance(error, Unavailable) else BAD_SETTINGS)
 
 
 def log_to_stderr(settings: Settings) -> None:
