@@ -68,7 +68,7 @@ def test_each_ending_of_the_sdk_becomes_its_outcome(bench):
             for name in ("fails", "skips", "waits", "defers"):
                 Does(task_id=name)
     """)
-    assert bench.do(run, "fails").outcome == Failed()
+    assert bench.do(run, "fails").outcome == Failed(cause="ValueError: no")
     assert bench.do(run, "skips").outcome == Skipped()
     assert bench.do(run, "waits").outcome == Rescheduled(datetime(2040, 1, 1, tzinfo=UTC))
     deferred = bench.do(run, "defers").outcome

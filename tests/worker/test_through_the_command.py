@@ -45,5 +45,6 @@ def test_a_return_value_that_the_scheduler_refuses_fails_the_try(product):
 
     first_log = Path(result.task("numbers")["log_file"]).with_name("attempt=1.log")
     assert "max_map_length" in first_log.read_text()
+    assert "max_map_length" in result.process.stderr
     assert result.task("numbers")["try_number"] == 2
     assert [result.value("same", index) for index in range(2)] == [0, 1]

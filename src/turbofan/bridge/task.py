@@ -20,7 +20,7 @@ from turbofan.bridge import callbacks, child, impersonation, instance
 from turbofan.bridge.comms import COMMS
 from turbofan.bridge.describe import LoadedFile
 from turbofan.bridge.instance import log
-from turbofan.bridge.patches import runner
+from turbofan.bridge.patches import causes, runner
 from turbofan.bridge.reuse import Baseline
 from turbofan.errors import Invalid, NotFound, TurbofanError
 from turbofan.worker import control
@@ -122,7 +122,7 @@ def _run(ti: RuntimeTaskInstance) -> bool:
     if refusal := COMMS.result_refusal:
         log.error("Task failed with exception", exc_info=refusal)
         report, state = task_runner._handle_current_task_failed(ti, refusal, log, context)
-        COMMS.send(report)
+        COMMS.send(causes.with_cause(report, refusal))
         ti.state, error = state, refusal
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

@@ -23,15 +23,20 @@ def outcome_of(body: Body) -> Outcome:
         raise Invalid(f"Malformed {body.get('type')}: {error}") from None
 
 
+def _cause(body: Body) -> str:
+    """The exception, from `bridge.patches.causes`, and what a retry policy made of it."""
+    return "; ".join(filter(None, (body.get("cause"), body.get("retry_reason")))) or Failed().cause
+
+
 def _read(body: Body) -> Outcome:
     match body.get("type"):
         case "SucceedTask":
             return Succeeded(body.get("task_outlets") or [], body.get("outlet_events") or [])
         case "TaskState":
-            return Skipped() if body["state"] == "skipped" else Failed()
+            return Skipped() if body["state"] == "skipped" else Failed(cause=_cause(body))
         case "RetryTask":
-            cause = body.get("retry_reason") or Failed().cause
-            return Failed(retry=True, retry_delay_s=body.get("retry_delay_seconds"), cause=cause)
+            delay_s = body.get("retry_delay_seconds")
+            return Failed(retry=True, retry_delay_s=delay_s, cause=_cause(body))
         case "RescheduleTask":
             return Rescheduled(msgspec.convert(body["reschedule_date"], datetime))
         case "DeferTask":
