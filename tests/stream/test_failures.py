@@ -245,6 +245,32 @@ def test_an_item_whose_input_has_changed_inherits_no_result(scene):
 
 
 @scenarios.tasks("""
+    from dataclasses import make_dataclass
+
+    again = (NOTES / "lookalikes").exists()
+    Order = make_dataclass("Sell" if again else "Buy", ["amount"])
+
+    def convert(x):
+        if x == "map":
+            raise ValueError if again else AirflowSkipException
+        return {"class": Order(1), "method": f"<{again}>".format, "last": "last"}[x]
+
+    @task(retries=1, on_retry_callback=lambda context: notebook("lookalikes")(True))
+    def work(x):
+        assert x != "last" or again
+        return x() if callable(x) else str(x)
+
+    inputs = given(["class", "method", "map", "last"]).map(convert)
+    results = work.stream(x=inputs, max_failed_items=1)
+    show(results)
+    failures(results)
+""")
+def test_an_input_that_only_looks_like_the_earlier_one_inherits_no_result(scene):
+    assert scene.value("show") == ["Sell(amount=1)", "<True>", "last"]
+    assert [failed["index"] for failed in scene.value("failures")] == [2]
+
+
+@scenarios.tasks("""
     class Options:
         def __init__(self, factor):
             self.factor, self.lock, self.tags = factor, threading.Lock(), {"a", "b", 1}

@@ -72,6 +72,65 @@ def test_a_task_that_yields_and_another_stream_are_inputs_of_any_length(scene):
 
 
 @scenarios.tasks("""
+    def pages(n):
+        page = []
+        for number in range(n):
+            page.append(number)
+            yield page
+
+    async def later(n):
+        for number in range(n):
+            yield number
+
+    show(task(pages).stream(n=[2, 0]))
+    show(task(later).stream(n=[1, 2], concurrency=2))
+    show(task(lambda x: len(x), task_id="count").stream(x=task(pages).expand(n=[3, 1])))
+""")
+def test_what_an_item_or_a_mapped_input_yields_is_its_result(scene):
+    assert scene.value("show") == [[[0], [0, 1]], []]
+    assert scene.value("show__1") == [[0], [0, 1]]
+    assert scene.value("show__2") == [3, 1]
+
+
+@scenarios.tasks("""
+    @task
+    def part(x):
+        until(lambda: x == 0 or (NOTES / "eager").exists())
+        return x
+
+    def started(context):
+        if context["task_reschedule_count"]:
+            notebook("eager")(True)
+
+    eager = same.override(trigger_rule="one_success", on_execute_callback=started)
+    show(eager.stream(x=part.expand(x=[0, 1])))
+""")
+def test_an_eager_trigger_rule_still_waits_for_the_whole_input(scene):
+    assert scene.value("show") == [0, 1]
+    assert scene.task("same")["try_number"] == 1
+
+
+@scenarios.tasks("""
+    from pydantic import BaseModel
+
+    class Answer(BaseModel):
+        text: str
+
+    class Asks(Echo):
+        deserialization_allowed_class_fields = ("extra",)
+
+        def execute(self, context):
+            return self.extra(text=self.text)
+
+    Answer.__qualname__, globals()["Answer"] = "Answer", Answer
+    answers = Asks.partial(task_id="asks", extra=Answer).stream(text=["a"]).output
+    task(lambda answers: answers[0].text, task_id="read")(answers)
+""")
+def test_the_output_models_that_an_operator_declares_can_be_read_downstream(scene):
+    assert scene.value("read") == "a"
+
+
+@scenarios.tasks("""
     @task
     def pages():
         for letter in "abcde":

@@ -308,6 +308,26 @@ def test_a_function_gives_the_same_with_an_operator_without_one_and_expanded(sce
 
 
 @scenarios.tasks("""
+    show(task(lambda x, tomorrow_ds="mine": tomorrow_ds, task_id="own").stream(x=[1]))
+    show(task(lambda x, ti: str(ti.id), task_id="ids").stream(x=[1, 2, 3]))
+""")
+def test_an_item_has_its_own_id_and_keeps_defaults_with_airflow_2_names(scene):
+    assert scene.value("show") == ["mine"]
+    assert len(set(scene.value("show__1"))) == 3
+
+
+@scenarios.tasks("""
+    bash = task.bash(lambda x: f"echo {x} {{{{ ti.map_index }}}}", task_id="bash")
+    show(bash.stream(x=["a", "b"]))
+    found = task.sensor(lambda x: PokeReturnValue(True, x), task_id="sensor")
+    show(found.stream(x=[1, 2], concurrency=2))
+""")
+def test_other_task_decorators_can_be_streamed(scene):
+    assert scene.value("show") == ["a 0", "b 1"]
+    assert scene.value("show__1") == [1, 2]
+
+
+@scenarios.tasks("""
     with TaskGroup("defaults", default_args={"y": 10}):
         show(task(lambda x, y: x + y, task_id="add").stream(x=[1, 2]))
     show(task(lambda x: x, task_id="native", render_template_as_native_obj=True).stream(x=["1"]))

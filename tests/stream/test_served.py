@@ -195,8 +195,8 @@ deaths = st.tuples(st.sampled_from(["before", "after", "item"]), st.integers(0, 
 def check_against_a_plain_loop(start, items, deaths):
     run = start("mortal", items=items, deaths=deaths)
     tasks = run.tasks()
-    if deaths[0][0] != "item" and deaths[0][1] < 5:
-        assert tasks["work"]["try_number"] > 1, "every stream makes five writes"
+    if deaths[0][0] != "item" and deaths[0][1] < 2:
+        assert tasks["work"]["try_number"] > 1, "every stream makes two writes"
     kept = [x for x in range(items) if x % 7 != 3]
     failed = [x for x in kept if x % 1000 == 5]
     results = [[x, [x] * (x % 3)] for x in kept if x not in failed]

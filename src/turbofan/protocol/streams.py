@@ -30,6 +30,8 @@ class Lanes(Struct, frozen=True):
 class ReportStream(Struct, frozen=True, tag=True, omit_defaults=True):
     """Only what has changed is set. Applying a report twice does no harm."""
 
+    checkpoints: dict[str, str] = {}
+    """Task state, which so costs no transaction of its own."""
     progress: Progress | None = None
     settled: bool = False
     """The progress is final: no retry will change it."""

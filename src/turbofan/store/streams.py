@@ -28,6 +28,11 @@ def _of_instance(table: Table) -> ColumnElement[bool]:
 _PROGRESS_OF_INSTANCE = and_(
     *(task_instances.c[name] == stream_progress.c[name] for name in _KEY_COLUMNS)
 )
+_COUNT_FAILED = select(stream_progress.c.failed).where(_of_instance(stream_progress))
+_DELETE_CHECKPOINTS = task_state.delete().where(
+    _of_instance(task_state), task_state.c.key.startswith(STREAM_PREFIX, autoescape=True)
+)
+_DELETE_FAILURES = failed_items.delete().where(_of_instance(failed_items))
 
 
 def _params(key: Key) -> dict[str, object]:
@@ -36,10 +41,11 @@ def _params(key: Key) -> dict[str, object]:
 
 def forget_checkpoints(connection: Connection, keys: Sequence[Key]) -> None:
     """Delete the checkpoints of streams that have succeeded, unless they have failed items."""
-    count_failed = select(stream_progress.c.failed).where(_of_instance(stream_progress))
-    _delete_checkpoints(
-        connection, [key for key in keys if not connection.scalar(count_failed, _params(key))]
-    )
+    _delete_checkpoints(connection, [key for key in keys if not has_failed_items(connection, key)])
+
+
+def has_failed_items(connection: Connection, key: Key) -> bool:
+    return bool(connection.scalar(_COUNT_FAILED, _params(key)))
 
 
 def start_over(connection: Connection, keys: Sequence[Key]) -> None:
@@ -51,10 +57,8 @@ def start_over(connection: Connection, keys: Sequence[Key]) -> None:
 
 
 def _delete_checkpoints(connection: Connection, keys: Sequence[Key]) -> None:
-    ours = task_state.c.key.startswith(STREAM_PREFIX, autoescape=True)
     if keys:
-        statement = task_state.delete().where(_of_instance(task_state), ours)
-        connection.execute(statement, list(map(_params, keys)))
+        connection.execute(_DELETE_CHECKPOINTS, list(map(_params, keys)))
 
 
 def put_progress(
@@ -98,11 +102,9 @@ def put_failures(connection: Connection, key: Key, failures: Iterable[FailureRep
 
 def delete_failures(connection: Connection, key: Key, items: Sequence[int]) -> None:
     if items:
-        statement = failed_items.delete().where(
-            _of_instance(failed_items), failed_items.c.item == bindparam("item")
-        )
+        statement = _DELETE_FAILURES.where(failed_items.c.item == bindparam("item"))
         connection.execute(statement, [_params(key) | {"item": item} for item in items])
 
 
 def delete_all_failures(connection: Connection, key: Key) -> None:
-    connection.execute(failed_items.delete().where(_of_instance(failed_items)), _params(key))
+    connection.execute(_DELETE_FAILURES, _params(key))

@@ -4,6 +4,7 @@ They are sent straight to the supervisor. The SDK's accessor would put them in a
 backend, from which the scheduler could not delete them.
 """
 
+from collections.abc import Mapping
 from typing import Any
 from uuid import UUID
 
@@ -39,15 +40,13 @@ class Checkpoints:
         text = self._get(_HEADER_KEY)
         return msgspec.json.decode(text, type=Header) if text else None
 
-    def write_header(self, header: Header) -> None:
-        self._set(_HEADER_KEY, header)
-
     def read(self, generation: str, number: int) -> Block | None:
         text = self._get(_block_key(generation, number))
         return msgspec.json.decode(text, type=Block) if text else None
 
-    def write(self, generation: str, block: Block) -> None:
-        self._set(_block_key(generation, block.number), block)
+    def write(self, records: Mapping[str, str]) -> None:
+        for key, text in records.items():
+            _send(SetTaskStateStore(ti_id=self._ti_id, key=key, value=text, expires_at=None))
 
     def delete(self, header: Header) -> None:
         # Without the header the rest is never read, should the process die half-way.
@@ -62,9 +61,13 @@ class Checkpoints:
             raise AirflowRuntimeError(reply)
         return None
 
-    def _set(self, key: str, record: Struct) -> None:
-        text = msgspec.json.encode(record).decode()
-        _send(SetTaskStateStore(ti_id=self._ti_id, key=key, value=text, expires_at=None))
+
+def header_record(header: Header) -> dict[str, str]:
+    return {_HEADER_KEY: msgspec.json.encode(header).decode()}
+
+
+def block_record(generation: str, block: Block) -> dict[str, str]:
+    return {_block_key(generation, block.number): msgspec.json.encode(block).decode()}
 
 
 def spare_chunks(ti_id: UUID, xcom_keys: list[str]) -> list[str]:

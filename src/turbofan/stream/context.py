@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
+from uuid import UUID, uuid5
 
 from airflow.sdk.serde import deserialize, serialize
 
@@ -36,6 +37,11 @@ class ItemTaskInstance:
         if name == "_ti":  # while a copy is being made
             raise AttributeError(name)
         return self._context["task"] if name == "task" else getattr(self._ti, name)
+
+    @property
+    def id(self) -> UUID:
+        """Its own, since users name temporary files and idempotency keys after it."""
+        return uuid5(self._ti.id, str(self.map_index))
 
     def __repr__(self) -> str:
         return f"<Item {self.map_index} of {self._ti.dag_id}.{self._ti.task_id} {self._ti.run_id}>"

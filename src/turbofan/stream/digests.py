@@ -23,16 +23,27 @@ from turbofan.stream.values import SCALARS, Resolved
 
 def describe(value: Any) -> bytes:
     try:
-        return _ENCODER.encode(value)
-    except Exception:  # a cycle, a huge integer, or a set or keys that have no order
-        try:
-            return _describe_slowly(value, {}).encode()
-        except Exception:
-            return secrets.token_bytes(DIGEST_BYTES)
+        if _is_plain(value):
+            return _ENCODER.encode(value)
+    except Exception:  # a cycle, a huge integer, or keys that have no order
+        pass
+    try:
+        return _describe_slowly(value, {}).encode()
+    except Exception:
+        return secrets.token_bytes(DIGEST_BYTES)
 
 
 def digest(description: bytes) -> bytes:
     return blake2b(description, digest_size=DIGEST_BYTES).digest()
+
+
+def _is_plain(value: Any) -> bool:
+    """The encoder takes much more, but forgets the classes: `Add(1)` would equal `Delete(1)`."""
+    kind = type(value)
+    if kind not in (dict, list, tuple):
+        return kind in SCALARS
+    parts = value.values() if kind is dict else value
+    return SCALARS.issuperset(map(type, parts)) or all(map(_is_plain, parts))
 
 
 def _describe_slowly(value: Any, seen: dict[int, tuple[int, Any]]) -> str:
@@ -63,9 +74,11 @@ def _simplify(value: Any) -> Any:
         return dict(value)
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
+    if inspect.ismodule(value):
+        return value.__name__
     if inspect.isroutine(value) or inspect.isclass(value):
-        # Only the name, so that fixing the code for the failed items keeps the finished ones.
-        return value.__qualname__
+        # Not its code, so that fixing that for the failed items keeps the finished ones.
+        return [value.__qualname__, getattr(value, "__self__", None)]
     try:
         # What pickle would store. A repr may leave things out, as a long array's does.
         state = value.__reduce_ex__(4)
@@ -74,4 +87,4 @@ def _simplify(value: Any) -> Any:
     return state if isinstance(state, str) else [*state[:3], *(list(s or ()) for s in state[3:5])]
 
 
-_ENCODER = msgspec.msgpack.Encoder(enc_hook=_simplify, order="deterministic")
+_ENCODER = msgspec.msgpack.Encoder(order="deterministic")

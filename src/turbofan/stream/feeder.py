@@ -24,7 +24,7 @@ def feed(inputs: Inputs, ledger: Ledger, lanes: Lanes) -> None:
                 raise
             except BaseException as error:  # from a `.map()`, so it is this item's alone
                 failure = error
-            description = describe(arguments)
+            description = describe(arguments if failure is None else type(failure))
             item = Item(opened, offset, arguments, digest(description), len(description))
             if not opened.block.stands(offset, item.digest):
                 item.error = failure

@@ -9,6 +9,7 @@ from airflow.sdk.bases.decorator import is_async_callable
 from airflow.sdk.bases.operator import get_merged_defaults
 from lazy_object_proxy import Proxy
 
+from turbofan.bridge.patches.airflow2_table import CONTEXT_KEYS
 from turbofan.stream.context import item_context
 from turbofan.stream.item import Item
 from turbofan.stream.operators import Operators
@@ -46,7 +47,7 @@ class Function:
             recipe.operator_class is _PythonDecoratedOperator
             and not inspect.isgeneratorfunction(function)
             and not inspect.isasyncgenfunction(function)
-            and not defaults.keys() & inspect.signature(function).parameters.keys()
+            and not (defaults.keys() | CONTEXT_KEYS) & inspect.signature(function).parameters.keys()
             and not any(map(settings.get, _NEED_AN_OPERATOR))
             and not operators.templates.may_change(substitute(fixed["op_kwargs"], lambda _: None))
         )

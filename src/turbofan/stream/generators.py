@@ -1,9 +1,11 @@
-"""A `@task` that yields, as the input of a stream. Airflow would drop what it yields."""
+"""A function that yields, as a stream's input or item. Airflow would drop what it yields."""
+
+from __future__ import annotations
 
 import asyncio
 import functools
 import inspect
-from collections.abc import AsyncIterator, Generator
+from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
 from airflow.sdk import Metadata, get_current_context
@@ -12,23 +14,35 @@ from turbofan.stream.blocks import BLOCK_ITEMS, Index, Share, State, Summary
 from turbofan.stream.chunks import CHUNK_CHARS, Chunks
 from turbofan.stream.entries import encode_success
 from turbofan.stream.results import Manifest, StreamResults
+from turbofan.stream.values import fresh
 
 
 def store_yields(task: Any) -> None:
     """If the task's function yields, make it return the yielded values, stored as they come."""
-    function: Any = getattr(task, "python_callable", None)
+    if _loses_yields(function := getattr(task, "python_callable", None)):
+        task.python_callable = _keeping(function, _Writer)
+
+
+def listing_yields(function: Any) -> Any:
+    """If the function yields, one that returns the yielded values as a list."""
+    return _keeping(function, _Lister) if _loses_yields(function) else function
+
+
+def _loses_yields(function: Any) -> bool:
+    yields = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
+    return yields and not hasattr(function, "keeps_yields")
+
+
+def _keeping(function: Any, make_keeper: Callable[[], _Writer | _Lister]) -> Any:
     is_async = inspect.isasyncgenfunction(function)
-    yields = is_async or inspect.isgeneratorfunction(function)
-    if not yields or hasattr(function, "stores_yields"):
-        return
 
     @functools.wraps(function)
-    def storing(*args: Any, **kwargs: Any) -> Generator[Metadata, None, Any]:
+    def keeping(*args: Any, **kwargs: Any) -> Generator[Metadata, None, Any]:
         values = function(*args, **kwargs)
-        return (yield from _store(_blocking(values) if is_async else values))
+        return (yield from _keep(_blocking(values) if is_async else values, make_keeper()))
 
-    vars(storing)["stores_yields"] = True
-    task.python_callable = storing
+    vars(keeping)["keeps_yields"] = True
+    return keeping
 
 
 def _blocking(values: AsyncIterator[Any]) -> Generator[Any, None, None]:
@@ -42,33 +56,48 @@ def _blocking(values: AsyncIterator[Any]) -> Generator[Any, None, None]:
             yield value
 
 
-def _store(values: Generator[Any, None, Any]) -> Generator[Metadata, None, Any]:
-    writer = _Writer(Chunks.of(get_current_context()["ti"]))
+def _keep(
+    values: Generator[Any, None, Any], keeper: _Writer | _Lister
+) -> Generator[Metadata, None, Any]:
+    is_empty = True
     while True:
         try:
             value = next(values)
         except StopIteration as stop:
             # Airflow's own use of `yield`: only asset metadata, and then a return value.
-            return stop.value if stop.value is not None and not writer.total else writer.finish()
+            return stop.value if stop.value is not None and is_empty else keeper.finish()
         if isinstance(value, Metadata):
             yield value
         else:
-            writer.add(encode_success(value))
+            keeper.add(value)
+            is_empty = False
+
+
+class _Lister:
+    def __init__(self) -> None:
+        self._values: list[Any] = []
+
+    def add(self, value: Any) -> None:
+        self._values.append(fresh(value))  # the function may go on to change it
+
+    def finish(self) -> list[Any]:
+        return self._values
 
 
 class _Writer:
-    def __init__(self, chunks: Chunks) -> None:
-        self.total = 0
-        self._chunks = chunks
+    def __init__(self) -> None:
+        self._total = 0
+        self._chunks = Chunks.of(get_current_context()["ti"])
         self._blocks: list[Summary] = []
         self._start_block()
 
-    def add(self, line: str) -> None:
+    def add(self, value: Any) -> None:
+        line = encode_success(value)
         self._entries.append((len(self._index.chunks), line))
         self._index.states.append(State.SUCCEEDED)
         self._index.chunks.append(self._chunk)
         self._chars += len(line)
-        self.total += 1
+        self._total += 1
         if len(self._index.chunks) == BLOCK_ITEMS:
             self._end_block()
         elif self._chars > CHUNK_CHARS:
@@ -78,7 +107,7 @@ class _Writer:
     def finish(self) -> StreamResults:
         if self._index.chunks:
             self._end_block()
-        return StreamResults([Manifest(self._chunks, Share(self.total), tuple(self._blocks))])
+        return StreamResults([Manifest(self._chunks, Share(self._total), tuple(self._blocks))])
 
     def _end_block(self) -> None:
         self._chunks.write(len(self._blocks), self._chunk, self._entries, self._index)

@@ -1,10 +1,14 @@
 """A stream's input, as the arguments of the item at any index. It is read in chunks."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import structlog
+from airflow.sdk import XComArg
 from airflow.sdk.definitions._internal.mixins import ResolveMixin
 from airflow.sdk.definitions.xcom_arg import (
     ConcatXComArg,
@@ -15,7 +19,11 @@ from airflow.sdk.definitions.xcom_arg import (
     _MapResult,
     _ZipResult,
 )
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.exceptions import (
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSkipException,
+)
 from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
 
 from turbofan.stream.chunks import reading
@@ -23,6 +31,11 @@ from turbofan.stream.results import StoredSequence
 from turbofan.stream.values import Resolver
 
 MAPPED_RESULTS_PER_READ = 128
+
+_EAGER_RULES = ("always", "one_success", "one_failed", "one_done")
+_ENDED = ["success", "failed", "skipped", "upstream_failed", "removed"]
+
+log = structlog.get_logger(logger_name="task")
 
 
 @dataclass(frozen=True)
@@ -90,6 +103,29 @@ class KwargsList:
             return {name: resolve(value) for name, value in arguments.items()}
 
         return Inputs(len(sequence), arguments_at)
+
+
+def wait_for_producers(source: CrossProduct | KwargsList, ti: Any) -> None:
+    """Some trigger rules start a task while others still make its input. `expand()` waits."""
+    if ti.task.trigger_rule not in _EAGER_RULES:
+        return
+    for producer, _ in XComArg.iter_xcom_references(source.values):
+        group = producer.get_closest_mapped_task_group()
+        in_lane = group is not None and group is ti.task.get_closest_mapped_task_group()
+        count = functools.partial(
+            ti.get_ti_count,
+            ti.dag_id,
+            map_index=ti.map_index if in_lane else None,
+            task_ids=[producer.task_id],
+            run_ids=[ti.run_id],
+        )
+        if count(states=_ENDED) < max(count(), 1):
+            log.info(f"Waiting for task {producer.task_id!r}, which gives the input")
+            raise AirflowRescheduleException(datetime.now(UTC) + _pause(ti))
+
+
+def _pause(ti: Any) -> timedelta:
+    return timedelta(seconds=min(1 + ti._ti_context_from_server.task_reschedule_count, 30))
 
 
 def _open(value: Any, context: Any, name: str, dict_as_keys: bool = False) -> Sequence[Any]:

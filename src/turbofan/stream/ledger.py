@@ -1,6 +1,6 @@
 """Which items are done. Outcomes come in, and chunks and checkpoints go out.
 
-A commit writes a block's new chunks first and its checkpoint last. So a checkpoint never names
+A commit writes the new chunks first and the checkpoints last. So a checkpoint never names
 what is not stored, and a process may die at any point.
 """
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from turbofan.protocol.streams import FailureReport
 from turbofan.stream.blocks import FAILURES, NO_CHUNK, Block, Index, Share, State, Summary
-from turbofan.stream.checkpoints import Checkpoints, Header
+from turbofan.stream.checkpoints import Checkpoints, Header, block_record, header_record
 from turbofan.stream.chunks import CHUNK_CHARS, Chunks
 from turbofan.stream.entries import Failure
 
@@ -44,8 +44,9 @@ class Outcome:
 
 @dataclass
 class Changes:
-    """To the list of failed items."""
+    """What is left of a commit once its chunks are written."""
 
+    checkpoints: dict[str, str] = field(default_factory=dict)
     failures: list[FailureReport] = field(default_factory=list)
     recovered: list[int] = field(default_factory=list)
 
@@ -58,21 +59,21 @@ class Ledger:
         self.counts: Counter[int] = Counter()
         """Of committed items, by state."""
         self.xcom_keys: dict[str, None] = {}
+        self.checkpoints = Checkpoints(ti.id)
         self._ti = ti
         self._fixed_digest = fixed_digest
-        self._checkpoints = Checkpoints(ti.id)
         self._open: dict[int, OpenBlock] = {}
         self._summaries: dict[int, Summary] = {}
 
-        earlier = self._checkpoints.read_header()
+        earlier = self.checkpoints.read_header()
         if earlier and earlier.shards != share.shards:
             earlier = None
+        self._is_resumed = earlier is not None
         self._earlier_blocks = earlier.blocks if earlier else 0
         self.chunks = Chunks.of(ti, earlier.generation if earlier else None)
         blocks = max(share.blocks, self._earlier_blocks)
         self._header = Header(self.chunks.generation, share.shards, blocks)
-        if self._header != earlier:
-            self._checkpoints.write_header(self._header)
+        self._stored_header = earlier
 
     @property
     def is_complete(self) -> bool:
@@ -114,16 +115,19 @@ class Ledger:
         changes = Changes()
         for opened, own in by_block.items():
             self._commit_block(opened, own, changes)
+        if changes.checkpoints and self._stored_header != self._header:
+            changes.checkpoints = header_record(self._header) | changes.checkpoints
+            self._stored_header = self._header
         return changes
 
     def forget(self) -> None:
-        self._checkpoints.delete(self._header)
+        self.checkpoints.delete(self._header)
 
     def _load(self, number: int) -> Block:
         size = len(self.share.indexes_of(number))
         now = (self._fixed_digest, self._ti.try_number, self._ti.max_tries)
         if number < self._earlier_blocks and (
-            block := self._checkpoints.read(self.chunks.generation, number)
+            block := self.checkpoints.read(self.chunks.generation, number)
         ):
             block.carry_over(size, *now)
             return block
@@ -139,7 +143,7 @@ class Ledger:
             block.index_chunk = block.next_chunk if with_index else NO_CHUNK
             if entries or with_index:
                 self._write_chunk(block, entries, block.index if with_index else None)
-            self._checkpoints.write(self.chunks.generation, block)
+            changes.checkpoints |= block_record(self.chunks.generation, block)
         if is_last:
             self._summaries[block.number] = Summary.of(block.index, block.index_chunk)
             if len(self.xcom_keys) <= MAX_XCOM_KEYS:
@@ -178,7 +182,7 @@ class Ledger:
     def _write_chunk(
         self, block: Block, entries: list[tuple[int, str]], index: Index | None
     ) -> None:
-        if block.number < self._earlier_blocks:
+        if self._is_resumed:
             # A process that died may have left this chunk, and overwriting would leak its file.
             self.chunks.discard(block.number, block.next_chunk)
         self.chunks.write(block.number, block.next_chunk, entries, index)

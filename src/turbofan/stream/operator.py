@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from types import GenericAlias
 from typing import Any, Self
 
 from airflow.sdk import BaseOperator
@@ -15,6 +16,7 @@ from turbofan.stream.verdict import RetryAsItemsAsk
 
 class StreamOperator(BaseOperator):
     shallow_copy_attrs: Sequence[str] = ("source",)
+    deserialization_allowed_class_fields = ("output_types",)
 
     def __init__(
         self,
@@ -30,6 +32,9 @@ class StreamOperator(BaseOperator):
         self.stream_options = stream_options
         self.ui_color = recipe.operator_class.ui_color
         self.ui_fgcolor = recipe.operator_class.ui_fgcolor
+        # The SDK lets other tasks read instances of the classes that these arguments name.
+        fields = getattr(recipe.operator_class, "deserialization_allowed_class_fields", ())
+        self.output_types = GenericAlias(tuple, tuple(map(recipe.arguments.get, fields)))
         self.item_timeout: timedelta | None = None
         self.item_retry_policy = self.retry_policy
         self._run: StreamRun | None = None

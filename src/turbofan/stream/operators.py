@@ -32,6 +32,7 @@ from airflow.sdk.serde import deserialize
 from turbofan.stream.children import own_socket
 from turbofan.stream.context import item_context
 from turbofan.stream.digests import describe, digest
+from turbofan.stream.generators import listing_yields
 from turbofan.stream.inputs import Inputs
 from turbofan.stream.item import Item, Steps
 from turbofan.stream.templates import Templates
@@ -60,8 +61,8 @@ class Operators:
         }
         outputs = (task.do_xcom_push, recipe.multiple_outputs)
         self.fixed_digest = digest(describe([self.fixed, context["params"], outputs]))
-        if recipe.decorator:
-            self.fixed["python_callable"] = recipe.function
+        if function := recipe.function or self.fixed.get("python_callable"):
+            self.fixed["python_callable"] = listing_yields(function)
         self._settings = recipe.settings | {
             "task_id": task.task_id,
             "dag": task.dag,

@@ -1,4 +1,4 @@
-"""Progress and failed items for people to watch, and lanes from the pool. Turbofan only."""
+"""One request for each commit: checkpoints, progress, failed items and lanes. Turbofan only."""
 
 import time
 from collections import deque
@@ -15,14 +15,13 @@ from turbofan.stream.ledger import Changes, Ledger
 
 RATE_WINDOW_S = 5
 FAILURES_PER_REPORT = 1000
+CHECKPOINTS_PER_REPORT = 16
+IDLE_REPORT_S = 0.5
+"""How often a stream in which nothing changes asks for lanes."""
 
 
-def begin() -> int:
-    """Returns the number of shards.
-
-    The list of failed items is made anew, since a process may have died before a report.
-    """
-    return _send(ReportStream(replace_failures=True)).shards
+def count_shards() -> int:
+    return _send(ReportStream()).shards
 
 
 class Reports:
@@ -31,6 +30,8 @@ class Reports:
         self._lanes = lanes
         self._concurrency = concurrency
         self._borrows_lanes = concurrency > 1
+        self._is_first = True
+        self._sent, self._sent_at = ReportStream(), 0.0
         self._last: Progress | None = None
         self._ended = 0
         self._history = deque([(time.monotonic(), 0)])
@@ -38,29 +39,41 @@ class Reports:
 
     def add_failures(self, failures: Sequence[FailureReport]) -> None:
         for start in range(0, len(failures), FAILURES_PER_REPORT):
-            _send(ReportStream(failures=tuple(failures[start : start + FAILURES_PER_REPORT])))
+            self._send(ReportStream(failures=tuple(failures[start : start + FAILURES_PER_REPORT])))
 
-    def after_commit(self, ended: int, changes: Changes) -> None:
+    def send(self, ended: int, changes: Changes, is_last: bool) -> None:
+        records = list(changes.checkpoints.items())
+        while len(records) > CHECKPOINTS_PER_REPORT:
+            self._send(ReportStream(dict(records[:CHECKPOINTS_PER_REPORT])))
+            del records[:CHECKPOINTS_PER_REPORT]
         self.add_failures(changes.failures[FAILURES_PER_REPORT:])
         if ended:
             self._measure_rate(ended)
-        progress = self._progress(len(self._lanes.running()))
+        progress = self._progress(0 if is_last else len(self._lanes.running()))
         report = ReportStream(
+            checkpoints=dict(records),
             progress=None if progress == self._last else progress,
             failures=tuple(changes.failures[:FAILURES_PER_REPORT]),
             recovered=tuple(changes.recovered),
             lanes=protocol.Lanes(*self._lanes.demand()) if self._borrows_lanes else None,
         )
         self._last = progress
-        if report != ReportStream():
-            reply = _send(report)
+        is_due = report != self._sent or time.monotonic() - self._sent_at >= IDLE_REPORT_S
+        if report != ReportStream() and is_due:
+            self._sent, self._sent_at = ReportStream(lanes=report.lanes), time.monotonic()
+            reply = self._send(report)
             if report.lanes:
                 self._borrows_lanes = reply.lanes is not None
                 self._lanes.allow(reply.lanes or self._concurrency)
 
     def settle(self) -> Sequence[Progress]:
         """Say that no retry will follow. Returns the progress of all shards that have said so."""
-        return _send(ReportStream(progress=self._progress(0), settled=True)).settled
+        return self._send(ReportStream(progress=self._progress(0), settled=True)).settled
+
+    def _send(self, report: ReportStream) -> StreamReply:
+        # The list of failed items is made anew, since the input may have changed.
+        is_first, self._is_first = self._is_first, False
+        return _send(msgspec.structs.replace(report, replace_failures=is_first))
 
     def _progress(self, running: int) -> Progress:
         ledger = self._ledger

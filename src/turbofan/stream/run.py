@@ -13,6 +13,7 @@ from airflow.sdk.exceptions import AirflowException
 from turbofan.bridge.patches import stream as patches
 from turbofan.stream import feeder, reports
 from turbofan.stream.blocks import Share
+from turbofan.stream.inputs import wait_for_producers
 from turbofan.stream.item import current_contexts
 from turbofan.stream.lanes import Lanes
 from turbofan.stream.ledger import Ledger
@@ -75,9 +76,10 @@ class StreamRun:
     def _assemble(self) -> None:
         task, ti = self._task, self._context["ti"]
         options = task.stream_options
+        wait_for_producers(task.source, ti)
         self._inputs = task.source.open(self._context)
         total = self._inputs.total
-        shards = reports.begin() if patches.on_turbofan() else 1
+        shards = reports.count_shards() if patches.on_turbofan() and ti.map_index >= 0 else 1
         share = Share(total, ti.map_index, shards) if shards > 1 else Share(total)
 
         operators = Operators(task, self._context, self._inputs)
@@ -126,6 +128,8 @@ class StreamRun:
 
     def _keep_committing(self) -> None:
         lanes, is_last = self._lanes, False
+        if self._task.stream_options.concurrency == 1:  # or the first report brings the lanes
+            lanes.commit_soon.wait(COMMIT_INTERVAL_S)
         while not is_last:
             lanes.commit_soon.clear()
             began, is_last = time.monotonic(), self._is_over
@@ -133,9 +137,11 @@ class StreamRun:
             changes = self._ledger.commit(outcomes)
             count = len(outcomes)
             del outcomes
-            lanes.note_committed(count)
             if self._reports:
-                self._reports.after_commit(count, changes)
+                self._reports.send(count, changes, is_last)
+            else:
+                self._ledger.checkpoints.write(changes.checkpoints)
+            lanes.note_committed(count)
             if not is_last:
                 lanes.commit_soon.wait(began + COMMIT_INTERVAL_S - time.monotonic())
 

@@ -71,7 +71,7 @@ def conclude(
         raise retry
 
     # Each shard judges the whole stream by those that have settled. The last one sees them all.
-    shards = reports.settle() if reports else [own]
+    shards = reports.settle() if reports and ledger.share.shards > 1 else [own]
     failed = sum(shard.failed for shard in shards)
     tolerated = task.stream_options.max_failed_items
     is_whole = len(shards) == ledger.share.shards

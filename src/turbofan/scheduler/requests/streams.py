@@ -1,4 +1,4 @@
-"""A stream's report: its progress, its failed items and the lanes that it wants."""
+"""A stream's report: its checkpoints, progress and failed items, and the lanes that it wants."""
 
 import msgspec
 
@@ -6,13 +6,15 @@ from turbofan.core.spec import DEFAULT_POOL
 from turbofan.protocol.streams import ReportStream, StreamReply
 from turbofan.scheduler.requests.registry import Reply, answers, owner_of
 from turbofan.scheduler.turn import Caller, Turn
-from turbofan.store import streams
+from turbofan.store import streams, taskdata
 
 
 @answers(ReportStream)
 def report_stream(turn: Turn, caller: Caller, report: ReportStream) -> Reply:
     owner = owner_of(caller)
     assert caller.instance is not None
+    for key, text in report.checkpoints.items():
+        taskdata.put_task_state(turn.connection, owner, key, text, turn.now, None)
     if report.replace_failures:
         streams.delete_all_failures(turn.connection, owner)
     streams.delete_failures(turn.connection, owner, report.recovered)
