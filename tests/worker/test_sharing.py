@@ -9,6 +9,7 @@ import pytest
 from tests.support.waiting import wait_for
 from tests.support.worker import Run
 from turbofan import clock
+from turbofan.worker import seeds
 
 
 def returning(bench, top, expression="value"):
@@ -138,6 +139,34 @@ def test_a_file_that_appears_is_seen(bench, tmp_path, test):
     assert_shared_until(bench, run, (tmp_path / "flag").touch, False, True, str(tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("top", "remove"),
+    [
+        ("os.makedirs(made, exist_ok=True)", os.rmdir),
+        ("Path(made).write_text('key')", os.remove),
+        ("Path(made + '.new').touch(); os.replace(made + '.new', made)", os.remove),
+    ],
+)
+def test_what_a_parse_made_is_made_again_once_it_is_gone(bench, tmp_path, top, remove):
+    made = tmp_path / "made"
+    run = returning(bench, f"made = '{made}'\n{top}", "os.path.exists(made)")
+    assert_shared_until(bench, run, lambda: remove(made), True, True, str(made))
+
+
+@pytest.mark.parametrize("follow", ["os.path.realpath", "os.readlink"])
+def test_a_link_that_leads_to_another_folder_is_seen(bench, tmp_path, follow):
+    link = tmp_path / "latest"
+
+    def point_at(name):
+        (tmp_path / name).mkdir()
+        link.unlink(missing_ok=True)
+        link.symlink_to(name)
+
+    point_at("v1")
+    run = returning(bench, f"value = os.path.basename({follow}('{link}'))")
+    assert_shared_until(bench, run, lambda: point_at("v2"), "v1", "v2", "latest")
+
+
 def test_an_optional_module_that_appears_is_seen(bench):
     top = "try:\n    from local_overrides import value\nexcept ImportError:\n    value = 0"
 
@@ -254,7 +283,7 @@ def test_each_attempt_inherits_the_masks_of_its_parse(bench):
     assert "they are *** ***" in second.text
 
 
-def test_a_heavy_package_stays_loaded_from_run_to_run_for_its_own_files_only(bench):
+def test_a_heavy_package_stays_loaded_from_run_to_run_for_its_own_files_only(bench, monkeypatch):
     heavy = "import os, time; time.sleep(0.2); loaded = os.urandom(8).hex()"
     (bench.folder / "site-packages" / "heavy.py").write_text(heavy)
     run = returning(bench, "import heavy", "heavy.loaded")
@@ -265,6 +294,30 @@ def test_a_heavy_package_stays_loaded_from_run_to_run_for_its_own_files_only(ben
     assert loaded == same
     assert parse != new_parse
     assert bench.do(returning(bench, "value = 'heavy' in sys.modules")).value[0] is False
+
+    monkeypatch.setattr(seeds, "_today", lambda: "tomorrow")
+    assert bench.do(Run(run.source)).value[0] != loaded
+
+
+@pytest.mark.parametrize("source", ["file", "variable", "clock"])
+def test_an_installed_package_that_reads_what_changes_is_not_kept(bench, tmp_path, source):
+    file = tmp_path / "company.conf"
+    reading = {
+        "file": f"open('{file}').read()",
+        "variable": "airflow.sdk.Variable.get('company')",
+        "clock": "datetime.datetime.now().isoformat()",
+    }[source]
+    (bench.folder / "site-packages" / f"company_{source}.py").write_text(
+        "import airflow.sdk, datetime, time; time.sleep(0.05)\n"
+        f"try: value = {reading}\nexcept Exception: value = 'default'"
+    )
+    first, values = returning(bench, f"from company_{source} import value"), set()
+    for setting in "abc":
+        file.write_text(setting)
+        bench.variables["company"] = setting
+        values.add(bench.do(Run(first.source)).value[0])
+
+    assert len(values) == 3
 
 
 def test_a_package_is_not_loaded_ahead_of_the_settings_that_the_file_gives_it(bench):

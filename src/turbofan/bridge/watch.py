@@ -1,5 +1,6 @@
 """Notes what a parse reads and leaves behind, to decide whether tasks can share it."""
 
+import dis
 import functools
 import gc
 import os
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import _bootstrap
 from importlib.machinery import ModuleSpec
+from types import CodeType
 from typing import Any
 
 from turbofan.bridge import origins
@@ -28,10 +30,17 @@ _UNCHECKED_EVENTS = {
     "sqlite3.connect": "opens a SQLite database",
 }
 _SETUP_EVENTS = ("os.putenv", "os.unsetenv", "os.chdir")
+# Each with the argument that is the new path.
+_MAKING_EVENTS = {"os.mkdir": 0, "os.rename": 1, "os.link": 1, "os.symlink": 1}
+_CLOCK_READS = frozenset({"now", "today", "utcnow"})
 # These reach a server or a file from native code, which raises no audit event.
 _NATIVE_CLIENTS = {
+    "cx_Oracle": ("connect",),
     "duckdb": ("connect", "sql", "execute", "query"),
     "grpc": ("insecure_channel", "secure_channel"),
+    "ibm_db": ("connect", "pconnect"),
+    "mariadb": ("connect",),
+    "mysql.connector": ("connect",),
     "MySQLdb": ("connect",),
     "oracledb": ("connect",),
     "psycopg": ("connect",),
@@ -40,23 +49,38 @@ _NATIVE_CLIENTS = {
     "pyodbc": ("connect",),
 }
 _VOLATILE = ("/dev/", "/proc/", "/sys/")
+# What libraries read on import to learn about the machine.
+_SYSTEM_FILES = (
+    "/etc/localtime",
+    "/etc/mime.types",
+    "/etc/os-release",
+    "/etc/ssl/",
+    "/etc/timezone",
+    "/usr/lib/",
+    "/usr/share/",
+)
 
 _watch: "Watch | None" = None
 
 
 class Watch:
-    """What installed packages do while they are imported is left out."""
+    """What installed packages do while they are imported does not stop the sharing.
+
+    But a package that takes a value from outside, as a team's own library may, is not among the
+    `early_imports`, which stay loaded from run to run. Nor is any after it, which may import it.
+    """
 
     def __init__(self, root: str = "") -> None:
         self._root = root and os.path.join(root, "")
         self._reads: dict[tuple[str, bool], PathRead] = {}
+        self._made: dict[str, None] = {}
         self._temporary: list[str] = []
         self._expected = Holdings.now()
         self._loading: list[bool] = []
         """For each import in progress, whether the module is an installed one."""
         self._own = threading.local()
         self._is_pristine = True
-        """The file has changed nothing yet that an import could depend on."""
+        """Each import so far would have come out the same at an earlier time."""
         self.unchecked: str | None = None
         self.import_times: dict[str, float] = {}
         self.early_imports: list[str] = []
@@ -64,7 +88,8 @@ class Watch:
 
     @property
     def reads(self) -> tuple[PathRead, ...]:
-        return tuple(self._reads.values())
+        made = (PathRead(path, False, (), made=True) for path in self._made)
+        return *self._reads.values(), *(read for read in made if not read.has_changed())
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -93,33 +118,26 @@ class Watch:
         kept = next(filter(os.path.lexists, self._temporary), None)
         return kept and f"a temporary file ({kept})"
 
+    def note_outside_value(self) -> None:
+        self._is_pristine &= not self._is_in_package()
+
     def cannot_check(self, what: str) -> None:
+        if what == _NETWORK:
+            self.note_outside_value()
         if not self.unchecked and not self._is_in_package():
             file, line = origins.caller()
             self.unchecked = f"it {what}" + (f" ({os.path.basename(file)}:{line})" if file else "")
 
     def read(self, path: Any, listed: bool = False) -> None:
-        if self._is_in_package() or getattr(self._own, "busy", False):
-            return
-        if not isinstance(path, str | bytes | os.PathLike):
-            return
-        with self._unwatched():
-            path = os.path.abspath(os.fsdecode(path))
-            if (path, listed) in self._reads or not self._is_users(path):
-                return
-            if path.startswith(tuple(self._temporary)):
-                return
-            if len(self._reads) >= MAX_READS:
-                self.cannot_check(f"looks at more than {MAX_READS:,} files")
-            elif path.encode(errors="replace").decode() == path:
-                self._reads[path, listed] = PathRead.take(path, listed)
-            else:
-                self.cannot_check("reads a file whose name is not UTF-8")
+        if not self._is_in_package() and (path := self._checkable(path)):
+            self._take(path, listed)
 
     def audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
-            if args[2] & os.O_ACCMODE != os.O_WRONLY:
-                self.read(args[0])
+            self._open(args[0], args[2])
+        elif event == "exec":
+            if self._is_pristine and self._is_in_package() and _reads_clock(args[0]):
+                self.note_outside_value()
         elif event in ("os.listdir", "os.scandir"):
             # An import depends on the few names that it looks for, which are noted apart.
             if not sys._getframe(2).f_code.co_filename.startswith("<frozen importlib"):
@@ -128,6 +146,8 @@ class Watch:
             self.cannot_check(_UNCHECKED_EVENTS[event])
         elif self._is_in_package():
             return
+        elif event in _MAKING_EVENTS:
+            self._make(args[_MAKING_EVENTS[event]])
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
             self._temporary.append(os.path.abspath(os.fsdecode(args[0])))
         elif event in _SETUP_EVENTS:
@@ -153,6 +173,42 @@ class Watch:
             if is_outermost:
                 self.import_times[spec.name], self.importing = time.monotonic() - began, None
                 self._expected = self._expected.with_harmless(before, Holdings.now())
+
+    def _open(self, path: Any, flags: int) -> None:
+        is_read = flags & os.O_ACCMODE != os.O_WRONLY
+        if not self._is_in_package():
+            if is_read:
+                self.read(path)
+            if flags & os.O_CREAT:
+                self._make(path)
+        elif is_read and (path := self._checkable(path)):
+            if os.path.isfile(path) and not path.startswith(_SYSTEM_FILES):
+                self.note_outside_value()
+                self._take(path, listed=False)
+
+    def _make(self, path: Any) -> None:
+        if path := self._checkable(path):
+            self._made[path] = None
+
+    def _take(self, path: str, listed: bool) -> None:
+        if (path, listed) not in self._reads:
+            with self._unwatched():
+                self._reads[path, listed] = PathRead.take(path, listed)
+
+    def _checkable(self, path: Any) -> str | None:
+        """The absolute path, if it is one to check before each attempt."""
+        if getattr(self._own, "busy", False) or not isinstance(path, str | bytes | os.PathLike):
+            return None
+        whole = os.path.abspath(os.fsdecode(path))
+        if not self._is_users(whole) or whole.startswith(tuple(self._temporary)):
+            return None
+        if len(self._reads) + len(self._made) >= MAX_READS:
+            self.cannot_check(f"looks at more than {MAX_READS:,} files")
+        elif whole.encode(errors="replace").decode() != whole:
+            self.cannot_check("uses a file whose name is not UTF-8")
+        else:
+            return whole
+        return None
 
     def _is_in_package(self) -> bool:
         return bool(self._loading) and self._loading[-1]
@@ -192,21 +248,32 @@ def cannot_check(what: str) -> None:
         _watch.cannot_check(what)
 
 
+def _reads_clock(code: Any) -> bool:
+    """Whether a module's own top level names one of the usual ways. No event tells of them."""
+    if not isinstance(code, CodeType) or _CLOCK_READS.isdisjoint(code.co_names):
+        return False
+    return any(
+        step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _CLOCK_READS
+        for step in dis.get_instructions(code)
+    )
+
+
 @functools.cache
 def _install() -> None:
     """For good, since an audit hook cannot be removed and a module may keep a wrapper."""
-    wanted = {"open", "os.listdir", "os.scandir", "tempfile.mkstemp", "tempfile.mkdtemp"}
-    wanted.update(_UNCHECKED_EVENTS, _SETUP_EVENTS)
+    wanted = {"exec", "open", "os.listdir", "os.scandir", "tempfile.mkstemp", "tempfile.mkdtemp"}
+    wanted.update(_UNCHECKED_EVENTS, _SETUP_EVENTS, _MAKING_EVENTS)
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if _watch and event in wanted:
             _watch.audit(event, args)
 
     sys.addaudithook(audit)
-    for name in ("stat", "lstat", "access"):
+    for name in ("stat", "lstat", "access", "readlink"):
         _watch_status_call(name)
     for module, functions in _NATIVE_CLIENTS.items():
         after_import(module, functools.partial(_watch_client, functions))
+    after_import("airflow.sdk.execution_time.supervisor", _watch_lookups)
 
     load = _bootstrap._load_unlocked  # type: ignore[attr-defined]
 
@@ -236,6 +303,19 @@ def _watch_status_call(name: str) -> None:
         if original in abilities:
             abilities.add(call)
     setattr(os, name, call)
+
+
+def _watch_lookups(supervisor: Any) -> None:
+    """Each look-up of a Variable or a Connection begins by asking for the backends."""
+    backends = supervisor.ensure_secrets_backend_loaded
+
+    @functools.wraps(backends)
+    def call() -> Any:
+        if _watch:
+            _watch.note_outside_value()
+        return backends()
+
+    supervisor.ensure_secrets_backend_loaded = call
 
 
 def _watch_client(functions: tuple[str, ...], module: Any) -> None:

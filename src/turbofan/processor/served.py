@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -50,7 +50,9 @@ class ServedFile:
     _outcome: bytes = field(default=b"", repr=False)
 
     def record(self, parse: Parse, interval_s: float) -> None:
-        file, inputs = parse.file, parse.inputs
+        file = parse.file
+        # What a parse writes matters to its tasks, and cannot change its DAGs.
+        inputs = replace(parse.inputs, reads=tuple(r for r in parse.inputs.reads if not r.made))
         versions = [digest(dag, "") for dag in file.dags]
         outcome = hashlib.sha256(msgspec.msgpack.encode((versions, file.problems, file.code)))
         self.repeats = self.repeats + 1 if outcome.digest() == self._outcome else 0

@@ -22,7 +22,6 @@ MAX_DIGEST_BYTES = 1024 * 1024
 
 Stamp = tuple[int, ...]
 _MISSING: Stamp = ()
-_FOLDER: Stamp = (0,)
 
 
 class PathRead(Struct, frozen=True, array_like=True):
@@ -32,6 +31,8 @@ class PathRead(Struct, frozen=True, array_like=True):
     recent: bool = False
     """Changed so lately that another change could leave the same timestamps."""
     digest: bytes = b""
+    made: bool = False
+    """The parse wrote it. It need only be there still, since other parses write it too."""
 
     @classmethod
     def take(cls, path: str, listed: bool = False) -> "PathRead":
@@ -40,6 +41,8 @@ class PathRead(Struct, frozen=True, array_like=True):
         return cls(path, listed, stamp, recent, _digest(path, listed) if listed or recent else b"")
 
     def has_changed(self) -> bool:
+        if self.made:
+            return _stamp(self.path, self.listed) == _MISSING
         if _stamp(self.path, self.listed) == self.stamp:
             return self.recent and _digest(self.path, self.listed) != self.digest
         return not self.listed or _digest(self.path, self.listed) != self.digest
@@ -52,7 +55,7 @@ def _stamp(path: str, listed: bool) -> Stamp:
         return _MISSING
     # Resolving a path looks at every folder above it, and those change all the time.
     if stat.S_ISDIR(status.st_mode) and not listed:
-        return _FOLDER
+        return (status.st_ino,)
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

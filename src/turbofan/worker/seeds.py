@@ -7,7 +7,9 @@ forked from the seed for its imports, so no other file sees those modules or pay
 import asyncio
 import time
 from dataclasses import dataclass
+from datetime import date
 
+from turbofan import clock
 from turbofan.core.spec import DagSource
 from turbofan.errors import Unavailable
 from turbofan.worker import control
@@ -48,6 +50,7 @@ class Seeds:
         self._habits: dict[DagSource, _Habit] = {}
         self._seeds: dict[tuple[str, ...], asyncio.Task[Spares | None]] = {}
         """Least recently used first."""
+        self._sown_on = _today()
 
     async def bare(self) -> Spares:
         zygote = await self._zygote.process()
@@ -59,6 +62,11 @@ class Seeds:
     async def origin(self, source: DagSource, *, sow: bool) -> Origin:
         """With `sow`, a missing seed is made first, which takes no longer than doing without."""
         bare = await self.bare()
+        # A package may have noted the date on import, in a way that the parse could not see.
+        if self._sown_on != (today := _today()):
+            self._sown_on = today
+            while self._seeds:
+                self._seeds.popitem()[1].add_done_callback(_retire)
         habit = self._habits.get(source)
         if habit and any(read.has_changed() for read in habit.code):
             del self._habits[source]
@@ -91,6 +99,12 @@ class Seeds:
         if len(self._seeds) > MAX_SEEDS:
             self._seeds.pop(next(iter(self._seeds))).add_done_callback(_retire)
         return seed
+
+
+def _today() -> tuple[date, date]:
+    """In UTC, and on this machine."""
+    now = clock.now()
+    return now.date(), now.astimezone().date()
 
 
 async def _grow(process: Process, modules: tuple[str, ...]) -> Spares | None:
