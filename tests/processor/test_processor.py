@@ -35,7 +35,8 @@ class Served:
     def __init__(self, product, **env):
         self.product = product
         self.write = product.write
-        self.api = product.serve(env=env).api
+        self.server = product.serve(env=env)
+        self.api = self.server.api
 
     def dags(self):
         return {dag["dag_id"]: dag for dag in self.api.get("/api/v2/dags").json()["dags"]}
@@ -259,3 +260,16 @@ def test_once_runs_once_and_continuous_runs_back_to_back(served):
     _, _, earlier, later = runs("continuous")[:4]
     assert earlier["data_interval_end"] == later["data_interval_start"]
     assert len(runs("once")) == 1
+
+
+@pytest.mark.slow
+def test_an_airflow_that_cannot_be_imported_is_reported_and_tried_again(product):
+    settings = product.folder / "airflow/config/airflow_local_settings.py"
+    settings.parent.mkdir(parents=True)
+    settings.write_text("raise OSError('no disk')")
+    product.write("waits.py", dag_file("waits"))
+    served = Served(product, AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL="1")
+    wait_for(lambda: "ERROR Airflow cannot be imported" in served.server.output.read_text())
+    settings.write_text("")
+    served.shows("waits")
+    assert "Traceback" not in served.server.output.read_text()

@@ -68,6 +68,7 @@ class BundleSync:
         self._on_dropped = on_dropped
         self._checkout = Checkout(None, bundle.local_path) if bundle.local_path else None
         self._fetch_error: str | None = None
+        self._parse_error: str | None = None
         self._reported: SyncBundle | None = None
         self._verdicts: dict[str, tuple[Stamp | None, bool]] = {}
         self._watched: set[str] = set()
@@ -88,9 +89,15 @@ class BundleSync:
     def parsed(self, file: ServedFile) -> None:
         """Start to watch what a parse read."""
         self._watched |= file.watched
-        if file.outdated or not file.folders <= self._folders:
+        if file.outdated or self._parse_error or not file.folders <= self._folders:
+            self._parse_error = None
             self._folders |= file.folders
             self._wake.set()
+
+    def cannot_parse(self, error: TurbofanError) -> None:
+        """The fault is the machine's and not a file's, so the DAGs stay as they are."""
+        self._parse_error = str(error)
+        self._wake.set()
 
     async def _keep_fetching(self) -> None:
         while True:
@@ -136,7 +143,7 @@ class BundleSync:
             return math.inf
         stamps = {(name, file.stamp) for name, file in self.files.items()}
         edits = len(scan.files.items() - stamps)
-        self._report(checkout.version, tuple(scan.files), self._fetch_error)
+        self._report(checkout.version, tuple(scan.files), self._fetch_error or self._parse_error)
         for name in self.files.keys() - scan.files.keys():
             self._queue.remove(gone := self.files.pop(name))
             self._on_dropped(gone.dag_ids)

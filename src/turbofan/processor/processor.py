@@ -87,7 +87,11 @@ class Processor:
     async def _parse(self, file: ServedFile) -> None:
         sync = self._syncs[file.source.bundle_name]
         file.due_at = time.monotonic() + self._interval_s  # stands if the parse cannot be sent
-        parse = await self._worker.parse(file.source)
+        try:
+            parse = await self._worker.parse(file.source)
+        except TurbofanError as error:
+            sync.cannot_parse(error)
+            return
         # Before the reply is awaited, so that an id freed meanwhile is offered to this file.
         had, file.dag_ids = file.dag_ids, frozenset(dag.dag_id for dag in parse.file.dags)
         self._offer_again(had - file.dag_ids)
