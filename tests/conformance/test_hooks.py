@@ -99,6 +99,9 @@ DAGS = """
         on_failure_callback=lambda context: note("too_long", f"run failure: {context['reason']}"),
     ):
         Endless(task_id="endless") >> succeeds()
+
+    with DAG("marked", schedule=None, on_failure_callback=lambda _: note("marked", "run failure")):
+        Endless(task_id="endless")
 """
 
 LISTENER = """
@@ -232,3 +235,12 @@ def test_dagrun_timeout_fails_the_run_and_calls_on_kill(project):
     state, tasks = outcomes["too_long"]
     assert (state, states(tasks)) == ("failed", {"endless": "skipped", "succeeds": "skipped"})
     assert_noted(engine, "too_long", {"on_kill": 1, "run failure: timed_out": 1})
+
+
+def test_a_run_that_is_marked_by_hand_tells_its_listeners_and_not_its_callback(project):
+    engine, _, _ = project
+    run = engine.trigger("marked")
+    engine.notes("marked.heard", at_least=2)
+    engine.call("PATCH", run, {"state": "failed"})
+    wait_for(lambda: "run failed" in engine.notes("marked.heard"), 120, "the listener")
+    assert "run failure" not in engine.notes("marked")

@@ -41,7 +41,8 @@ def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:
     assert job.hooks
     state, reason = job.hooks.state, job.hooks.cause
     run = DagRun.model_validate(job.grant.context["dag_run"])
-    if callbacks := _RUN_CALLBACKS.get(state):
+    # As in Airflow, only listeners hear of a run that someone marked.
+    if (callbacks := _RUN_CALLBACKS.get(state)) and not reason.startswith("marked as "):
         context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
         if ti:
             ti.state = None
