@@ -84,3 +84,14 @@ class Settings:
             if 0 <= float(text) < math.inf:
                 return float(text)
         raise Invalid(f"{name} must be a number that is not negative, not {text!r}.")
+
+
+def use_dags_at(path: Path) -> None:
+    """Make `[core] dags_folder` the folder that a command was given, unless it holds that already.
+
+    DAG files and libraries such as dag-factory find their YAML and SQL files through the setting.
+    """
+    airflow, given = AirflowConfig(os.environ), Path(os.path.abspath(path))
+    configured = os.path.abspath(airflow.get("core", "dags_folder") or airflow.home / "dags")
+    if not given.is_relative_to(configured):
+        os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = str(given.parent if given.is_file() else given)

@@ -9,7 +9,7 @@ import typer
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import duration, plural, say, show, show_json
 from turbofan.errors import NotFound
-from turbofan.settings import Settings
+from turbofan.settings import Settings, use_dags_at
 
 if TYPE_CHECKING:
     from turbofan.processor.check import Report
@@ -47,6 +47,7 @@ def _survey(path: Path, settings: Settings) -> "Report":
 
     if not path.exists():
         raise NotFound(f"There is no file or folder {path}. Give a DAG file or a folder of them.")
+    use_dags_at(path)
     with launch(settings) as launched:
         from turbofan.cli.local.dagfiles import AtPath
         from turbofan.cli.local.session import Session
