@@ -31,6 +31,7 @@ FILES = 1000
 
 with DAG(
     "ftp_download",
+    description="1,000 FTP downloads in one task, over ten connections",
     doc_md=__doc__,
     tags=["example"],
     max_active_runs=1,

@@ -7,7 +7,8 @@
 a task instance and every page a new process. Here 32 users at a time share one event loop.
 
 Graph and its login service are stand-ins on loopback, so nothing is sent to Microsoft. For the
-real thing, remove `on_execute_callback` and name a connection of your own.
+real thing, remove `on_execute_callback` and name a connection of your own. Azure's client caches no
+token of a login service that has a port number, so here it logs in for every page.
 """
 
 import ipaddress
@@ -32,7 +33,13 @@ TOKEN = "stand-in-token"
 
 os.environ["AIRFLOW_CONN_STAFF_DB"] = json.dumps({"conn_type": "sqlite", "host": ":memory:"})
 
-with DAG("graph_devices", doc_md=__doc__, tags=["example"], params={"users": 200}) as dag:
+with DAG(
+    "graph_devices",
+    description="Paged Microsoft Graph replies for 200 users, in one task",
+    doc_md=__doc__,
+    tags=["example"],
+    params={"users": 200},
+) as dag:
     user_ids = SQLExecuteQueryOperator(
         task_id="user_ids",
         conn_id="staff_db",
