@@ -19,7 +19,7 @@ from turbofan.scheduler import assets, backfills, catalog, past
 from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.grants import key_of
 from turbofan.scheduler.turn import Turn
-from turbofan.store import state_reads, state_writes
+from turbofan.store import state_reads, state_writes, streams
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +49,7 @@ def _carry_out(turn: Turn, effects: Effects) -> None:
             case Notify():
                 with Blame(command.run.dag_id, command.run.run_id):
                     state.callbacks.add(turn, command)
-    if removed := [i for i in effects.finished if i.state is TaskState.REMOVED]:
-        state_writes.delete_xcoms(turn.connection, [instance.key for instance in removed])
-        for run in {instance.run for instance in removed}:
-            turn.sequences.forget_run(run.id)
+    _discard_results(turn, effects)
     state.statistics.observe(effects)
     state.pools.observe(turn, effects)
     _tell_owners(turn, effects)
@@ -78,6 +75,19 @@ def _write(turn: Turn, effects: Effects) -> None:
     for run, rows in effects.rows_by_run().items():
         with Blame(run.dag_id, run.run_id):
             state_writes.write_effects(connection, cipher, rows, turn.now, turn.revision)
+
+
+def _discard_results(turn: Turn, effects: Effects) -> None:
+    removed = [instance for instance in effects.finished if instance.state is TaskState.REMOVED]
+    # A placeholder has run if its task was not mapped in an earlier version of the DAG.
+    removed += [instance for instance in effects.dropped if instance.try_number]
+    if not removed:
+        return
+    state_writes.delete_xcoms(turn.connection, [instance.key for instance in removed])
+    if stream_keys := [instance.key for instance in removed if instance.spec.stream]:
+        streams.start_over(turn.connection, stream_keys)
+    for run in {instance.run for instance in removed}:
+        turn.sequences.forget_run(run.id)
 
 
 def conclude(turn: Turn, *, housekeeping: bool) -> None:
