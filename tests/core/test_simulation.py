@@ -19,7 +19,7 @@ from turbofan.core import advance, attempts, edits
 from turbofan.core.effects import Launch
 from turbofan.core.outcomes import Crashed, EndedTask, Failed, Fired, Rescheduled, Skipped
 from turbofan.core.reasons import Blocker
-from turbofan.core.spec import Output, StreamSpec, TriggerRule
+from turbofan.core.spec import DagSpec, Output, StreamSpec, TriggerRule
 from turbofan.core.states import FINISHED, RunState, RunType, TaskState
 from turbofan.core.why import Explainer
 
@@ -76,6 +76,8 @@ def random_tasks(rng):
                 max_active_tis_per_dag=rng.choice([None, None, 1, 2]),
                 max_active_tis_per_dagrun=rng.choice([None, None, 1]),
                 is_empty=is_empty,
+                depends_on_past=rng.random() < 0.1,
+                is_teardown=rng.random() < 0.1,
                 stream=StreamSpec(9) if not is_empty and rng.random() < 0.2 else None,
                 **shape,
             )
@@ -94,25 +96,33 @@ class Simulation:
         for pool in POOLS:
             core.set_pool(pool, rng.randint(3, 6), rng.random() < 0.3)
         for dag_id in ("x", "y"):
-            core.serve(
-                *random_tasks(rng),
-                dag_id=dag_id,
-                max_active_runs=rng.randint(1, 3),
-                max_active_tasks=rng.randint(1, 6),
-                fail_fast=rng.random() < 0.1,
-            )
+            self.serve(dag_id, random_tasks(rng), rng.randint(1, 3))
+            core.engine.set_paused(dag_id, False)
         self.backfill = core.backfill(2)
 
+    def serve(self, dag_id, tasks, max_active_runs):
+        spec = DagSpec(
+            dag_id,
+            tuple(tasks),
+            max_active_runs=max_active_runs,
+            max_active_tasks=self.rng.randint(1, 6),
+            fail_fast=self.rng.random() < 0.1,
+            run_timeout_s=self.rng.choice([None] * 9 + [200]),
+        )
+        self.core.publish(spec)
+
     def play(self, steps):
-        faults = [self.edit, self.resize, self.pause, self.restart, self.trigger, self.trigger]
+        faults = [self.edit, self.resize, self.pause, self.restart, self.redeploy, self.drop_pool]
+        faults += [self.edit, self.resize, self.trigger, self.trigger, self.schedule]
         for _ in range(steps):
             for _ in range(self.rng.randint(1, 3)):
                 self.rng.choice(faults if self.rng.random() < 0.15 else [self.work])()
             self.settle(self.rng.choice([0, 0, 1, 45]))
-        for pool, (_, include_deferred) in self.core.pools.items():
-            self.core.pools[pool] = (4, include_deferred)
-            self.core.engine.set_pool(pool, 4, include_deferred)
-        for dag_id in self.core.world.dags:
+        for pool in POOLS:
+            size = self.core.pools[pool] = (4, self.rng.random() < 0.3)
+            self.core.engine.set_pool(pool, *size)
+        for dag_id, dag in self.core.world.dags.items():
+            self.serve(dag_id, dag.latest.graph.spec.tasks, 2)
             self.core.engine.set_paused(dag_id, False)
         for _ in range(20_000):
             self.settle(0 if self.processes or self.core.world.triggers else 30)
@@ -163,11 +173,43 @@ class Simulation:
                 self.check_pool(instance.spec.pool)
 
     def trigger(self):
-        options = {"dag_id": self.rng.choice("xy")}
+        run_type = self.rng.choice([RunType.MANUAL, RunType.OPERATOR_TRIGGERED])
+        options = {"dag_id": self.rng.choice("xy"), "run_type": run_type}
         if options["dag_id"] == "x" and self.rng.random() < 0.3:
             options |= {"backfill": self.backfill, "run_type": RunType.BACKFILL}
         run = self.core.add_run(age_s=self.rng.randint(-20, 100), **options)
         self.runs[run.id] = run
+
+    def schedule(self):
+        self.settle(0)
+        dag_id = self.rng.choice("xy")
+        if self.core.engine.has_room(dag_id):
+            run_type = self.rng.choice([RunType.SCHEDULED, RunType.ASSET_TRIGGERED])
+            run = self.core.add_run(dag_id, run_type=run_type)
+            self.runs[run.id] = run
+            self.settle(0)
+            assert run.state is not RunState.QUEUED, "a scheduled run joined a backlog"
+
+    def redeploy(self):
+        self.settle(0)
+        dag = self.core.world.dag(self.rng.choice("xy"))
+        tasks = random_tasks(self.rng) if self.rng.random() < 0.5 else dag.latest.graph.spec.tasks
+        self.serve(dag.dag_id, tasks, self.rng.randint(0, 3))
+
+    def drop_pool(self):
+        """Delete a pool, or give it another name and then its own again."""
+        self.settle(0)
+        pool, engine = self.rng.choice("ab"), self.core.engine
+        size = self.core.pools.pop(pool, None)
+        if size and self.rng.random() < 0.5:
+            engine.delete_pool(pool, successor="renamed")
+            engine.set_pool("renamed", *size)
+            self.settle(0)
+            engine.delete_pool("renamed", successor=pool)
+            engine.set_pool(pool, *size)
+            self.core.pools[pool] = size
+        else:
+            engine.delete_pool(pool)
 
     def edit(self):
         rng, core = self.rng, self.core
@@ -183,6 +225,8 @@ class Simulation:
         roll = rng.random()
         if roll < 0.5:
             core.engine.clear(run, edits.clearable(chosen), "cleared")
+            if chosen and rng.random() < 0.7:
+                core.engine.rebind(run, run.dag.latest)
         elif roll < 0.8:
             chosen = [instance for instance in chosen if instance.state is not TaskState.REMOVED]
             core.engine.mark(run, chosen, rng.choice([TaskState.SUCCESS, TaskState.FAILED]), "mark")
@@ -206,10 +250,17 @@ class Simulation:
 
     def settle(self, seconds):
         world = self.core.world
+        for run in world.runs.values():
+            if run.past_waiters:
+                unmet = [task_id for task_id in run.nodes if self.rng.random() < 0.5]
+                self.core.engine.set_past(run, "earlier", unmet)
         effects = self.core.wait(seconds)
+        for run in world.asking_past:
+            run.previous_run_id = "earlier"
         # An attempt that was withdrawn before its claim never gets a process.
         self.processes = {a: p for a, p in self.processes.items() if a in world.attempts}
-        self.over -= {i.key for i in effects.instances if i.cause.startswith("its map has")}
+        changes = ("its map has", "it is no longer in the DAG")
+        self.over -= {i.key for i in effects.instances if i.cause.startswith(changes)}
         for command in effects.commands:
             if isinstance(command, Launch) and command.attempt.id in world.attempts:
                 self.check_launch(command.instance, command.attempt.id)
@@ -230,7 +281,9 @@ class Simulation:
         per_run_task = Counter(key[:2] for key, _, _ in live)
         assert len(live) <= self.core.parallelism
         assert sum(key[0] == run.id for key, _, _ in live) <= run.spec.max_active_tasks
-        assert per_task[run.dag_id, spec.task_id] <= (spec.max_active_tis_per_dag or 99)
+        newest = run.dag.latest.graph.tasks.get(spec.task_id)
+        if newest and newest.spec.max_active_tis_per_dag and instance.deferral is None:
+            assert per_task[run.dag_id, spec.task_id] <= newest.spec.max_active_tis_per_dag
         assert per_run_task[instance.key[:2]] <= (spec.max_active_tis_per_dagrun or 99)
         if instance.deferral is None:
             self.check_pool(spec.pool)
@@ -252,7 +305,7 @@ class Simulation:
             if (other.dag_id, other.backfill) == (run.dag_id, run.backfill)
             and (other.state is RunState.RUNNING or other.id in busy)
         ]
-        assert len(active) <= (run.backfill or run.spec).max_active_runs
+        assert len(active) <= (run.backfill or run.dag.latest.graph.spec).max_active_runs
 
     def check_reasons(self):
         """Whatever waits has a reason that is true, so nothing that could start is left behind."""

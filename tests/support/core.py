@@ -56,10 +56,13 @@ class Core:
         return self.settle()
 
     def serve(self, *tasks, dag_id="dag", **options):
-        spec = DagSpec(dag_id, tasks, **{"max_active_tasks": 10_000, **options})
-        self.engine.serve(dag_id, Version(next(self._ids), Graph(spec), DagSource("b", "f.py")))
+        self.publish(DagSpec(dag_id, tasks, **{"max_active_tasks": 10_000, **options}))
         self.engine.set_paused(dag_id, False)
         self.settle()
+
+    def publish(self, spec):
+        version = Version(next(self._ids), Graph(spec), DagSource("b", "f.py"))
+        self.engine.serve(spec.dag_id, version)
 
     def add_run(self, dag_id="dag", *, age_s=0, run_type=RunType.MANUAL, **options):
         dag, number = self.world.dag(dag_id), next(self._ids)
