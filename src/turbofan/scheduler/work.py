@@ -158,7 +158,10 @@ def _record_success(turn: Turn, instance: Instance, outcome: Succeeded) -> None:
     assets.record_events(turn, instance, outcome)
     if instance.spec.stream:
         streams.forget_checkpoints(turn.connection, [instance.key])
-    if turn.state.clears_state_on_success:
+    # "Retry failed items" needs a stream's checkpoints, which are task state.
+    if turn.state.clears_state_on_success and not (
+        instance.spec.stream and streams.has_failed_items(turn.connection, instance.key)
+    ):
         taskdata.clear_task_state(turn.connection, *instance.key)
 
 
