@@ -8,10 +8,12 @@ FILES = {
         from datetime import datetime
         from airflow import DAG
         from airflow.operators.empty import EmptyOperator
+        from airflow.settings import DAGS_FOLDER
+        assert __file__ == f"{DAGS_FOLDER}/good.py"
         START = datetime(2024, 1, 1)
         with DAG("behind", schedule="@daily", start_date=START, catchup=True):
             EmptyOperator(task_id="a", pool="db", pool_slots=3)
-            EmptyOperator(task_id="b", pool="api")
+            EmptyOperator(task_id="b", pool="api", sla=START - START)
             EmptyOperator(task_id="c", pool="new pool")
         ended = DAG(
             "ended", schedule_interval="@daily", start_date=START, end_date=datetime(2024, 1, 10),
@@ -72,7 +74,7 @@ def test_the_document_tells_what_runs_and_what_stops_the_rest(team):
         "new pool": "turbofan pools set 'new pool' 1 \"\"",
     }
     unsupported = {entry["name"] for entry in report["unsupported"]}
-    assert unsupported == {"[core] executor", "[logging] remote_logging"}
+    assert unsupported == {"[core] executor", "[logging] remote_logging", "SLAs in behind"}
     slow = next(file for file in report["files"] if file["file"] == "slow.py")
     assert slow["parse_ms"] >= 400 and "slow.py:3" in " ".join(slow["slowest"])
 

@@ -181,10 +181,11 @@ class Watch:
                 self.read(path)
             if flags & os.O_CREAT:
                 self._make(path)
-        elif is_read and (path := self._checkable(path)):
-            if os.path.isfile(path) and not path.startswith(_SYSTEM_FILES):
-                self.note_outside_value()
-                self._take(path, listed=False)
+            return
+        path = is_read and self._checkable(path)
+        if path and os.path.isfile(path) and not path.startswith(_SYSTEM_FILES):
+            self.note_outside_value()
+            self._take(path, listed=False)
 
     def _make(self, path: Any) -> None:
         if path := self._checkable(path):

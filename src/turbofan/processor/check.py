@@ -92,7 +92,11 @@ async def check(
     dags = await _with_due_runs(found, store, Planner(zygote), problems)
     pools = list(_pools([dag for _, dag in found], store.pool_sizes))
     files = sorted(map(_profile, parses), key=lambda file: -file.parse_ms)
-    missed = [*unsupported.in_settings(settings), *await unsupported.in_plugins(zygote, link)]
+    missed = [
+        *unsupported.in_settings(settings),
+        *await unsupported.in_plugins(zygote, link),
+        *unsupported.in_dags(dag for _, dag in found),
+    ]
     ok = not problems and not any(pool.remedy for pool in pools)
     return Report(ok, dags, problems, pools, missed, files)
 

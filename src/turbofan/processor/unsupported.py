@@ -1,17 +1,19 @@
 """The parts of a team's Airflow set-up that have no effect here, and would be missed."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec import Struct
 
+from turbofan.core.spec import DagSpec
 from turbofan.errors import TurbofanError
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
 from turbofan.worker.zygote import Zygote
 
 PLUGINS_TIMEOUT_S = 60
+MAX_NAMED = 5
 
 _OFF = ("false", "f", "0")
 _METRICS = "The scheduler pushes no metrics. Scrape /metrics with Prometheus."
@@ -33,6 +35,11 @@ SETTINGS: dict[tuple[str, str], tuple[tuple[str, ...], str]] = {
     ("dag_processor", "disable_bundle_versioning"): (
         _OFF,
         "A run always keeps the commit that it started on.",
+    ),
+    ("logging", "base_log_folder"): ((), "Task logs are kept in Turbofan's home or store."),
+    ("logging", "logging_config_class"): (
+        ("airflow.config_templates.airflow_local_settings.default_logging_config",),
+        "Its handlers get no task logs, which are kept in Turbofan's home or store.",
     ),
     ("logging", "remote_logging"): (
         _OFF,
@@ -71,6 +78,16 @@ def in_settings(settings: Settings) -> Iterator[Unsupported]:
             "[core] executor",
             f"Tasks run on the {settings.executor} executor. TURBOFAN_EXECUTOR chooses between "
             "local and celery; there are no others.",
+        )
+
+
+def in_dags(dags: Iterable[DagSpec]) -> Iterator[Unsupported]:
+    if names := [dag.dag_id for dag in dags if dag.details.get("has_sla")]:
+        more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+        yield Unsupported(
+            f"SLAs in {', '.join(names[:MAX_NAMED])}{more}",
+            "A miss is not reported, as in Airflow 3. Use dagrun_timeout or execution_timeout "
+            "with on_failure_callback.",
         )
 
 

@@ -37,7 +37,11 @@ def test_a_dag_written_for_airflow_2_loads(parser):
         from airflow.providers.http.operators.http import SimpleHttpOperator
         from airflow.utils.dates import days_ago
         from airflow.utils.decorators import apply_defaults
+        from airflow.utils.helpers import chain
+        from airflow.utils.log.secrets_masker import mask_secret
+        from airflow.utils.timezone import make_aware, utcnow
         from airflow.utils.trigger_rule import TriggerRule
+        from airflow.utils.weekday import WeekDay
 
         class Own(BaseOperator):
             @apply_defaults
@@ -78,17 +82,22 @@ def test_tasks_get_execution_date_and_its_family(product):
         from airflow.operators.python_operator import PythonOperator
         from airflow.sdk import DAG, task
 
+        def push_duration(context):
+            context["ti"].xcom_push("return_value", context["ti"].duration > 0)
+
         with DAG("old", schedule_interval="@daily", user_defined_macros={"tomorrow_ds": "own"}):
             BashOperator(
                 task_id="template",
                 bash_command="echo {{ execution_date.year }} {{ yesterday_ds_nodash }} "
-                "{{ next_ds }} {{ tomorrow_ds }} {{ dag_run.execution_date.day }}",
+                "{{ next_ds }} {{ tomorrow_ds }} {{ dag_run.execution_date.day }} "
+                "$AIRFLOW_CTX_EXECUTION_DATE",
             )
             PythonOperator(
                 task_id="keywords",
                 provide_context=True,
                 python_callable=lambda **c: [c["prev_ds"], c["ti"].execution_date.month],
             )
+            task(task_id="timed", on_success_callback=push_duration)(lambda: None)()
             task(task_id="named")(lambda execution_date: execution_date.day)()
             task.bash(task_id="shell")(lambda yesterday_ds: f"echo {yesterday_ds}")()
             task(task_id="own_argument")(lambda execution_date, **_: execution_date)("given")
@@ -106,8 +115,9 @@ def test_tasks_get_execution_date_and_its_family(product):
         "2024-03-05T09:00",
     )
     assert {task["task_id"]: run.value(task["task_id"]) for task in run.tasks} == {
-        "template": "2024 20240304 2024-03-05 own 5",
+        "template": "2024 20240304 2024-03-05 own 5 2024-03-05T09:00:00+00:00",
         "keywords": ["2024-03-05", 3],
+        "timed": True,
         "named": 5,
         "shell": "2024-03-04",
         "own_argument": "given",

@@ -101,9 +101,12 @@ REFUSED = """
     def finds_runs():
         from airflow.models import DagRun
         DagRun.find(dag_id="x")
+    def triggers():
+        from airflow.api.common.trigger_dag import trigger_dag
+        trigger_dag("x")
     def harmless(client):
         import requests
-        requests.Session(), client.create_session, "text".find("t")
+        requests.Session(), client.create_session, client.trigger_dag(), "text".find("t")
 
     def one(name, make=lambda: None, **arguments):
         with DAG(name, **arguments):
@@ -128,6 +131,7 @@ REFUSED = """
     one("create_session", task(opens_session))
     one("settings.Session", task(makes_session))
     one("DagRun.find", task(finds_runs))
+    one("trigger_dag", task(triggers))
     one("fine", lambda: task(harmless, executor="LocalExecutor")(1))
 """
 
@@ -135,7 +139,7 @@ REFUSED = """
 def test_each_unsupported_feature_is_refused_by_name_and_stops_only_its_dag(parser):
     parsed = parser.parse(REFUSED, version="abc123")
     assert [dag.dag_id for dag in parsed.dags] == ["fine"], parsed.problems
-    assert len(parsed.problems) == 15
+    assert len(parsed.problems) == 16
     for problem in parsed.problems:
         assert problem.dag_id in problem.message.removeprefix(f"DAG {problem.dag_id!r}")
         assert problem.line

@@ -3,7 +3,9 @@
 import pytest
 
 NAMES = [
+    "airflow.sdk._shared.module_loading:import_string",
     "airflow.sdk._shared.secrets_masker:redact",
+    "airflow.sdk._shared.timezones.timezone:make_aware",
     "airflow.sdk.api.datamodels._generated:DagRun",
     "airflow.sdk.api.datamodels._generated:TriggerRule",
     "airflow.sdk.bases.decorator:DecoratedOperator.__init__.__wrapped__",
@@ -17,6 +19,7 @@ NAMES = [
     "airflow.sdk.definitions.mappedoperator:MappedOperator.partial_kwargs",
     "airflow.sdk.definitions.taskgroup:MappedTaskGroup._expand_input",
     "airflow.sdk.execution_time.task_runner:RuntimeTaskInstance.get_template_context",
+    "airflow.sdk.execution_time.task_runner:context_to_airflow_vars",
     "airflow.sdk.plugins_manager:_get_plugins",
     "airflow.settings:get_policy_plugin_manager",
     "airflow.timetables.interval:CronDataIntervalTimetable._get_next",
@@ -28,3 +31,11 @@ NAMES = [
 @pytest.mark.parametrize("name", NAMES)
 def test_the_name_is_where_it_was(forks, name):
     assert forks.evaluate("import pkgutil; pkgutil.resolve_name(name); result = True", name=name)
+
+
+def test_an_operator_keeps_its_arguments_in_init_kwargs(forks):
+    code = """
+        from airflow.sdk import BaseOperator
+        result = BaseOperator(task_id="t", default_args={"sla": 1})._BaseOperator__init_kwargs["sla"]
+    """
+    assert forks.evaluate(code) == 1

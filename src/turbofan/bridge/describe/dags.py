@@ -132,6 +132,11 @@ def _hooked_states(dag: DAG) -> Iterator[Literal["running", "success", "failed"]
         yield "failed"
 
 
+def _has_sla(task: Any) -> bool:
+    given = task.partial_kwargs if task.is_mapped else task._BaseOperator__init_kwargs
+    return given.get("sla") is not None
+
+
 def _details(dag: DAG, schedule: ScheduleSpec, root: Path) -> dict[str, Any]:
     # A bundle's folder changes with every commit, which must not make a new version.
     folders = [Path(folder) for folder in dag.template_searchpath or ()]
@@ -140,6 +145,7 @@ def _details(dag: DAG, schedule: ScheduleSpec, root: Path) -> dict[str, Any]:
         "default_args": {
             k: dag.default_args[k] for k in SHOWN_DEFAULT_ARGS if k in dag.default_args
         },
+        "has_sla": bool(dag.sla_miss_callback) or any(map(_has_sla, dag.tasks)),
         "owner_links": dag.owner_links,
         "render_template_as_native_obj": dag.render_template_as_native_obj,
         "template_search_path": [

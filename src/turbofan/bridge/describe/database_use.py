@@ -20,6 +20,7 @@ USES = frozenset(
         "create_session",
         "settings.Session",
         "settings.engine",
+        "trigger_dag",
     }
 )
 _LAST_NAMES = {use.rpartition(".")[2] for use in USES}

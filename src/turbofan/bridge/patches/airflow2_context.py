@@ -11,6 +11,7 @@ from typing import Any
 
 from airflow.sdk import timezone
 from airflow.sdk.bases.decorator import DecoratedOperator, KeywordParameters
+from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from lazy_object_proxy import Proxy
 
@@ -44,6 +45,21 @@ def apply() -> None:
     instance.get_template_context = get_template_context
     parameters.determine = classmethod(determine_for)
     _let_context_fill_parameters(DecoratedOperator)
+    _export_execution_date(task_runner)
+
+
+def _export_execution_date(runner: Any) -> None:
+    """A shell script that reads the old variable would otherwise get an empty date."""
+    variables_of = runner.context_to_airflow_vars
+
+    @functools.wraps(variables_of)
+    def with_old_name(*args: Any, **kwargs: Any) -> Any:
+        variables = variables_of(*args, **kwargs)
+        if date := variables.get("AIRFLOW_CTX_LOGICAL_DATE"):
+            variables["AIRFLOW_CTX_EXECUTION_DATE"] = date
+        return variables
+
+    runner.context_to_airflow_vars = with_old_name
 
 
 def _old_keys(ti: Any, context: Mapping[str, Any]) -> dict[str, Any]:

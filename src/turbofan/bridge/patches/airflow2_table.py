@@ -4,11 +4,14 @@ from collections.abc import Mapping
 
 _STANDARD = "airflow.providers.standard"
 _SQL = "airflow.providers.common.sql"
+_KUBERNETES = "airflow.providers.cncf.kubernetes"
+_TIMEZONE = "airflow.sdk._shared.timezones.timezone"
 _OURS = "turbofan.bridge.patches.airflow2_names"
 
 MODULES = {
     "airflow.contrib.hooks.fs_hook": f"{_STANDARD}.hooks.filesystem",
     "airflow.contrib.hooks.ssh_hook": "airflow.providers.ssh.hooks.ssh",
+    "airflow.contrib.operators.kubernetes_pod_operator": f"{_KUBERNETES}.operators.pod",
     "airflow.contrib.operators.ssh_operator": "airflow.providers.ssh.operators.ssh",
     "airflow.contrib.sensors.bash_sensor": f"{_STANDARD}.sensors.bash",
     "airflow.contrib.sensors.file_sensor": f"{_STANDARD}.sensors.filesystem",
@@ -27,6 +30,8 @@ MODULES = {
     "airflow.hooks.oracle_hook": "airflow.providers.oracle.hooks.oracle",
     "airflow.hooks.postgres_hook": "airflow.providers.postgres.hooks.postgres",
     "airflow.hooks.sqlite_hook": "airflow.providers.sqlite.hooks.sqlite",
+    "airflow.kubernetes.secret": f"{_KUBERNETES}.secret",
+    "airflow.lineage.entities": "airflow.providers.common.compat.lineage.entities",
     "airflow.operators.bash_operator": f"{_STANDARD}.operators.bash",
     "airflow.operators.branch_operator": f"{_STANDARD}.operators.branch",
     "airflow.operators.dagrun_operator": f"{_STANDARD}.operators.trigger_dagrun",
@@ -48,6 +53,10 @@ MODULES = {
     "airflow.sensors.sql_sensor": f"{_SQL}.sensors.sql",
     "airflow.sensors.time_delta_sensor": f"{_STANDARD}.sensors.time_delta",
     "airflow.timetables.datasets": "airflow.sdk.definitions.timetables.assets",
+    "airflow.utils.dag_parsing_context": "airflow.sdk.definitions.context",
+    "airflow.utils.log.secrets_masker": "airflow.sdk.log",
+    "airflow.utils.module_loading": "airflow.sdk._shared.module_loading",
+    "airflow.utils.weekday": f"{_STANDARD}.utils.weekday",
 }
 """A module that is gone, and the one that has its contents."""
 
@@ -57,6 +66,7 @@ NAMES = {
     "airflow.datasets.DatasetAll": "airflow.sdk.AssetAll",
     "airflow.datasets.DatasetAny": "airflow.sdk.AssetAny",
     "airflow.models.baseoperator.BaseOperatorLink": "airflow.sdk.BaseOperatorLink",
+    "airflow.models.taskinstance.Context": "airflow.sdk.Context",
     "airflow.operators.dummy.DummyOperator": f"{_STANDARD}.operators.empty.EmptyOperator",
     "airflow.operators.dummy_operator.DummyOperator": f"{_STANDARD}.operators.empty.EmptyOperator",
     "airflow.providers.http.operators.http.SimpleHttpOperator": (
@@ -65,6 +75,15 @@ NAMES = {
     "airflow.timetables.datasets.DatasetOrTimeSchedule": f"{_OURS}.dataset_or_time_schedule",
     "airflow.utils.dates.days_ago": f"{_OURS}.days_ago",
     "airflow.utils.decorators.apply_defaults": f"{_OURS}.apply_defaults",
+    "airflow.utils.file.TemporaryDirectory": "tempfile.TemporaryDirectory",
+    "airflow.utils.helpers.chain": "airflow.sdk.chain",
+    "airflow.utils.helpers.cross_downstream": "airflow.sdk.cross_downstream",
+    "airflow.utils.operator_helpers.context_to_airflow_vars": (
+        "airflow.sdk.execution_time.context.context_to_airflow_vars"
+    ),
+    "airflow.utils.timezone.is_localized": f"{_TIMEZONE}.is_localized",
+    "airflow.utils.timezone.is_naive": f"{_TIMEZONE}.is_naive",
+    "airflow.utils.timezone.make_aware": f"{_TIMEZONE}.make_aware",
 }
 """A name that is gone from its module, and what stands in for it."""
 
@@ -78,6 +97,9 @@ ATTRIBUTES: dict[str, Mapping[str, object]] = {
         "schedule_interval": property(lambda dag: dag.schedule),
     },
     "airflow.sdk.execution_time.task_runner.RuntimeTaskInstance": {
+        "duration": property(
+            lambda ti: ti.end_date and (ti.end_date - ti.start_date).total_seconds()
+        ),
         "execution_date": property(lambda ti: ti.get_template_context().get("logical_date")),
     },
     **{
