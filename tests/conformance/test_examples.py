@@ -23,6 +23,13 @@ PAST_WEEKDAY = dict.fromkeys(
     ("example_bash_decorator", "example_time_delta_sensor_async"), "2025-01-08T00:00:00Z"
 )
 
+# The sensor in `example_external_task` would look again only after a minute.
+POLICY = """
+def task_policy(task):
+    if task.task_type == "ExternalTaskSensor":
+        task.poke_interval = 1
+"""
+
 
 @pytest.fixture(scope="module")
 def api(shared_product):
@@ -34,6 +41,8 @@ def api(shared_product):
     for name in PLUGINS:
         module = f"airflow.example_dags.plugins.{Path(name).stem}"
         (plugins / name).write_text(f"from {module} import *")
+    (plugins.parent / "config").mkdir()
+    (plugins.parent / "config/airflow_local_settings.py").write_text(POLICY)
     env = {
         "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",
         "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False",

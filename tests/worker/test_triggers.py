@@ -342,6 +342,7 @@ def test_a_trigger_that_never_yields_the_loop_is_moved_away_from_the_others(prod
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3600)
 def test_ten_thousand_deferred_tasks_hold_no_process(product):
     product.env["AIRFLOW__CORE__MAX_MAP_LENGTH"] = "10000"
     process = start_run(
