@@ -49,6 +49,20 @@ def test_failed_items_stop_no_others_and_the_error_names_the_first_few(scene):
 
 
 @scenarios.tasks("""
+    async def helper(x):
+        return sys.exit(3) if x == 1 else x
+
+    @task
+    async def work(x):
+        return await asyncio.create_task(helper(x))
+
+    show(work.stream(x=range(4), concurrency=2, max_failed_items=1))
+""")
+def test_an_exit_in_an_items_own_asyncio_task_does_not_stop_the_loop(scene):
+    assert scene.value("show") == [0, 2, 3]
+
+
+@scenarios.tasks("""
     @task(retries=3)
     def work(x, task_state_store):
         note(x)

@@ -293,6 +293,28 @@ def test_retrying_failed_items_after_a_success_spares_whole_shards_and_clears_do
     assert not run.has_checkpoints() and run.failed_items() == []
 
 
+def test_a_stream_that_is_given_shards_and_cleared_has_only_new_results(
+    shared_product, server, start
+):
+    api = server.api
+
+    def deploy(shards):
+        source = f"""
+with DAG("reshaped", description="{shards}"):
+    show(same.stream(x=range(5), shards={shards}))
+"""
+        shared_product.write("reshaped.py", PRELUDE + source)
+        wait_for(lambda: api.get("/api/v2/dags/reshaped").json().get("description") == str(shards))
+
+    deploy(1)
+    run = start("reshaped")
+    assert run.tasks()["show"]["return_value"] == list(range(5))
+    deploy(2)
+    run.clear(only_failed=False)
+    assert run.tasks()["show"]["return_value"] == list(range(5))
+    assert run.tasks()["same"]["map_index"] == 1
+
+
 def test_a_pool_counts_items_and_a_stream_gives_lanes_back_to_waiters(shared_product, start):
     shared_product.call(PutPools((PoolSettings("six", 6),)))
     run = start("pooled")
@@ -314,3 +336,15 @@ def test_a_pool_counts_items_and_a_stream_gives_lanes_back_to_waiters(shared_pro
     spans, slots = run.notes("span"), {"first": 1, "second": 2, "plain": 3}
     assert peak_overlap([span for name, *span in spans for _ in range(slots[name])]) == 6
     assert Counter(name for name, *_ in spans) == {"first": 200, "second": 200, "plain": 1}
+
+
+def test_clear_on_success_spares_the_checkpoints_of_a_stream_with_failed_items(product):
+    source = """
+with DAG("tidy"):
+    for name, inputs in (("whole", [1]), ("partly", [1, 0])):
+        task(lambda x: 1 / x, task_id=name).stream(x=inputs, max_failed_items=1)
+"""
+    run = product.run(PRELUDE + source, env={"AIRFLOW__STATE_STORE__CLEAR_ON_SUCCESS": "true"})
+    assert run.state == "success"
+    with product.database.read() as connection:
+        assert set(connection.scalars(select(task_state.c.task_id))) == {"partly"}

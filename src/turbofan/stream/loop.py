@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from turbofan.stream.item import Item, Wait
 
@@ -13,6 +14,7 @@ MAX_EXECUTOR_THREADS = 128
 class Loop:
     def __init__(self, concurrency: int, on_ready: Callable[[Item], None]) -> None:
         self._on_ready = on_ready
+        self._is_closed = False
         self._loop = asyncio.new_event_loop()
         # The default has only a few threads, which would cap items that use `to_thread`.
         threads = min(concurrency + 4, MAX_EXECUTOR_THREADS)
@@ -26,11 +28,18 @@ class Loop:
         self._loop.call_soon_threadsafe(lambda: item.waiting and item.waiting.cancel())
 
     def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        def stop() -> None:
+            self._is_closed = True
+            self._loop.stop()
+
+        self._loop.call_soon_threadsafe(stop)
 
     def _run(self) -> None:
         asyncio.set_event_loop(self._loop)
-        self._loop.run_forever()
+        while not self._is_closed:
+            # asyncio lets these out of the loop when a task that an item made raises them.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
         self._loop.close()
 
     def _begin(self, item: Item, wait: Wait) -> None:
