@@ -6,6 +6,7 @@ from turbofan.core.spec import DagSpec, ParamSpec
 from turbofan.sensitive import Sensitive
 from turbofan.web.forms import Form
 from turbofan.web.params import param_fields
+from turbofan.web.text import abridged
 
 
 def field(param, key="p"):
@@ -55,10 +56,21 @@ def test_a_wrong_param_gets_a_message_of_its_own(schema, typed, message):
     assert form.errors["param.p"].startswith(message)
 
 
-def test_a_secret_params_default_is_used_but_not_shown():
-    shown = field(defaulting("hunter2", type="string"), key="api_token")
-    assert shown.initial is None
-    assert shown.read(Form([])) == "hunter2"
+def test_a_secret_inside_a_default_is_masked_and_outlives_an_edit():
+    shown = field(defaulting({"host": "a", "password": "hunter2"}))
+    assert "hunter2" not in shown.initial
+    assert shown.keeps_secret_default(Form([(shown.name, shown.initial)]))
+    edit = Form([(shown.name, shown.initial.replace('"a"', '"b"'))])
+    assert not shown.keeps_secret_default(edit)
+    assert shown.read(edit) == {"host": "b", "password": "hunter2"}
+
+
+def test_a_large_value_is_shown_by_its_start():
+    assert abridged({"a": [1, {}], "b": None}) == {"a": [1, {}], "b": None}
+    assert abridged({"rows": list(range(10_000)), "last": 1}) == {
+        "rows": [*range(499), "… 9,501 more"],
+        "…": "… 1 more",
+    }
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ class ParamField:
     key: str
     param: ParamSpec
     kind: Kind
+    sensitive: Sensitive
 
     @property
     def name(self) -> str:
@@ -72,19 +73,30 @@ class ParamField:
         if self.kind in ("text", "lines"):
             return str(default)
         if self.kind == "json":
-            return json.dumps(default, indent=2, ensure_ascii=False)
+            return json.dumps(self._masked_default, indent=2, ensure_ascii=False)
         return json.dumps(default)
+
+    def keeps_secret_default(self, form: Form) -> bool:
+        """Then it stays out of the run's conf, which every viewer can read through the API."""
+        if self.kind == "json" and self._masked_default != self.param.default:
+            return bool(form.json(self.name) == self._masked_default)
+        return self.kind == "secret" and bool(self.param.default) and not form[self.name]
 
     def read(self, form: Form) -> Any:
         value = self._typed(form)
         if self.param.schema and (fault := fault_in(self.param.schema, value)):
             if value is None:
                 form.reject(self.name, "This is required.")
-            elif self.kind == "secret":
+            elif self.kind == "secret" or self._masked_default != self.param.default:
                 form.reject(self.name, "This does not fit the param's schema.")
             else:
                 form.reject(self.name, f"{fault}.")
         return value
+
+    @property
+    def _masked_default(self) -> Any:
+        default = self.param.default
+        return self.sensitive.hide(default, self.key) if self.kind == "json" else default
 
     @property
     def _nullable(self) -> bool:
@@ -106,13 +118,18 @@ class ParamField:
                 except msgspec.DecodeError:
                     form.reject(self.name, "Enter a number.")
                     return None
+            case "json" if isinstance(value := form.json(self.name), dict | list):
+                with form.blaming(self.name):
+                    texts = json.dumps(value), json.dumps(self.param.default)
+                    value = json.loads(self.sensitive.restore_text(*texts, self.key) or "null")
+                return value
             case _:
                 return form.json(self.name)
 
 
 def param_fields(spec: DagSpec, sensitive: Sensitive) -> list[ParamField]:
     return [
-        ParamField(key, param, _kind(param, sensitive.matches(key)))
+        ParamField(key, param, _kind(param, sensitive.matches(key)), sensitive)
         for key, param in spec.params.items()
     ]
 

@@ -76,7 +76,7 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     filters = (text.words, text.number, text.plural, text.duration, text.time, text.clipped)
-    more_filters = (text.explanation, text.pretty, text.markdown, text.python_lines)
+    more_filters = (text.explanation, text.abridged, text.pretty, text.markdown, text.python_lines)
     environment.filters.update({each.__name__: each for each in (*filters, *more_filters)})
     environment.globals.update(
         urls=urls,

@@ -17,6 +17,7 @@ from turbofan import clock
 from turbofan.core.reasons import Reason
 
 MAX_SHOWN_CHARS = 20_000
+MAX_SHOWN_ENTRIES = 500
 MAX_HIGHLIGHTED_CHARS = 60_000
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -81,6 +82,26 @@ def took(start: datetime | None, end: datetime | None) -> str:
 def clipped(text: str, limit: int = MAX_SHOWN_CHARS) -> str:
     shown = _TERMINAL_CODE.sub("", text[:limit])
     return shown if len(text) <= limit else f"{shown}… ({len(text) - limit:,} more characters)"
+
+
+def abridged(value: Any) -> Any:
+    """The first entries of a JSON value, so that masking and printing it take bounded time."""
+    room = MAX_SHOWN_ENTRIES
+
+    def start_of(part: Any) -> Any:
+        nonlocal room
+        if not isinstance(part, dict | list):
+            return part
+        kept = {}
+        for key in part if isinstance(part, dict) else range(len(part)):
+            if not room:
+                kept["…"] = f"… {len(part) - len(kept):,} more"
+                break
+            room -= 1
+            kept[key] = start_of(part[key])
+        return kept if isinstance(part, dict) else list(kept.values())
+
+    return start_of(value)
 
 
 def pretty(value: Any) -> str:

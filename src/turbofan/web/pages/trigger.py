@@ -41,7 +41,8 @@ def _command(visit: Visit, dag_id: str, fields: list[ParamField]) -> TriggerRun:
     for field in fields:
         if field.key in conf:
             form.reject("conf", f"{field.key!r} is a param. Set it in its own field.")
-        conf[field.key] = field.read(form)
+        if not field.keeps_secret_default(form):
+            conf[field.key] = field.read(form)
     logical_date = form.instant("logical_date")
     if logical_date and form.flag("undated"):
         form.reject("logical_date", "Clear this date, or untick “No logical date”.")
