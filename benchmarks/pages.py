@@ -73,7 +73,15 @@ PAGES = (
     "/dags/wide/runs/live/tasks/item?page=2000",
     "/dags/wide/runs/live/tasks/item/mapped/99999",
     "/dags/wide/runs/live/cancel",
+    "/dags/wide/runs/live/clear",
+    "/dags/wide/runs/live/mark?state=success",
+    "/dags/wide/runs/live/mark?state=failed&task=item&downstream=on",
     f"{WIDE}/clear",
+    f"{WIDE}/clear?task=item&downstream=on",
+    f"{WIDE}/clear?task=item&map_index=99999&downstream=on",
+    f"{WIDE}/mark?state=failed",
+    f"{WIDE}/mark?state=failed&task=item",
+    f"{WIDE}/delete",
     "/dag_runs",
     "/dag_runs?state=failed",
     "/dag_runs?dag=small_0007&page=2",
@@ -83,6 +91,8 @@ PAGES = (
     "/task_instances?state=deferred",
     "/task_instances?q=nowhere",
     "/task_instances?dag=small_0007",
+    "/task_instances?dag=small&state=failed",
+    "/task_instances?pool=nowhere",
     "/pools",
     "/pool_usage",
     "/pool_usage?name=shut",
@@ -144,7 +154,7 @@ def time_pages(server):
         return 1000 * (time.perf_counter() - started), 1000 * (cpu_s(processes) - cpu), size
 
     print("The server has just started. CPU is the server's, the scheduler included.")
-    print(f"{'':52}{'first ms':>9}{'its CPU':>9}{'then ms':>9}{'its CPU':>9}{'kB':>7}")
+    print(f"{'':66}{'first ms':>9}{'its CPU':>9}{'then ms':>9}{'its CPU':>9}{'kB':>7}")
     slow = 0
     for path in PAGES:
         first_ms, first_cpu, size = visit(path)
@@ -152,7 +162,7 @@ def time_pages(server):
         later_ms, later_cpu = (statistics.median(each[n] for each in later) for n in (0, 1))
         slow += max(first_ms, later_ms) >= TARGET_MS
         times = "".join(f"{ms:9.0f}" for ms in (first_ms, first_cpu, later_ms, later_cpu))
-        print(f"{path:52}{times}{size / 1000:7.0f}", flush=True)
+        print(f"{path:66}{times}{size / 1000:7.0f}", flush=True)
     print(f"{len(PAGES) - slow} of {len(PAGES)} pages always answered in under {TARGET_MS} ms.")
 
 

@@ -35,10 +35,25 @@ def _alternatives(pattern: str) -> list[str]:
     return terms or [pattern]
 
 
+class _Like(sa.FunctionElement[bool]):
+    """`ilike`, but for the `lower()` that it adds on SQLite, where it slows a scan down."""
+
+    type = sa.Boolean()
+    inherit_cache = True
+
+
+@compiles(_Like)
+def _compile_like(element: _Like, compiler: SQLCompiler, **options: Any) -> str:
+    text, pattern = (compiler.process(clause, **options) for clause in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"({text} LIKE {pattern} ESCAPE '\\')"
+    return f"({text} ILIKE {pattern})"
+
+
 def _contains(field: Field, pattern: str) -> Condition:
-    # PostgreSQL's LIKE takes a backslash as an escape, and SQLite's does not.
+    # PostgreSQL's LIKE takes a backslash as an escape, so SQLite's is told to as well.
     terms = (term.replace("\\", "\\\\") for term in _alternatives(pattern))
-    return sa.or_(*(field.ilike(f"%{term}%", escape="\\") for term in terms))
+    return sa.or_(*(_Like(field, f"%{term}%") for term in terms))
 
 
 def _starts_with(field: Field, pattern: str) -> Condition:

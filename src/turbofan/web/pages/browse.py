@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from turbofan.core.reasons import Ref, Waiter
 from turbofan.core.states import RunState, RunType, TaskState
 from turbofan.protocol.commands import GetWorkers
+from turbofan.store.queries.dags import DAGS
 from turbofan.store.queries.instances import INSTANCES, Instance, newest_first
 from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RUNS, Run
@@ -73,7 +74,11 @@ def runs(visit: Viewer) -> Response:
 @router.get("/task_instances")
 def instances(visit: Viewer) -> Response:
     form = visit.form
-    wanted = _filtered(form, INSTANCES.where(dag_id_pattern=form.optional("dag")))
+    wanted = _filtered(form, INSTANCES)
+    if pattern := form.optional("dag"):
+        # The DAGs are matched first, since they are far fewer than their instances.
+        of_dags = RUNS.where(dag_id=DAGS.where(dag_id_pattern=pattern).values("dag_id"))
+        wanted = wanted.where(run_among=of_dags.values("id").correlate(None))
     most = visit.page_number() * PAGE_SIZE + 1
     newest = newest_first(wanted, most) if form["state"] else wanted.order_by("-run")
     return visit.page("browse/instances.html", table=_with_reasons(visit, newest))
