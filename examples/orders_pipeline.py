@@ -4,7 +4,7 @@
 
 The fetch is one task. With `.expand()` in place of `.stream()` it would be 5,000 task instances.
 It asks for 32 requests at a time, and the pool holds it, with any other user of the API, to 16.
-Under `turbofan serve`, create the pool first: `turbofan pools set orders_api 16`.
+Under `turbofan serve` the fetch waits until the pool exists, and its page has a button for that.
 
 The shop's database and its API are stand-ins, so the pipeline needs no network and no set-up.
 """
@@ -29,7 +29,13 @@ REGIONS = ("Europe", "Americas", "Europe", "Asia", "Americas", "Europe", "Africa
 
 os.environ["AIRFLOW_CONN_SHOP_DB"] = json.dumps({"conn_type": "sqlite", "host": str(SHOP_DB)})
 
-with DAG("orders_pipeline", doc_md=__doc__, tags=["example"], max_active_runs=1):
+with DAG(
+    "orders_pipeline",
+    description="5,000 calls to a REST API in one task, under a pool",
+    doc_md=__doc__,
+    tags=["example"],
+    max_active_runs=1,
+):
 
     @task
     def create_shop():

@@ -28,10 +28,13 @@ def wait_for_file(name):
     while not (HERE / name).exists():
         time.sleep(0.05)
 
-with DAG("greet", tags=["polite"], params={"times": Param(1, type="integer", maximum=3)}):
+params = {"times": Param(1, type="integer", maximum=3), "api_token": "hunter2"}
+
+with DAG("greet", tags=["polite"], params=params):
     @task
     def numbers(params=None):
         wait_for_file("greet")
+        assert params["api_token"] == "hunter2"
         return list(range(params["times"]))
 
     with TaskGroup("voices"):
@@ -51,6 +54,9 @@ with DAG("chatty", is_paused_upon_creation=False):
 
 with DAG("trainer", is_paused_upon_creation=False):
     task(lambda: 1, task_id="train", pool="gpu", pool_slots=2)()
+
+with DAG("tuner"):
+    task(lambda n: n, task_id="tune", pool="gpu").stream(n=[1], concurrency=3)
 
 with DAG("loader"):
     task(lambda: 1, task_id="load", pool="db")()
@@ -136,6 +142,7 @@ def test_a_run_is_triggered_with_params_watched_to_its_end_and_cleared(page, sha
     page.get_by_label("Trigger greet").click()
     times = dialog(page).get_by_label("times")
     times.fill("7")
+    assert "hunter2" not in dialog(page).inner_html()
     dialog(page).get_by_text("Run id, logical date").click()
     dialog(page).get_by_label("Run id").fill("first")
     dialog(page).get_by_label("Logical date", exact=True).fill("2024-05-01T09:00")
@@ -217,11 +224,12 @@ def test_a_task_waits_for_a_missing_pool_and_starts_once_it_is_created(page, sha
     expect(page.get_by_label("Why it waits")).to_contain_text("'gpu', which does not exist")
 
     other = page.context.new_page()
-    other.goto("/pool_usage")
+    other.goto("/dags")
+    press(other.get_by_role("row", name="trainer"), "pool gpu is missing")
     row = other.get_by_label("Missing pools").get_by_role("row", name="gpu")
     expect(row).to_contain_text("1 task waiting")
     press(row, "Create")
-    expect(dialog(other).get_by_label("Slots")).to_have_value("2")
+    expect(dialog(other).get_by_label("Slots")).to_have_value("3")
     press(dialog(other), "Save")
 
     expect(state(page)).to_have_text("success")
@@ -280,13 +288,15 @@ def test_only_the_failed_items_of_a_stream_are_retried(page, shared_product):
     expect(state(page)).to_have_text("success")
     assert shared_product.call(AwaitRun("fetcher", "r")) == "success"
     assert (shared_product.folder / "fetched").read_text() == "10 20 30 40 20 40 "
+    press(page, "XCom")
+    expect(page.locator(".properties")).to_contain_text("A reference to the items of a stream")
 
 
 def test_a_log_follows_keeps_its_place_and_is_searched_beyond_the_screen(page, shared_product):
     shared_product.call(TriggerRun("chatty"))
     file = shared_product.folder / "log_url"
     log_url = wait_for(lambda: file.exists() and file.read_text())
-    page.goto(log_url[log_url.index("/dags/") :])
+    page.goto(log_url)
     expect(page.get_by_role("link", name="Logs")).to_have_attribute("aria-current", "page")
     log = page.get_by_role("log")
     expect(log).to_contain_text("filler 699")

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from turbofan.core.states import RunState, TaskState
+from turbofan.store.tables.cluster import pools
 from turbofan.store.tables.dags import bundles, dag_pools, dag_tags, dags
 from turbofan.store.tables.runs import runs, task_instances
 
@@ -107,6 +108,17 @@ def pool_users(connection: Connection, pool: str | None = None) -> dict[str, lis
     for row in connection.execute(query.where(~dags.c.is_stale).order_by(dags.c.dag_id)):
         users[row.pool].append(PoolUser(row.dag_id, row.max_slots))
     return users
+
+
+def missing_pools(connection: Connection, dag_ids: Collection[str]) -> dict[str, list[str]]:
+    """For each of these DAGs, the pools that it names but that do not exist."""
+    query = sa.select(dag_pools).where(
+        dag_pools.c.dag_id.in_(dag_ids), dag_pools.c.pool.not_in(sa.select(pools.c.name))
+    )
+    missing = defaultdict(list)
+    for row in connection.execute(query.order_by(dag_pools.c.pool)):
+        missing[row.dag_id].append(row.pool)
+    return missing
 
 
 def bundle_errors(connection: Connection) -> dict[str, str]:

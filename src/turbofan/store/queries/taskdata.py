@@ -22,6 +22,10 @@ class XCom(XComEntry, frozen=True):
     value: Any
     """As stored: in the SDK's serde form, or a custom backend's reference."""
 
+    @property
+    def refers_to_stream(self) -> bool:
+        return isinstance(self.value, dict) and self.value.keys() == {STREAM_PREFIX.rstrip(".")}
+
 
 class Rendered(OfInstance, frozen=True):
     fields: dict[str, Any]

@@ -48,6 +48,7 @@ def dags(visit: Viewer) -> Response:
             views=VIEWS,
             all_tags=[tag.name for tag in TAGS.fetch(connection)],
             tags=overview.tags_of(connection, dag_ids),
+            missing_pools=overview.missing_pools(connection, dag_ids),
             unfinished=overview.unfinished_runs(connection, dag_ids),
             recent={name: overview.recent_runs(connection, name, RECENT_RUNS) for name in dag_ids},
             broken=IMPORT_ERRORS.order_by("file").fetch(connection, ERRORS_IN_PLACE),

@@ -6,11 +6,13 @@ from turbofan.core.spec import DEFAULT_POOL
 from turbofan.protocol.commands import DeletePool, EditPool, GetPools, PoolSettings, PutPools
 from turbofan.scheduler.pools import MAX_DESCRIPTION, MAX_SLOTS
 from turbofan.store.queries.admin import POOLS
-from turbofan.store.queries.overview import pool_users
+from turbofan.store.queries.overview import PoolUser, pool_users
 from turbofan.web.forms import Form
 from turbofan.web.visit import FORM, Admin, Viewer, Visit
 
 router = APIRouter()
+
+SPECS_CONSULTED = 20
 
 
 @router.get("/pools")
@@ -45,7 +47,7 @@ def create(visit: Admin) -> Response:
                 visit.call(PutPools((pool,), if_exists="fail"))
                 return visit.done("/pools")
     elif users:
-        form.fill({"slots": max(user.max_slots for user in users)})
+        form.fill({"slots": _slots_wanted(visit, form["name"], users)})
     return visit.page("forms/pool.html", pool=None, users=users, renaming=False)
 
 
@@ -81,6 +83,18 @@ def delete(visit: Admin) -> Response:
     with visit.read() as connection:
         users = pool_users(connection, pool.name)[pool.name]
     return visit.page("forms/delete_pool.html", pool=pool, users=users)
+
+
+def _slots_wanted(visit: Visit, name: str, users: list[PoolUser]) -> int:
+    """Enough for the widest task, and for all the items that a stream would have in flight."""
+    specs = (visit.backend.current(user.dag_id).spec for user in users[:SPECS_CONSULTED])
+    in_flight = (
+        task.pool_slots * task.stream.concurrency
+        for spec in specs
+        for task in spec.tasks
+        if task.stream and task.pool == name
+    )
+    return max([*(user.max_slots for user in users), *in_flight])
 
 
 def _named(visit: Visit) -> PoolSettings:
