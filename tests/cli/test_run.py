@@ -225,6 +225,7 @@ def test_a_signal_calls_on_kill_fails_the_run_and_leaves_no_process(product, num
         (["nowhere.py"], "nowhere.py does not exist"),
         ([EXAMPLE, "--conf", "{a: 1}"], "--conf is not valid JSON"),
         ([EXAMPLE, "--conf", '{"a": NaN}'], "NaN is not a JSON value"),
+        ([EXAMPLE, "--conf", '{"a": 1e400}'], "1e400 is not a JSON value"),
         ([EXAMPLE, "--conf", "[1]"], "--conf is not a JSON object"),
         ([EXAMPLE, "--logical-date", "01/02/2026"], "Write it like 2026-01-31"),
         ([EXAMPLE, "--pool", "db"], "like warehouse=4"),

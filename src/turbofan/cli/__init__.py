@@ -42,7 +42,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _require_text(sys.argv[1:])
-        build(sys.argv[1:])(prog_name="turbofan")
+        arguments = ["version"] if sys.argv[1:] == ["--version"] else sys.argv[1:]
+        build(arguments)(arguments, prog_name="turbofan")
     except TurbofanError as error:
         complain(str(error))
         sys.exit(2)

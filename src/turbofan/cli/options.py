@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import math
 import re
 import sys
 from datetime import UTC, datetime
@@ -71,9 +72,12 @@ def json_object(text: str | None, option: str) -> dict[str, Any]:
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is not a JSON value")
 
+    def finite(number: str) -> float:
+        return float(number) if math.isfinite(float(number)) else refuse(number)
+
     example = f"""Give an object, like {option} '{{"key": "value"}}'."""
     try:
-        value = json.loads(text or "{}", parse_constant=refuse)
+        value = json.loads(text or "{}", parse_constant=refuse, parse_float=finite)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"{option} is not valid JSON: {error}. {example}") from None
     if not isinstance(value, dict):
