@@ -36,6 +36,7 @@ def test_the_name_is_where_it_was(forks, name):
 def test_an_operator_keeps_its_arguments_in_init_kwargs(forks):
     code = """
         from airflow.sdk import BaseOperator
-        result = BaseOperator(task_id="t", default_args={"sla": 1})._BaseOperator__init_kwargs["sla"]
+        task = BaseOperator(task_id="t", default_args={"sla": 1})
+        result = task._BaseOperator__init_kwargs["sla"]
     """
     assert forks.evaluate(code) == 1
