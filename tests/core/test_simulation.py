@@ -170,6 +170,7 @@ class Simulation:
             # Items over the allowance may take a while to end.
             self.lanes[attempt] = max(allowance, held - self.rng.randint(0, 2))
             if allowance > held:
+                self.forget_withdrawn()
                 self.check_pool(instance.spec.pool)
 
     def trigger(self):
@@ -257,8 +258,7 @@ class Simulation:
         effects = self.core.wait(seconds)
         for run in world.asking_past:
             run.previous_run_id = "earlier"
-        # An attempt that was withdrawn before its claim never gets a process.
-        self.processes = {a: p for a, p in self.processes.items() if a in world.attempts}
+        self.forget_withdrawn()
         changes = ("its map has", "it is no longer in the DAG")
         self.over -= {i.key for i in effects.instances if i.cause.startswith(changes)}
         for command in effects.commands:
@@ -267,6 +267,10 @@ class Simulation:
         for run in effects.started_runs:
             self.check_run_limit(run)
         self.check_reasons()
+
+    def forget_withdrawn(self):
+        """An attempt that was withdrawn before its claim never gets a process."""
+        self.processes = {a: p for a, p in self.processes.items() if a in self.core.world.attempts}
 
     def check_launch(self, instance, attempt):
         run, spec = instance.run, instance.spec
