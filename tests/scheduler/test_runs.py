@@ -9,7 +9,7 @@ from tests.support.core import task
 from tests.support.rig import rigged
 from turbofan.core.spec import RunSlot, ScheduleSpec
 from turbofan.core.states import RunType, TaskState
-from turbofan.errors import NotFound
+from turbofan.errors import Invalid, NotFound
 from turbofan.protocol import work
 from turbofan.protocol.commands import (
     AwaitRun,
@@ -53,6 +53,17 @@ def test_deleting_queued_runs_completes_their_backfill_and_tells_those_who_wait(
             assert rig.fetch(BACKFILLS)[0].completed_at
             with pytest.raises(NotFound):
                 await waiting
+
+    asyncio.run(scenario())
+
+
+def test_a_backfill_of_a_wide_dag_may_have_fewer_runs(database):
+    async def scenario():
+        async with rigged(database) as rig:
+            await serve_with_history(rig, *(task(f"t{n}", length=1000) for n in range(100)))
+            with pytest.raises(Invalid, match="at most 2 runs"):
+                await backfill(rig)
+            assert not rig.fetch(RUNS)
 
     asyncio.run(scenario())
 

@@ -1,13 +1,13 @@
 """The life of a run: its task instances are made, it starts, and its leaves decide its state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from turbofan.core import advance, attempts, readiness, run_gate
 from turbofan.core.effects import Notify, RunTrigger
 from turbofan.core.model import UNMAPPED, Instance, Node, Run, Version
 from turbofan.core.rules import BROKEN, PENDING
-from turbofan.core.spec import TaskSpec
+from turbofan.core.spec import DagSpec, TaskSpec
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, RunType, TaskState
 from turbofan.core.timers import after
 from turbofan.core.world import World
@@ -165,9 +165,18 @@ def _populate(world: World, run: Run, map_index: int = UNMAPPED) -> None:
                 world.create(node, map_index)
         elif not node.instances:
             known = None if node.vertex.sources else readiness.length(run, task.length)
-            is_small = known and known <= 10 * advance.GROWTH_STEP
-            for index in range(known) if known and is_small else [UNMAPPED]:
+            for index in _first_indexes(known):
                 world.create(node, index)
+
+
+def first_size(spec: DagSpec) -> int:
+    """About how many task instances a new run has."""
+    lengths = (task.length if isinstance(task.length, int) else None for task in spec.tasks)
+    return sum(len(_first_indexes(length)) for length in lengths)
+
+
+def _first_indexes(length: int | None) -> Sequence[int]:
+    return range(length) if length and length <= 10 * advance.GROWTH_STEP else [UNMAPPED]
 
 
 def is_in_dates(task: TaskSpec, run_type: RunType, date: datetime | None) -> bool:

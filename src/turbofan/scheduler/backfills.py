@@ -2,7 +2,7 @@
 
 import msgspec
 
-from turbofan.core import edits
+from turbofan.core import edits, runs
 from turbofan.core.model import Run
 from turbofan.core.spec import RunSlot
 from turbofan.core.states import RunState, RunType
@@ -16,6 +16,8 @@ from turbofan.store import backfills, catalog, state_reads
 from turbofan.store.state_reads import RunRow
 
 MAX_RUNS = 10_000
+MAX_INSTANCES = 250_000
+"""Its runs are all made in one commit, and wait in memory."""
 
 _RUN_AGAIN = {
     "none": (),
@@ -77,11 +79,14 @@ def _work(turn: Turn, command: CreateBackfill) -> list[tuple[RunSlot, RunRow | N
     triggering.check_run_type(spec, RunType.BACKFILL)
     params.check(turn.settings, spec, command.conf)
 
-    question = SlotsBetween(command.from_date, command.to_date, MAX_RUNS + 1)
+    most = min(MAX_RUNS, max(MAX_INSTANCES // (runs.first_size(spec) or 1), 1))
+    question = SlotsBetween(command.from_date, command.to_date, most + 1)
     slots = plans.slots_for_message(turn, spec.schedule, question, None)
     slots = tuple(slot for slot in slots if slot.run_after <= turn.now)
-    if len(slots) > MAX_RUNS:
-        raise Invalid(f"A backfill may have at most {MAX_RUNS:,} runs. Split the range.")
+    if len(slots) > most:
+        raise Invalid(
+            f"A backfill of DAG '{dag_id}' may have at most {most:,} runs. Split the range."
+        )
     work: list[tuple[RunSlot, RunRow | None]] = []
     for slot in reversed(slots) if command.run_backwards else slots:
         existing = state_reads.run_by_date(

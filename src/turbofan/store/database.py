@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sqlalchemy.dialects.sqlite import Insert
 
 BUSY_TIMEOUT_S = 30
+ROWS_A_BATCH = 2000
 PAST_A_LIMIT = "54"
 """PostgreSQL's class of errors for a statement or a value that is too large for it."""
 
@@ -109,8 +110,10 @@ def insert(connection: Connection, table: sa.Table) -> "Insert":
 
 def upsert(connection: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
     """Insert rows, or overwrite the given columns of those whose primary key exists."""
-    if rows:
-        _upsert_statement(connection, table, tuple(rows[0])).change(connection, rows)
+    # In batches, since PostgreSQL drops a writer that is silent while it prepares them all.
+    for start in range(0, len(rows), ROWS_A_BATCH):
+        batch = rows[start : start + ROWS_A_BATCH]
+        _upsert_statement(connection, table, tuple(rows[0])).change(connection, batch)
 
 
 _upserts: dict[tuple[str, sa.Table, tuple[str, ...]], Prepared] = {}

@@ -27,6 +27,11 @@ _OF_TASK = (
     task_instances.c.run == bindparam("run"),
     task_instances.c.task_id == bindparam("task_id"),
 )
+_INSTANCES = (
+    select(task_instances)
+    .where(task_instances.c.run == bindparam("run"))
+    .order_by(*task_instances.primary_key)
+)
 _HAS_TASK = select(exists().where(*_OF_TASK))
 _IS_NOT_GOOD = select(exists().where(*_OF_TASK, task_instances.c.state.in_(_NOT_GOOD)))
 
@@ -145,8 +150,7 @@ def instances(
     connection: Connection, cipher: Cipher, run: Run
 ) -> Iterator[tuple[Instance, str, int]]:
     """A run's task instances, each with the pool and the slots that it holds."""
-    query = select(task_instances).where(task_instances.c.run == run.id)
-    for row in connection.execute(query.order_by(*task_instances.primary_key)).all():
+    for row in connection.execute(_INSTANCES, {"run": run.id}).all():
         if (node := run.nodes.get(row.task_id)) is None:
             continue
         instance = Instance(
