@@ -243,7 +243,8 @@ def test_without_a_server_dags_are_parsed_planned_and_queued(tmp_path):
         turbofan("backfill", "cancel", created[0]["backfill_id"])
         assert len(turbofan.json("dags", "list-runs", "daily", "--state", "failed")) == 2
 
-        turbofan("dags", "trigger", "etl", "-r", "later")
+        queued = turbofan.attempt("dags", "trigger", "etl", "-r", "later")
+        assert (queued.status, "No server is running" in queued.err) == (0, True)
         assert "no_worker" in [waiter["kind"] for waiter in turbofan.json("why", "etl", "later")]
         turbofan("dags", "delete", "daily", "-y")
         assert turbofan.json("dags", "list-runs", "daily") == []

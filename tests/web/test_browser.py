@@ -75,6 +75,9 @@ with DAG("fetcher", is_paused_upon_creation=False):
 
     fetch.stream(n=[10, 20, 30, 40]) >> EmptyOperator(task_id="after")
 
+with DAG("halves", is_paused_upon_creation=False):
+    task(lambda n: n and wait_for_file("never"), task_id="half").expand(n=[0, 1])
+
 with DAG("flaky", is_paused_upon_creation=False):
     task(lambda: 1 / 0, task_id="divide", retries=1, retry_delay=3600)()
 
@@ -259,6 +262,20 @@ def test_a_queued_run_links_to_the_run_that_holds_it_which_can_be_cancelled(page
     press(page, "Mark as…")
     press(dialog(page), "Mark as success")
     expect(state(page)).to_have_text("success")
+
+
+def test_a_cancel_leaves_alone_what_has_ended(page, shared_product):
+    shared_product.call(TriggerRun("halves", "r"))
+    page.goto("/dags/halves/runs/r/tasks/half")
+    states = page.locator("tbody .state")
+    expect(states).to_have_text(["success", "running"])
+    press(page, "Cancel")
+    press(dialog(page), "Cancel task")
+    expect(states).to_have_text(["success", "failed"])
+
+    shared_product.call(AwaitRun("halves", "r"))
+    page.goto("/dags/halves/runs/r/cancel")
+    expect(page.get_by_role("alert")).to_contain_text("has already ended")
 
 
 def test_a_task_up_for_retry_shows_its_traceback_and_when_it_is_due(page, shared_product):

@@ -50,9 +50,12 @@ def create(
         show([made | asdict(slot) for slot in plan.slots], output)
     else:
         say(f"Created backfill {plan.backfill_id} with {plural(len(plan.slots), 'run')}.")
+    if dry_run:
+        return
     with store.read() as connection:
-        if not dry_run and get_dag(connection, dag_id).is_paused:
+        if get_dag(connection, dag_id).is_paused:
             warn(f"The DAG is paused, so the runs wait. Start it: turbofan dags unpause {dag_id}")
+    store.warn_if_no_server()
 
 
 @app.command("list")

@@ -30,3 +30,5 @@ def clear_with_consent(commands: list[ClearTasks], yes: bool) -> None:
         options.confirm(f"Clear {plural(len(found), 'task instance')}?", yes)
     cleared = sum(len(store.call(command)) for command in commands)
     say(f"Cleared {plural(cleared, 'task instance')}.")
+    if cleared:
+        store.warn_if_no_server()

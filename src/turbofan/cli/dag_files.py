@@ -22,12 +22,8 @@ Folder = Annotated[
 @app.command()
 def reserialize(bundles: Bundles = None, folder: Folder = None) -> None:
     """Parse the DAG files into the store, as a running server does by itself."""
-    from turbofan.store import lease
-
-    with store.read() as connection:
-        holder = lease.read(connection).holder
     # The server may have other folders, whose DAGs would be taken for deleted.
-    if holder and holder.serving and not holder.process.is_known_dead():
+    if store.has_server():
         say("A server is running, and keeps the DAGs up to date.")
         return
     files = parse_bundles(bundles, folder, serve=True)

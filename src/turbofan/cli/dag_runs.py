@@ -9,8 +9,7 @@ from turbofan.cli import lookup, options, store
 from turbofan.cli.clearing import OnlyFailed, OnlyRunning, clear_with_consent
 from turbofan.cli.options import DagId, EndDate, Format, Output, RunName, StartDate, Yes
 from turbofan.cli.output import plural, say, show, warn
-from turbofan.core.states import RUN_FINISHED, RunState, RunType
-from turbofan.errors import Conflict
+from turbofan.core.states import RunState, RunType
 from turbofan.protocol.commands import ClearTasks, MarkRun, Selection, TriggerRun
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.runs import RUNS, get_run
@@ -56,6 +55,7 @@ def trigger(
     show([row], output)
     if dag.is_paused:
         warn(f"The DAG is paused, so the run waits. Start it: turbofan dags unpause {dag_id}")
+    store.warn_if_no_server()
 
 
 @app.command()
@@ -119,7 +119,5 @@ def mark(
 def cancel(dag_id: DagId, run_name: RunName) -> None:
     """Stop a run's tasks, and mark it as failed."""
     run = lookup.run(dag_id, run_name)
-    if run.state in RUN_FINISHED:
-        raise Conflict(f"Run {run.run_id!r} has already ended in the state {run.state}.")
-    touched = store.call(MarkRun(dag_id, run.run_id, "failed"))
+    touched = store.call(MarkRun(dag_id, run.run_id, "failed", only_unfinished=True))
     say(f"Cancelled run {run.run_id!r} and {plural(len(touched), 'task')}.")

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
+from turbofan.cli.output import warn
 from turbofan.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,6 +34,20 @@ def read() -> "AbstractContextManager[Connection]":
 
 def write() -> "AbstractContextManager[Connection]":
     return database().write()
+
+
+def has_server() -> bool:
+    from turbofan.store import lease
+
+    with read() as connection:
+        holder = lease.read(connection).holder
+    return bool(holder and holder.serving and not holder.process.is_known_dead())
+
+
+def warn_if_no_server() -> None:
+    """For a command that has queued something."""
+    if not has_server():
+        warn("No server is running, so this waits for one. Start it: turbofan serve")
 
 
 def call(command: "Call[R]") -> R:

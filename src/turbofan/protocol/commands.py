@@ -88,6 +88,8 @@ class MarkTasks(Call[list[Touched]]):
     selection: Selection
     state: Literal["success", "failed", "skipped"]
     dry_run: DryRun = False
+    only_unfinished: bool = False
+    """A cancel, which leaves alone the instances that have ended."""
 
 
 class MarkRun(Call[list[Touched]]):
@@ -97,6 +99,8 @@ class MarkRun(Call[list[Touched]]):
     run_id: str
     state: Literal["success", "failed", "queued"]
     dry_run: DryRun = False
+    only_unfinished: bool = False
+    """A cancel, for which a run that has ended is a conflict."""
 
 
 class SetNote(Repeatable[None]):

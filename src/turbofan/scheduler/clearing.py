@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turbofan.core import edits
 from turbofan.core.model import UNMAPPED, Instance, Run
-from turbofan.core.states import RUN_FINISHED, RunState, TaskState
+from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
 from turbofan.errors import Conflict, Invalid, NotFound
 from turbofan.protocol.commands import (
     ClearTasks,
@@ -61,8 +61,9 @@ def clear_tasks(turn: Turn, command: ClearTasks) -> list[Touched]:
 @handles(MarkTasks)
 def mark_tasks(turn: Turn, command: MarkTasks) -> list[Touched]:
     state, subjects = TaskState(command.state), _Subjects(turn, command.dry_run)
+    spared = FINISHED if command.only_unfinished else (state, TaskState.REMOVED)
     chosen = {
-        run: [i for i in instances if i.state not in (state, TaskState.REMOVED)]
+        run: [i for i in instances if i.state not in spared]
         for run, instances in subjects.select(command.selection).items()
     }
     touched = subjects.touched(*chosen.values())
@@ -79,6 +80,8 @@ def mark_tasks(turn: Turn, command: MarkTasks) -> list[Touched]:
 def mark_run(turn: Turn, command: MarkRun) -> list[Touched]:
     subjects = _Subjects(turn, command.dry_run)
     run, state = subjects.run(command.dag_id, command.run_id), RunState(command.state)
+    if command.only_unfinished and run.state in RUN_FINISHED:
+        raise Conflict(f"Run '{run.run_id}' has already ended in the state {run.state}.")
     touched = [] if state is RunState.QUEUED else subjects.touched(edits.marking(run, state))
     if state is RunState.QUEUED:
         _require_executor(turn, run)

@@ -121,7 +121,7 @@ class ParamField:
             case "json" if isinstance(value := form.json(self.name), dict | list):
                 with form.blaming(self.name):
                     texts = json.dumps(value), json.dumps(self.param.default)
-                    value = json.loads(self.sensitive.restore_text(*texts, self.key) or "null")
+                    return json.loads(self.sensitive.restore_text(*texts, self.key) or "null")
                 return value
             case _:
                 return form.json(self.name)

@@ -73,7 +73,8 @@ def mark(visit: Operator, dag_id: str, run_id: str) -> Response:
 @router.api_route(urls.RUN + "/cancel", methods=FORM)
 def cancel(visit: Operator, dag_id: str, run_id: str) -> Response:
     ref = _subject(visit, dag_id, run_id)
-    return _preview_or_apply(visit, "forms/cancel.html", ref, _marking(visit, ref, "failed"))
+    command = _marking(visit, ref, "failed", only_unfinished=True)
+    return _preview_or_apply(visit, "forms/cancel.html", ref, command)
 
 
 @router.api_route(urls.RUN + "/note", methods=FORM)
@@ -124,11 +125,11 @@ def _selection(visit: Visit, ref: Ref) -> Selection:
 
 
 def _marking(
-    visit: Visit, ref: Ref, state: Literal["success", "failed"]
+    visit: Visit, ref: Ref, state: Literal["success", "failed"], only_unfinished: bool = False
 ) -> Callable[[DryRun], Call[list[Touched]]]:
     if ref.task_id is None:
-        return lambda dry_run: MarkRun(ref.dag_id, ref.run_id, state, dry_run)
-    return lambda dry_run: MarkTasks(_selection(visit, ref), state, dry_run)
+        return lambda dry_run: MarkRun(ref.dag_id, ref.run_id, state, dry_run, only_unfinished)
+    return lambda dry_run: MarkTasks(_selection(visit, ref), state, dry_run, only_unfinished)
 
 
 def _preview_or_apply(
