@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import socket
 
 import pytest
 
@@ -113,3 +114,14 @@ def test_both_ends_outlast_the_broker_and_keep_its_password_to_themselves(
 
     asyncio.run(scenario())
     assert PASSWORD not in caplog.text
+
+
+def test_a_silent_connection_is_probed_so_that_a_vanished_broker_is_noticed(broker, settings):
+    with Broker(settings).connect() as connection:
+        if isinstance(broker, Redis):
+            sock = connection.channel().client.connection_pool.get_connection()._sock
+        else:
+            sock = connection.connection.sock
+        assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        if hasattr(socket, "TCP_KEEPIDLE"):
+            assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) <= 60

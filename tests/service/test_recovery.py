@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import psutil
 import pytest
 
+from tests.support.servers import Postgres
 from tests.support.service import Service, is_alive, peak
 from tests.support.waiting import wait_for
 from turbofan.protocol.commands import GetPools, PoolSettings, PutPools
@@ -163,3 +164,16 @@ def test_the_lease_passes_from_run_to_run_to_server_and_no_task_is_restarted(pro
     service.release("second")
     assert second.wait(60) == 0
     assert (len(service.spans()), peak(service.spans())) == (3, 2)
+
+
+@pytest.mark.slow
+def test_a_web_server_that_dies_while_the_database_is_down_does_not_end_the_server(product):
+    with Postgres() as postgres:
+        server = product.serve(env={"TURBOFAN_DATABASE_URL": postgres.new_database()})
+        postgres.stop()
+        children = psutil.Process(server.process.pid).children()
+        next(child for child in children if "turbofan.service.web" in child.cmdline()).kill()
+        wait_for(lambda: server.output.read_text().count("The web server ended") >= 2)
+        postgres.start()
+        wait_for(server.is_up)
+        assert server.stop() == 0

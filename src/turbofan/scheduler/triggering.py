@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shlex
 from datetime import datetime
 from typing import Any
 
@@ -174,9 +175,10 @@ def _check_pools(turn: Turn, spec: DagSpec) -> None:
     for task in sorted(spec.tasks, key=lambda task: -task.pool_slots):
         pool = turn.engine.world.gate.pool(task.pool)
         if not pool.exists or task.pool_slots > pool.size:
+            option = shlex.quote(f"{task.pool}={task.pool_slots}")
             raise Invalid(
                 f"Task '{task.task_id}' {unfit_text(pool, task.pool_slots)}, "
-                f"or add --pool {task.pool}={task.pool_slots} to `turbofan run`."
+                f"or add --pool {option} to `turbofan run`."
             )
 
 
