@@ -45,6 +45,7 @@ def test_dags_are_filtered(rest, etl_run, query, expected):
 
 def test_one_dag_or_all_that_match_are_paused(rest):
     assert rest.patch("dags/switch_a", {"is_paused": True}, update_mask="is_paused")["is_paused"]
+    assert rest.patch("dags", {"is_paused": True}, paused=False)["total_entries"] == 0
     assert not rest.get("dags/switch_b")["is_paused"]
 
     reply = rest.patch("dags", {"is_paused": True}, dag_id_pattern="switch", paused=False, limit=0)

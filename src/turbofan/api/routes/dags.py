@@ -88,8 +88,10 @@ def patch_dags(
     query: Annotated[Query, Depends(_PATCHING)],
     update_mask: UpdateMask = None,
 ) -> Document:
-    """As in Airflow, every match is changed, and the reply is one page of them."""
+    """As in Airflow, only a pattern matches. Every match is changed, and the reply is one page."""
     body.changes(update_mask)
+    if query.given.keys().isdisjoint(patterns("dag_id")):
+        return {"dags": [], "total_entries": 0}
     with api.read() as connection:
         ids = tuple(sorted(query.narrow(_selected(query)).column(connection, "dag_id")))
     api.call(SetPaused(ids, body.is_paused))
