@@ -83,8 +83,8 @@ def is_outage(error: Exception) -> bool:
         return True
     if type(error) is not sa.exc.OperationalError:
         return False
-    if hasattr(error.orig, "sqlite_errorname"):
-        return bool(error.orig.sqlite_errorname != "SQLITE_ERROR")
+    if name := getattr(error.orig, "sqlite_errorname", None):
+        return bool(name != "SQLITE_ERROR")
     if code := getattr(error.orig, "sqlstate", None):
         return not code.startswith(PAST_A_LIMIT)
     # With no code from the server, the driver could either not connect or not send the statement.
