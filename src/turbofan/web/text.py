@@ -92,13 +92,13 @@ def abridged(value: Any) -> Any:
         nonlocal room
         if not isinstance(part, dict | list):
             return part
-        kept = {}
-        for key in part if isinstance(part, dict) else range(len(part)):
+        kept: dict[object, Any] = {}
+        for key, entry in part.items() if isinstance(part, dict) else enumerate(part):
             if not room:
                 kept["…"] = f"… {len(part) - len(kept):,} more"
                 break
             room -= 1
-            kept[key] = start_of(part[key])
+            kept[key] = start_of(entry)
         return kept if isinstance(part, dict) else list(kept.values())
 
     return start_of(value)
