@@ -165,8 +165,22 @@ def test_a_restart_of_postgresql_is_survived(tmp_path):
         with pytest.raises(Unavailable):
             add_to_term(database)
         server.start()
+        add_to_term(database)
+        server.stop()
+        # The pool's connection is found dead, and so is the one that is made in its place.
+        with pytest.raises(Unavailable):
+            add_to_term(database)
+        server.start()
         with database.read() as connection:
-            assert term(connection) == 2
+            assert term(connection) == 3
+
+
+def test_a_postgresql_that_has_turned_read_only_is_an_outage(postgres, tmp_path):
+    database = open_store(tmp_path, postgres.new_database())
+    with pytest.raises(Unavailable, match="read-only"), database.write() as connection:
+        connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+        connection.execute(lease.update().values(term=100))
+    database.close()
 
 
 @pytest.mark.parametrize("inside_a_batch", [False, True])

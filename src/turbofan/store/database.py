@@ -22,6 +22,8 @@ BUSY_TIMEOUT_S = 30
 ROWS_A_BATCH = 2000
 PAST_A_LIMIT = "54"
 """PostgreSQL's class of errors for a statement or a value that is too large for it."""
+READ_ONLY = "25006"
+"""What a PostgreSQL says after a fail-over to a replica, or a hosted one with a full disk."""
 
 
 class Database:
@@ -81,14 +83,15 @@ def is_outage(error: Exception) -> bool:
     # SQLite raises a plain DatabaseError for a damaged file.
     if error.connection_invalidated or type(error) is sa.exc.DatabaseError:
         return True
+    code = getattr(error.orig, "sqlstate", None)
     if type(error) is not sa.exc.OperationalError:
-        return False
+        return code == READ_ONLY
     if name := getattr(error.orig, "sqlite_errorname", None):
         return bool(name != "SQLITE_ERROR")
-    if code := getattr(error.orig, "sqlstate", None):
+    if code:
         return not code.startswith(PAST_A_LIMIT)
-    # With no code from the server, the driver could either not connect or not send the statement.
-    return error.statement is None
+    # libpq gives no code, be it for a failed connection or for a statement that it will not send.
+    return "number of parameters must be" not in str(error.orig)
 
 
 def cause_of(error: Exception) -> str:
