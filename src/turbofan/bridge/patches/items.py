@@ -72,7 +72,7 @@ class _Items(Sequence[Any]):
         reply = comms.send(self._request | {"index": index})
         self._length, self._value = reply["length"], reply["value"]
         self._index = index % self._length if self._length else 0
-        return self._length > 0
+        return bool(self._length)
 
     def __len__(self) -> int:
         return self._length
