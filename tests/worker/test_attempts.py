@@ -305,3 +305,10 @@ while len(os.listdir("{tmp_path}")) < 12:
     attempts = [bench.start(run) for _ in range(12)]
 
     assert all(attempt.wait().outcome == Succeeded() for attempt in attempts)
+
+
+def test_a_secret_in_a_map_index_label_is_masked(bench):
+    body = "from airflow.sdk.log import mask_secret\nmask_secret('s3cr3t-value')"
+    attempt = bench.do(one_task(bench, body, "map_index_template='for s3cr3t-value'"))
+
+    assert attempt.heard(Finish).rendered_map_index == "for ***"

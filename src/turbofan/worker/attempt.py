@@ -275,6 +275,8 @@ class Attempt:
 
     def _serve(self, body: Body, asker: str | None) -> Awaitable[Body | None] | None:
         kind = body.get("type")
+        if (label := body.get("rendered_map_index")) and self._process:
+            body["rendered_map_index"] = self._process.output.masker.value(label)
         if kind in control.UNANSWERED:
             self._link.post(Request(self.id, body), lazy=True)
             return None
