@@ -48,6 +48,9 @@ class Sensitive:
         extra = config.get("core", "sensitive_var_conn_names").split(",")
         return cls(KEYWORDS + tuple(_normal(word) for word in extra if word.strip()))
 
+    def including(self, name: str) -> "Sensitive":
+        return Sensitive((*self.keywords, _normal(name)))
+
     def matches(self, name: object) -> bool:
         if not isinstance(name, str):
             return False

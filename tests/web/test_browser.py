@@ -20,6 +20,7 @@ from datetime import datetime
 from pathlib import Path
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Param, TaskGroup, task
+from airflow.sdk.log import mask_secret
 
 HERE = Path(__file__).parent.parent
 log = logging.getLogger("dags")
@@ -28,13 +29,15 @@ def wait_for_file(name):
     while not (HERE / name).exists():
         time.sleep(0.05)
 
+mask_secret("hunter3")
 params = {"times": Param(1, type="integer", maximum=3), "api_token": "hunter2"}
+params |= {"address": "me:hunter3@crm", "hosts": ["me:hunter3@crm"]}
 
 with DAG("greet", tags=["polite"], params=params):
     @task
     def numbers(params=None):
         wait_for_file("greet")
-        assert params["api_token"] == "hunter2"
+        assert (params["api_token"], params["hosts"]) == ("hunter2", ["me:hunter3@crm"])
         return list(range(params["times"]))
 
     with TaskGroup("voices"):
@@ -145,7 +148,7 @@ def test_a_run_is_triggered_with_params_watched_to_its_end_and_cleared(page, sha
     page.get_by_label("Trigger greet").click()
     times = dialog(page).get_by_label("times")
     times.fill("7")
-    assert "hunter2" not in dialog(page).inner_html()
+    assert "hunter" not in dialog(page).inner_html()
     dialog(page).get_by_text("Run id, logical date").click()
     dialog(page).get_by_label("Run id").fill("first")
     dialog(page).get_by_label("Logical date", exact=True).fill("2024-05-01T09:00")
@@ -180,6 +183,12 @@ def test_a_run_is_triggered_with_params_watched_to_its_end_and_cleared(page, sha
     press(dialog(page), "Clear")
     expect(page.get_by_label("Tries").get_by_role("link")).to_have_text(["Try 1", "Try 2"])
     expect(state(page)).to_have_text("success")
+
+
+def test_a_secret_in_a_params_default_is_kept_from_the_api_as_from_the_form(server):
+    params = server.api.get("/api/v2/dags/greet/details").json()["params"]
+    shown = {name: param["value"] for name, param in params.items()}
+    assert shown == {"times": 1, "api_token": "***", "address": "***", "hosts": "***"}
 
 
 def test_a_pool_is_created_edited_renamed_and_deleted(page, shared_product):

@@ -8,6 +8,7 @@ from turbofan.api.routing import Document
 from turbofan.core.spec import ParamSpec, TaskSpec
 from turbofan.core.states import TaskState
 from turbofan.logs import LogLine
+from turbofan.sensitive import MASK
 from turbofan.store.queries.instances import Instance, OfInstance, Try, of_instances
 from turbofan.store.queries.runs import Run
 from turbofan.store.queries.taskdata import RENDERED
@@ -31,7 +32,7 @@ def version_document(api: Backend, version_id: int) -> Document:
 def params_document(api: Backend, params: dict[str, ParamSpec]) -> Document:
     return {
         name: {
-            "value": api.sensitive.hide(param.default, name),
+            "value": MASK if param.holds_secret else api.sensitive.hide(param.default, name),
             "schema": param.schema,
             "description": param.description,
             "source": "dag",

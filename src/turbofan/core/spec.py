@@ -157,6 +157,8 @@ class ParamSpec(Spec):
     description: str | None = None
     has_default: bool = False
     default: Any = None
+    holds_secret: bool = False
+    """The default contains a secret that the file read, such as a Connection's password."""
 
 
 class ScheduleSpec(Spec):

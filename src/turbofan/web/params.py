@@ -128,10 +128,11 @@ class ParamField:
 
 
 def param_fields(spec: DagSpec, sensitive: Sensitive) -> list[ParamField]:
-    return [
-        ParamField(key, param, _kind(param, sensitive.matches(key)), sensitive)
-        for key, param in spec.params.items()
-    ]
+    fields = []
+    for key, param in spec.params.items():
+        own = sensitive.including(key) if param.holds_secret else sensitive
+        fields.append(ParamField(key, param, _kind(param, own.matches(key)), own))
+    return fields
 
 
 def _types(param: ParamSpec) -> list[str]:

@@ -120,7 +120,14 @@ def _groups(parent: TaskGroup) -> Iterator[GroupSpec]:
 def _param(param: Any) -> ParamSpec:
     has_default = is_arg_set(param.value)
     default = plain(param.value) if has_default else None
-    return ParamSpec(plain(param.schema), param.description, has_default, default)
+    schema = plain(param.schema)
+    return ParamSpec(schema, param.description, has_default, default, _holds_secret(default))
+
+
+def _holds_secret(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_holds_secret, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and redact(value) != value
 
 
 def _hooked_states(dag: DAG) -> Iterator[Literal["running", "success", "failed"]]:
