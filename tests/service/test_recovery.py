@@ -167,6 +167,16 @@ def test_the_lease_passes_from_run_to_run_to_server_and_no_task_is_restarted(pro
 
 
 @pytest.mark.slow
+def test_sigterm_ends_a_server_whose_worker_hangs(product):
+    server = product.serve()
+    children = psutil.Process(server.process.pid).children()
+    worker = next(child for child in children if "turbofan.service.agent" in child.cmdline())
+    worker.suspend()
+    assert server.stop() == 0
+    assert not is_alive(worker.pid)
+
+
+@pytest.mark.slow
 def test_a_web_server_that_dies_while_the_database_is_down_does_not_end_the_server(product):
     with Postgres() as postgres:
         server = product.serve(env={"TURBOFAN_DATABASE_URL": postgres.new_database()})

@@ -59,7 +59,7 @@ async def _drain(worker: Child, grace_s: float, signals: asyncio.Queue[int]) -> 
     worker.tell(News(stop_within_s=grace_s))
     ended = asyncio.create_task(worker.wait())
     again = asyncio.create_task(signals.get())
-    await asyncio.wait([ended, again], return_when=asyncio.FIRST_COMPLETED)
+    await asyncio.wait([ended, again], timeout=grace_s, return_when=asyncio.FIRST_COMPLETED)
     await worker.stop()
     again.cancel()
 
