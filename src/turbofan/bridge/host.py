@@ -15,7 +15,7 @@ from airflow.sdk.definitions._internal.dag_parsing_context import _airflow_parsi
 from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.plugins_manager import integrate_macros_plugins
 
-from turbofan.bridge import child, nursery, randomness, task
+from turbofan.bridge import child, memory, nursery, randomness, task
 from turbofan.bridge.comms import COMMS
 from turbofan.bridge.describe import LoadedFile, describe, load_file
 from turbofan.bridge.origins import Origin
@@ -29,16 +29,20 @@ _FORKS = os.environ.get(START_METHOD) == "fork"
 
 
 def main() -> None:
+    memory.OF_HOST.copy_ahead()
     order = child.receive()
     if isinstance(order, control.Preload):
         _become_seed(order.modules)
         child.set_title("host")
+        memory.OF_HOST.copy_ahead()
         order = child.receive()
     if not isinstance(order, control.ParseFile):
         return
     loaded, report = parse(order)
     if report.can_fork and not report.unshared:
+        memory.OF_HOST.note()
         _fork_on_demand()
+        memory.OF_TASK.copy_ahead()
     randomness.stop_tracking()
     task.serve(loaded, order, may_reuse=not report.unshared)
 

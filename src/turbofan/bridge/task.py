@@ -16,7 +16,7 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.observability.metrics import stats_utils
 
-from turbofan.bridge import callbacks, child, impersonation, instance
+from turbofan.bridge import callbacks, child, impersonation, instance, memory
 from turbofan.bridge.comms import COMMS
 from turbofan.bridge.describe import LoadedFile
 from turbofan.bridge.instance import log
@@ -55,6 +55,8 @@ def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> N
                 control.Unable(str(error), "parse" if isinstance(error, NotFound) else "spawn")
             )
             raise SystemExit(1) from None
+        if went_well and not baseline:
+            memory.OF_TASK.note()
         if not (went_well and baseline and baseline.restore()):
             return
         child.send(control.Idle())

@@ -62,7 +62,7 @@ def load_airflow(*, for_many: bool = False) -> None:
         del sys.path_importer_cache[path]
     atexit._clear()
     if for_many:
-        memory.use_huge_pages()
+        memory.prepare_for_forks()
     gc.freeze()
     gc.enable()
 
