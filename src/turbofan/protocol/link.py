@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 R = TypeVar("R")
 
 HEARTBEAT_S = 3.0
+LONGEST_PATIENCE_S = 128.0
 REDIAL_S = (0.01, 0.05, 0.1, 0.25, 0.5)
 
 _ANSWERS = (wire.REPLY, wire.ERROR)
@@ -57,6 +58,7 @@ class Link:
         self._pending: dict[int, _Pending] = {}
         self._channel: Channel | None = None
         self._heard_at = time.monotonic()
+        self._patience_s = SILENCE_S
         self.confirmed_at = time.monotonic()
         """When the last answered heartbeat was sent. The worker's lease counts from here."""
         self.skew = timedelta()
@@ -149,12 +151,14 @@ class Link:
             reply = asyncio.ensure_future(self.call(Heartbeat()))
             try:
                 while not (await asyncio.wait([reply], timeout=1))[0]:
-                    if time.monotonic() - self._heard_at > SILENCE_S:
+                    if time.monotonic() - self._heard_at > self._patience_s:
+                        # A large frame on a slow line is silence too, and must get through.
+                        self._patience_s = min(2 * self._patience_s, LONGEST_PATIENCE_S)
                         channel.close()
                         return
             finally:
                 reply.cancel()
-            self.confirmed_at = asked_at
+            self.confirmed_at, self._patience_s = asked_at, SILENCE_S
 
     def _settle(self, frame: wire.Frame) -> None:
         pending = self._pending.pop(frame.id, None)
