@@ -26,6 +26,7 @@ WORKER_MARK = "TURBOFAN_WORKER_ID"
 PROCESS_MARK = "TURBOFAN_PROCESS_ID"
 ADOPTS_ORPHANS = sys.platform == "linux"
 PAUSE_S = 0.005
+FOLLOW_S = 1
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -102,6 +103,17 @@ def kill_trees(roots: Iterable[int]) -> None:
     dying = {pid for pid in stopped if kill(pid)}
     while dying := {pid for pid in dying if _is_alive(pid)}:
         time.sleep(PAUSE_S)
+
+
+def see_out(roots: Iterable[int]) -> None:
+    """As `kill_trees`, for processes whose parent has died, and which should follow it.
+
+    They get a moment to, since whatever `kill_trees` has stopped stays for good if we are killed.
+    """
+    living, deadline = set(roots), time.monotonic() + (FOLLOW_S if ADOPTS_ORPHANS else 0)
+    while (living := set(filter(_is_alive, living))) and time.monotonic() < deadline:
+        time.sleep(PAUSE_S)
+    kill_trees(living)
 
 
 def kill_marked(name: str, value: str) -> None:

@@ -87,7 +87,7 @@ class _Launch:
         if code != 0:
             # With the zygote dead, nobody else is sure to kill what was below it.
             pids = [each.pid for each in process.descendants() if each.pid]
-            await asyncio.to_thread(orphans.kill_trees, pids)
+            await asyncio.to_thread(orphans.see_out, pids)
         process.end(code)
 
 
