@@ -47,6 +47,8 @@ class Comms:
         """The worker has accepted a report of how the task ended."""
         self.result_refusal: Exception | None = None
         """Why a success was not accepted with the return value that came along."""
+        self.foreseen: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        """Requests that the grant has answered already. Emptied when the task's code begins."""
         self._holder: int | None = None
         self._result: dict[str, Any] | None = None
 
@@ -67,7 +69,7 @@ class Comms:
             if kind == "SetXCom" and body["key"] == "return_value":
                 self._result = body
                 return None
-        reply = self._exchange(body, wait=kind not in control.UNANSWERED)
+        reply = self._recall(body) or self._exchange(body, wait=kind not in control.UNANSWERED)
         if kind in control.ENDINGS:
             self.was_heard = reply is None
         model = None if reply is None or isinstance(msg, dict) else _REPLIES.get(reply.get("type"))
@@ -107,6 +109,13 @@ class Comms:
         self._threads = None
         while self._idle:
             self._idle.pop().close()
+
+    def _recall(self, body: dict[str, Any]) -> Any:
+        """Each reply is given once, since its receiver may change it."""
+        for at, (request, _) in enumerate(self.foreseen):
+            if request == body:
+                return self.foreseen.pop(at)[1]
+        return None
 
     def _succeed(self, body: dict[str, Any]) -> None:
         try:

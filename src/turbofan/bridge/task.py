@@ -87,6 +87,7 @@ def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
         return False
     if user := impersonation.other_user(task):
         impersonation.run_as(user)
+    COMMS.foreseen = job.grant.foreseen
     with task_runner._make_task_span(details):
         return _run(ti)
 
@@ -137,6 +138,7 @@ def _run(ti: RuntimeTaskInstance) -> bool:
 
 
 def _begin(ti: RuntimeTaskInstance) -> None:
+    COMMS.foreseen = []
     if user := impersonation.other_user(ti.task):
         raise AirflowFailException(
             f"run_as_user={user!r} came with the mapped arguments, too late to change user. "

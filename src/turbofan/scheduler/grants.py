@@ -9,6 +9,7 @@ from turbofan.core.outcomes import Crashed, Fired
 from turbofan.core.states import RunType
 from turbofan.protocol.work import Grant, InstanceKey
 from turbofan.scheduler.assets import consumed_events
+from turbofan.scheduler.requests.xcoms import foresee
 from turbofan.scheduler.turn import Turn
 from turbofan.store import taskdata
 
@@ -26,6 +27,7 @@ def fresh_after(turn: Turn, run: Run, instance: Instance | None) -> datetime:
 
 def for_attempt(turn: Turn, attempt_id: str, instance: Instance) -> Grant:
     grant = for_instance(turn, attempt_id, instance)
+    grant.foreseen.extend(foresee(turn, instance))
     if instance.deferral:
         grant.context.update(_resumption(instance.deferral), start_date=instance.start_date)
     elif instance.try_number > 1 or instance.reschedules:

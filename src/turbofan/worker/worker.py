@@ -189,7 +189,9 @@ class Worker:
     def _report_gone(self, attempt: str, cause: str) -> None:
         self._unacknowledged.add(attempt)
         forget = functools.partial(self._unacknowledged.discard, attempt)
-        self._link.post(work.Gone(attempt, cause), on_ack=forget)
+        # While attempts wait here, a claim is about to come, and freed slots would only add more.
+        has_backlog = any(not other.is_claimed for other in reversed(self._attempts.values()))
+        self._link.post(work.Gone(attempt, cause), lazy=has_backlog, on_ack=forget)
 
     async def _plan(self, order: work.Plan) -> None:
         self._link.post(await self._planner.plan(order))

@@ -1,14 +1,16 @@
 """XComs. A task's return value also tells the core how long the maps over it are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from turbofan.core.model import Instance
 from turbofan.errors import Invalid
 from turbofan.protocol.work import InstanceKey
 from turbofan.scheduler.requests.registry import Reply, answers, answers_anyone, missing, owner_of
+from turbofan.scheduler.sequences import SMALL_BYTES
 from turbofan.scheduler.turn import Caller, Turn
 from turbofan.store import taskdata
 from turbofan.store.taskdata import Owner
@@ -16,6 +18,7 @@ from turbofan.store.taskdata_history import find_run_pk
 
 RETURN_KEY = "return_value"
 BATCH_BYTES = 1024 * 1024
+MAX_FORESEEN = 8
 
 
 class _OfTask(Struct):
@@ -94,6 +97,8 @@ def set_xcom(turn: Turn, caller: Caller, request: SetXCom) -> Reply:
         owner = taskdata.get_owner(turn.connection, key)
     taskdata.put_xcom(turn.connection, owner, request.key, value, turn.now, request.dag_result)
     turn.sequences.forget(owner.run, owner.task_id, request.key)
+    if request.key == RETURN_KEY and owner.map_index < 0:
+        turn.sequences.remember((owner.run, owner.task_id, RETURN_KEY), value)
     return None
 
 
@@ -155,8 +160,29 @@ def get_element(turn: Turn, caller: Caller | None, request: GetXComElement) -> R
     items = (
         turn.sequences.elements(turn.connection, run, request.task_id, request.key) if run else []
     )
-    value = msgspec.json.decode(items[request.index % len(items)]) if items else None
-    return {"type": "XComElement", "length": len(items), "value": value}
+    return _element(items, items[request.index % len(items)] if items else msgspec.Raw(b"null"))
+
+
+def foresee(turn: Turn, instance: Instance) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Requests that a task may well make for its arguments, with replies that are at hand."""
+    run, vertex, index = instance.run, instance.node.vertex, instance.map_index
+    for parent in vertex.parents[:MAX_FORESEEN]:
+        task_id = parent.spec.task_id
+        name = (run.id, task_id, RETURN_KEY)
+        asked = {"dag_id": run.dag_id, "run_id": run.run_id, "task_id": task_id, "key": RETURN_KEY}
+        if parent in vertex.sources:
+            items = turn.sequences.known_elements(name)
+            if items and len(item := items[index % len(items)]) <= SMALL_BYTES:
+                yield asked | {"type": "GetXComElement", "index": index}, _element(items, item)
+        elif value := turn.sequences.known_value(name):
+            yield (
+                asked | {"type": "GetXCom", "map_index": None, "include_prior_dates": False},
+                {"type": "XComResult", "key": RETURN_KEY, "value": msgspec.json.decode(value)},
+            )
+
+
+def _element(items: list[msgspec.Raw], item: msgspec.Raw) -> dict[str, Any]:
+    return {"type": "XComElement", "length": len(items), "value": msgspec.json.decode(item)}
 
 
 def _check_length(turn: Turn, request: SetXCom) -> None:
