@@ -10,9 +10,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 HUGE_PAGE_BYTES = 2 * 1024 * 1024
+RESERVED_BYTES = 52 * 1024 * 1024
+"""A little less than the small objects that importing Airflow makes."""
 MAX_FOOTPRINT_BYTES = 16 * 1024 * 1024
 """A child that wrote to more than this did something that most will not."""
 
+_BLOCK_BYTES = 512
 _MADV_POPULATE_WRITE = 23
 _MADV_COLLAPSE = 25
 _PIDFD_OPEN, _PROCESS_MADVISE = 434, 440
@@ -26,8 +29,22 @@ _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _syscall = _libc.syscall
 _syscall.argtypes = (ctypes.c_long,) * 6
 
+_pins: list[bytes] = []
 _inherited: list[tuple[int, int]] = []
 """The zygote's private memory, which is at the same addresses in all its descendants."""
+
+
+def reserve_arenas() -> None:
+    """Have Python map the arenas for Airflow's objects side by side, before it is imported.
+
+    They would otherwise lie between shared libraries, in pieces too small for a huge page.
+    """
+    blocks = [b""] * (RESERVED_BYTES // _BLOCK_BYTES)
+    size = _BLOCK_BYTES - sys.getsizeof(b"")
+    for at in range(len(blocks)):
+        blocks[at] = bytes(size)
+    # Python unmaps an arena (1 MiB) that is wholly free.
+    _pins.extend(blocks[:: 2**19 // _BLOCK_BYTES])
 
 
 def prepare_for_forks() -> None:

@@ -36,6 +36,8 @@ def load_airflow(*, for_many: bool = False) -> None:
     """With `for_many`, the process will be forked, so more preparation pays off."""
     # Collecting would only cost time here, and leave holes for each fork to fill and so to copy.
     gc.disable()
+    if for_many:
+        memory.reserve_arenas()
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     # Marked from the start, since importing Airflow runs the team's `airflow_local_settings`.
