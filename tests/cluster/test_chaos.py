@@ -6,6 +6,7 @@ import socket
 import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
+from urllib.parse import unquote
 
 import pytest
 
@@ -40,9 +41,9 @@ DAGS = f"""
 
     with DAG("churn", max_active_runs={ACTIVE_RUNS}, default_args=retrying):
         @task(pool="scarce")
-        def work(part, ti):
-            end = time.monotonic() + 1
-            return tick_until(ti, lambda: time.monotonic() > end and not (HERE / "hold").exists())
+        def work(part, ti, params):
+            end, hold = time.monotonic() + 0.5, HERE / params["hold"]
+            return tick_until(ti, lambda: time.monotonic() > end and not hold.exists())
 
         work.expand(part=list(range({WIDTH})))
 
@@ -78,16 +79,21 @@ class Chaos:
             if ticks := [float(line) for line in file.read_text().split("\n")[:-1]]:
                 yield *file.name.split()[1:3], ticks[0], ticks[-1]
 
-    def ticking(self, dag_id):
-        return sum(last > time.monotonic() - 1 for *_, last in self.spans(dag_id))
+    def ticking(self, dag_id, runs=None):
+        lately = time.monotonic() - 1
+        return sum(last > lately for run, *_, last in self.spans(dag_id) if not runs or run in runs)
 
     def strike(self, fault):
         """Apply a fault while the pool is full and more work waits, then let the work go on."""
-        (self.folder / "hold").touch()
-        self.runs += [replay.trigger(self.api, "churn") for _ in range(ACTIVE_RUNS + 1)]
-        wait_for(lambda: self.ticking("churn") >= SLOTS, 200, "the pool to fill")
+        # Only the new runs are held. Older ones may have too few tasks left to fill the pool.
+        hold = self.folder / f"hold-{len(self.runs)}"
+        hold.touch()
+        conf = {"hold": hold.name}
+        self.runs += [replay.trigger(self.api, "churn", conf=conf) for _ in range(ACTIVE_RUNS + 1)]
+        held = [unquote(run.rpartition("/")[2]) for run in self.runs[-ACTIVE_RUNS - 1 :]]
+        wait_for(lambda: self.ticking("churn", held) >= SLOTS, 200, "the pool to fill")
         fault(self)
-        (self.folder / "hold").unlink()
+        hold.unlink()
         wait_for(lambda: self.api.get("/api/v2/pools").is_success, what="the scheduler to answer")
 
     def leader(self):
