@@ -67,7 +67,7 @@ def neighbour():
         bench.prepare("expands")
         usual = usual_hop_ms(bench)
         run, _, _ = bench.start("expands", size=100_000)
-        instances = f"{run}/taskInstances/same"
+        instances = f"/api/v2{run}/taskInstances/same"
         wait_for(lambda: server.api.get(f"{instances}/0").is_success)
         during = bench.hop_ms("chain")
         assert not server.api.get(f"{instances}/99999").is_success, "the expansion ended first"
@@ -105,7 +105,7 @@ def files():
 
             def served():
                 time.sleep(0.1)
-                return replay.call(server.api, "GET", "/api/v2/dags", **query)["total_entries"]
+                return replay.call(server.api, "GET", "/dags", **query)["total_entries"]
 
             wait_for(lambda: served() == size, 600)
             seconds = time.perf_counter() - began
