@@ -20,6 +20,8 @@ from tests.support.stock_airflow import TUNED, StockAirflow
 from tests.support.waiting import wait_for
 
 WIDTH = 1000
+SHORT = 3
+"""Times more runs for a figure that takes under a tenth of a second, and so varies most."""
 ROWS = [
     # label, Turbofan's figure, Airflow's figure, whether more is better
     ("chain, ms a hop", "hop", "hop", False),
@@ -60,7 +62,7 @@ def common(bench, pids, repeats):
     return {
         "memory": memory,
         "cpu": cpu,
-        "first": median(3 * repeats, bench.first_task_ms),
+        "first": median(SHORT * repeats, bench.first_task_ms),
         "hop": median(repeats, lambda: bench.hop_ms("chain")),
         "map": median(repeats, lambda: bench.per_second("fan_out", WIDTH)),
     }
@@ -92,7 +94,7 @@ def measure_turbofan(folder, repeats):
         return figures | {
             "hop_reuse": median(repeats, lambda: bench.hop_ms("chain_reuse")),
             "map_reuse": median(repeats, lambda: bench.per_second("fan_out_reuse", WIDTH)),
-            "stream": median(repeats, lambda: bench.per_second("stream", WIDTH)),
+            "stream": median(SHORT * repeats, lambda: bench.per_second("stream", WIDTH)),
         }
 
 
