@@ -20,7 +20,7 @@ from turbofan.protocol.commands import ImportDag, PastRun
 SMALL_DAG = """
 from airflow.sdk import DAG, task
 with DAG("small{number}"):
-    task(print, task_id="a")() >> task(print, task_id="b")()
+    task(lambda: None, task_id="a")() >> task(lambda: None, task_id="b")()
 """
 
 
@@ -105,6 +105,8 @@ def files():
 
             def served():
                 time.sleep(0.1)
+                errors = replay.call(server.api, "GET", "/importErrors", limit=1)["import_errors"]
+                assert not errors, errors
                 return replay.call(server.api, "GET", "/dags", **query)["total_entries"]
 
             wait_for(lambda: served() == size, 600)
