@@ -160,6 +160,28 @@ def test_an_error_in_a_map_fails_its_item_alone(scene):
 
 @scenarios.tasks("""
     @task
+    def work(name):
+        if not name.isascii():
+            raise OSError(f"cannot read {name}")
+        return name
+
+    results = work.stream(name=["a", os.fsdecode(b"caf\\xe9"), "b"], max_failed_items=1)
+    show(results)
+
+    @task
+    def errors(results):
+        return [failed.error for failed in results.failed_items]
+
+    errors(results)
+""")
+def test_an_error_that_is_not_unicode_fails_its_item_alone(scene):
+    assert scene.value("show") == ["a", "b"]
+    assert scene.value("errors") == ["OSError: cannot read caf\\udce9"]
+    assert "cannot read caf?" in Path(scene.task("work")["log_file"]).read_text()
+
+
+@scenarios.tasks("""
+    @task
     def work(url, options):
         raise OSError(f"cannot reach {url}\\0")
 

@@ -30,7 +30,7 @@ with DAG("portable", default_args={"retry_delay": 0}):
             os.kill(os.getpid(), signal.SIGKILL)
         assert x != 2600 or try_number() != 2
         if x == 2700:
-            raise AirflowFailException("bad item")
+            raise AirflowFailException("bad item " + chr(0xDCE9))
         return x
 
     def is_committed(block):

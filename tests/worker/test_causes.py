@@ -11,6 +11,7 @@ import pytest
         ("SystemExit(3)", "SystemExit: 3"),
         ("TimeoutError()", "TimeoutError"),
         ("OSError('a\\0b\\x1bc')", "OSError: a b c"),
+        ("OSError('no caf' + chr(0xDCE9) + '.csv')", "OSError: no caf .csv"),
         ("ValueError('sent ' + 'x' * 10_000)", "ValueError: sent ..."),
         ("ValueError(f'bad key {secret} here')", "ValueError: bad key *** here"),
         ("type('Odd', (Exception,), {'__str__': lambda self: 1 / 0})()", "Odd"),

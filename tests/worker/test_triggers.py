@@ -74,7 +74,7 @@ TRIGGERS = """
             yield kinds[self.value](xcoms={"return_value": {"ended": self.value}})
 
         async def raises(self):
-            raise ValueError(f"no luck with {Connection.get('api').password}")
+            raise ValueError(f"no luck with {Connection.get('api').password} {chr(0xDCE9)}")
             yield
 
         async def exits(self):

@@ -75,7 +75,8 @@ class TriggerRun:
                 log.info("Trigger cancelled")
             else:
                 log.exception("Trigger failed")
-                self._settle(Crashed(traceback.format_exception(error)))
+                lines = traceback.format_exception(error)
+                self._settle(Crashed([line.encode(errors="replace").decode() for line in lines]))
         if trigger is not None:
             if self._is_killed:
                 timeout_s = conf.getint("triggerer", "on_kill_timeout", fallback=30)

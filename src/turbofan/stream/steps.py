@@ -1,6 +1,7 @@
 """An item's whole life, and what its result or error means for it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -68,7 +69,8 @@ class ItemSteps:
             item.release()
 
     def fail(self, item: Item, error: BaseException) -> Ending:
-        log.error("Item failed", item=item.index, exc_info=error)
+        with suppress(UnicodeEncodeError):  # on stock Airflow; see `patches.log_text`
+            log.error("Item failed", item=item.index, exc_info=error)
         is_final = isinstance(error, _NEVER_RETRIED) or self._policy_forbids_retry(item, error)
         entry = Failure.of(item.arguments, error, self._ti.try_number).encode()
         return State.FAILED_FOR_GOOD if is_final else State.FAILED, entry, ()

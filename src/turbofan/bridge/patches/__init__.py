@@ -16,6 +16,7 @@ MODULES = (
     "dags",
     "groups",
     "items",
+    "log_text",
     "params",
     "partitions",
     "runner",
