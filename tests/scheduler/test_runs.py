@@ -1,12 +1,14 @@
 """Backfills, imported runs and callbacks, where the store and the core must agree."""
 
 import asyncio
+import gc
 from datetime import UTC, datetime
 
 import pytest
 
 from tests.support.core import task
 from tests.support.rig import rigged
+from turbofan.core.model import Instance
 from turbofan.core.spec import RunSlot, ScheduleSpec
 from turbofan.core.states import RunType, TaskState
 from turbofan.errors import Invalid, NotFound
@@ -111,3 +113,23 @@ def test_callbacks_that_fall_due_together_take_turns(database):
             assert len(rig.callbacks) == MAX_AT_ONCE + 1
 
     asyncio.run(scenario())
+
+
+def test_an_ended_run_leaves_memory_without_a_collection(database):
+    def instances():
+        return sum(type(each) is Instance for each in gc.get_objects())
+
+    async def scenario():
+        async with rigged(database) as rig:
+            await rig.serve("dag", task("a", length=50))
+            await rig.call(AwaitRun("dag", await rig.call(TriggerRun("dag"))))
+            await rig.call(GetStats())
+            assert len(rig.ran) == 50
+            assert instances() <= before
+
+    gc.disable()
+    try:
+        before = instances()
+        asyncio.run(scenario())
+    finally:
+        gc.enable()

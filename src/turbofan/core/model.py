@@ -187,6 +187,12 @@ class Run:
     def instances(self) -> list[Instance]:
         return [instance for node in self.nodes.values() for instance in node.instances.values()]
 
+    def dismantle(self) -> None:
+        """Free a forgotten run. Its cycles would wait for a full collection, which is rare."""
+        for node in self.nodes.values():
+            node.instances.clear()
+        self.nodes.clear()
+
 
 @dataclass(slots=True, eq=False)
 class Backfill:

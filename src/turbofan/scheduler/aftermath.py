@@ -62,6 +62,7 @@ def _carry_out(turn: Turn, effects: Effects) -> None:
         turn.sequences.forget_run(run.id)
         state.schedules.poke(run.dag_id)
         backfills.complete_if_done(turn, run)
+        turn.after_commit.append(run.dismantle)
     if effects.released_runs:
         state.wake_awaiting()
 
