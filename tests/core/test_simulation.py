@@ -325,6 +325,14 @@ class Simulation:
                     assert waiter.state == "queued" or node in world.growing
 
 
+def bearing(instance, task_id):
+    """In one mapped group, a placeholder stands only for the indexes that its map lacks."""
+    node, group = instance.run.nodes[task_id], instance.spec.mapped_group
+    if not group or node.vertex.spec.mapped_group != group:
+        return node.instances.values()
+    return [node.instances[i] for i in (instance.map_index, -1) if i in node.instances][:1]
+
+
 def watch_readiness(monkeypatch):
     """Check each instance against its parents at the moment when it is found ready."""
     schedule = attempts.schedule
@@ -332,14 +340,7 @@ def watch_readiness(monkeypatch):
     def checked(world, instance, cause):
         if cause == "its dependencies are met":
             spec = instance.spec
-            parents = [
-                other.state
-                for name in spec.upstream
-                for other in instance.run.nodes[name].instances.values()
-                if not spec.mapped_group
-                or other.spec.mapped_group != spec.mapped_group
-                or other.map_index in (instance.map_index, -1)
-            ]
+            parents = [other.state for name in spec.upstream for other in bearing(instance, name)]
             assert rule_allows(spec.trigger_rule, parents), "a task started early"
         schedule(world, instance, cause)
 

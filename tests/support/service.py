@@ -24,7 +24,7 @@ FOLDER = Path(__file__).parent.parent
 def note(ti, event):
     line = [event, time.time(), ti.dag_id, ti.run_id, ti.task_id, ti.map_index, ti.try_number]
     with open(FOLDER / "journal", "a") as file:
-        file.write(json.dumps([*line, os.getpid()]) + "\\n")
+        file.write("\\n" + json.dumps([*line, os.getpid()]))
 
 
 @contextmanager
@@ -126,6 +126,8 @@ class Service:
     def spans(self, dag_id=None):
         path, spans = self.product.folder / "journal", {}
         for line in path.read_text().splitlines() if path.exists() else ():
+            if not line.endswith("]"):  # still being written, or its writer was killed
+                continue
             event, when, *key = json.loads(line)
             span = spans.setdefault(tuple(key), Span(*key, start=when, last_seen=when))
             span.last_seen, span.ended = when, event == "end"
