@@ -136,6 +136,64 @@ def test_a_sigterm_from_outside_is_a_failed_try(bench):
     assert "callback ran" in attempt.text
 
 
+@pytest.mark.parametrize("caller", ["terminate_forks()", "pool.submit(terminate_forks).result()"])
+def test_a_tasks_fork_dies_of_sigterm_even_when_just_born_or_busy_in_c(bench, caller):
+    run = bench.dag(f"""
+        import multiprocessing
+        from concurrent.futures import ThreadPoolExecutor
+
+        def terminate_forks():
+            forks = multiprocessing.get_context("fork")
+            busy = forks.Event()
+
+            def never_checks_signals():
+                busy.set()
+                sum(range(10**12))
+
+            codes = []
+            for begun in (busy.wait, lambda: None):
+                fork = forks.Process(target=never_checks_signals, daemon=True)
+                fork.start()
+                begun()
+                fork.terminate()
+                fork.join(10)
+                codes.append(fork.exitcode)
+                fork.kill()
+            return codes
+
+        with DAG("d"):
+            @task
+            def t():
+                with ThreadPoolExecutor() as pool:
+                    return {caller}
+            t()
+    """)
+    assert bench.do(run).value == [-signal.SIGTERM] * 2
+
+
+def test_a_fork_keeps_the_sigterm_handler_and_mask_that_the_task_chose(bench):
+    body = """
+import signal
+signal.signal(15, lambda *_: os._exit(7))
+signal.pthread_sigmask(signal.SIG_BLOCK, [15])
+if not (fork := os.fork()):
+    if 15 in signal.pthread_sigmask(signal.SIG_UNBLOCK, [15]):
+        signal.raise_signal(15)
+    os._exit(0)
+code = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
+return [code, 15 in signal.pthread_sigmask(signal.SIG_BLOCK, [])]
+"""
+    assert bench.do(one_task(bench, body)).value == [7, True]
+
+
+def test_a_task_that_has_forked_still_unwinds_on_sigterm(bench):
+    forks = 'os.fork() or os._exit(0); print("asleep")'
+    attempt = asleep(bench.start(bench.dag(KILLABLE.replace('print("asleep")', forks))))
+    bench.order(Kill(attempt.id, "it was cleared"))
+
+    assert attempt.wait().text.index("on_kill ran") < attempt.text.index("cleaned up")
+
+
 def test_a_task_that_ignores_sigterm_is_killed_after_the_grace(bench):
     body = "import signal\nsignal.signal(15, signal.SIG_IGN)\nprint('asleep')\ntime.sleep(600)"
     attempt = asleep(bench.start(one_task(bench, body)))

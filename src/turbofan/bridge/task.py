@@ -1,10 +1,7 @@
 """A task's process: hands each job to the SDK's task runner."""
 
-import os
-import signal
 import time
 from pathlib import Path
-from types import FrameType
 
 import structlog
 from airflow.sdk._shared.observability.metrics import stats
@@ -16,7 +13,7 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.observability.metrics import stats_utils
 
-from turbofan.bridge import callbacks, child, impersonation, instance, memory
+from turbofan.bridge import callbacks, child, impersonation, instance, memory, termination
 from turbofan.bridge.comms import COMMS
 from turbofan.bridge.describe import LoadedFile
 from turbofan.bridge.instance import log
@@ -24,10 +21,6 @@ from turbofan.bridge.patches import causes, runner
 from turbofan.bridge.reuse import Baseline
 from turbofan.errors import Invalid, NotFound, TurbofanError
 from turbofan.worker import control
-
-
-class Terminated(BaseException):
-    """Unwinds a task after SIGTERM. The SDK would call `on_kill` and let the task go on."""
 
 
 def prepare(loaded: LoadedFile) -> None:
@@ -113,9 +106,8 @@ def _run(ti: RuntimeTaskInstance) -> bool:
         raise Invalid(f"The task's context cannot be built: {failure}") from None
 
     COMMS.begin_task()
-    # Held back until our handler has replaced the one that the SDK is about to install.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    runner.on_prepare = lambda: _handle_sigterm(ti)
+    termination.hold_back()
+    runner.on_prepare = lambda: termination.unwind(ti)
     runner.on_execute = lambda: _begin(ti)
     # The runner would clear the task's state before it knows that the success stands.
     runner.on_result = (
@@ -127,8 +119,7 @@ def _run(ti: RuntimeTaskInstance) -> bool:
         report, state = task_runner._handle_current_task_failed(ti, refusal, log, context)
         COMMS.send(causes.with_cause(report, refusal))
         ti.state, error = state, refusal
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    termination.reset()
     if not COMMS.was_heard:
         # The state is not ours to announce. The scheduler orders the hooks of the real one.
         raise SystemExit(1)
@@ -145,27 +136,6 @@ def _begin(ti: RuntimeTaskInstance) -> None:
             "Give it to partial()."
         )
     child.send(control.Began(time.monotonic()))
-
-
-def _handle_sigterm(ti: RuntimeTaskInstance) -> None:
-    pid = os.getpid()
-
-    def on_sigterm(number: int, frame: FrameType | None) -> None:
-        if os.getpid() != pid:
-            # A process that the task forked, such as a pool's, which is meant to die of this.
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-        signal.signal(number, lambda *_: None)
-        try:
-            # A mapped task has no operator until its arguments are resolved.
-            if not ti.task.is_mapped:
-                ti.task.on_kill()
-        except Exception:
-            log.exception("on_kill failed")
-        raise Terminated("The task got SIGTERM.")
-
-    signal.signal(signal.SIGTERM, on_sigterm)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
 
 def _why_missing(dag_id: str, loaded: LoadedFile, file: str) -> str:
