@@ -1,5 +1,6 @@
 """What the main process tells a child, as lines of JSON on the child's standard input.
 
+The first news says that the store is ready.
 The end of that input means that the main process is stopping or dead, and the child must go.
 """
 

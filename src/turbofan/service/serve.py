@@ -35,7 +35,7 @@ async def _serve(settings: Settings, dags: Path | None, listener: socket.socket)
         # The children import while this process does.
         await worker.start()
         await web.start()
-        scheduling = asyncio.create_task(_schedule(settings, worker, listener))
+        scheduling = asyncio.create_task(_schedule(settings, worker, web, listener))
         keepers = [asyncio.create_task(child.keep_running()) for child in (worker, web)]
         asked = asyncio.create_task(signals.get())
         done, _ = await asyncio.wait(
@@ -64,7 +64,7 @@ async def _drain(worker: Child, grace_s: float, signals: asyncio.Queue[int]) -> 
     again.cancel()
 
 
-async def _schedule(settings: Settings, worker: Child, listener: socket.socket) -> None:
+async def _schedule(settings: Settings, worker: Child, web: Child, listener: socket.socket) -> None:
     from turbofan.executors.base import Executor
     from turbofan.scheduler.node import Node
     from turbofan.store import users
@@ -88,6 +88,7 @@ async def _schedule(settings: Settings, worker: Child, listener: socket.socket) 
     try:
         node = Node(database, serving=True, executor=executor, on_holder=on_holder)
         generated = users.ensure_admin(database)
+        web.tell(News())
         host, port = listener.getsockname()[:2]
         host = f"[{host}]" if ":" in host else host
         print(f"Turbofan {__version__} serves http://{host}:{port}", flush=True)

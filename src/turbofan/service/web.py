@@ -13,9 +13,9 @@ from turbofan.settings import Settings
 LINGER_S = 2
 
 
-def _end_with_parent() -> None:
+def _follow_parent(has_spoken: threading.Event) -> None:
     while os.read(0, 4096):
-        pass
+        has_spoken.set()
     os.kill(os.getpid(), signal.SIGTERM)
     # The next server needs the port, however long a browser would keep its event stream open.
     time.sleep(LINGER_S)
@@ -23,9 +23,12 @@ def _end_with_parent() -> None:
 
 
 def main(settings: Settings) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    store_is_ready = threading.Event()
+    threading.Thread(target=_follow_parent, args=[store_is_ready], daemon=True).start()
     from turbofan.api import server
 
+    # Until then the admin may be missing or have its former password. Early clients just wait.
+    store_is_ready.wait()
     server.run(settings, socket.socket(fileno=int(sys.argv[1])))
 
 
