@@ -16,8 +16,12 @@ def wait_for(condition, timeout=60, what=None):
 
 
 def free_port():
+    """One that lingers after a closed connection, so the system hands it to no other test."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()
+        return address[1]
 
 
 def missing(reason):
