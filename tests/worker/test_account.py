@@ -1,10 +1,13 @@
 """The start-up line, and parses that are slow or fail."""
 
+import time
+
 import pytest
 
 from tests.support.worker import Bench, Run
 from turbofan.core.spec import DagSource
 from turbofan.protocol.work import Claim
+from turbofan.worker import control
 
 TASK = '\nwith DAG("d"): task(task_id="t")(lambda: time.time())()'
 PHASES = ("queued_ms", "bundle_prepare_ms", "dag_file_parse_ms", "spawn_ms")
@@ -25,6 +28,19 @@ def test_a_top_level_sleep_is_the_parses_time_with_its_line_and_the_next_task_is
     assert sum(line[phase] for phase in PHASES) == pytest.approx(waited_ms, rel=0.1)
     assert [warm.log[0][field] for field in ("warm", "dag_file_parse_ms")] == [True, 0]
     assert warm.startup.slowest == ()
+
+
+@pytest.mark.parametrize("news", [control.Parsing, control.Parsed])
+def test_a_worker_that_is_late_to_hear_of_a_parse_takes_the_blame_itself(bench, monkeypatch, news):
+    def decode_late(frame, decode=control.decode):
+        message = decode(frame)
+        time.sleep(1.5 * isinstance(message, news))
+        return message
+
+    monkeypatch.setattr(control, "decode", decode_late)
+    startup = bench.do(bench.dag("time.sleep(0.2)" + TASK)).startup
+
+    assert startup.spawn_ms > startup.dag_file_parse_ms >= 200
 
 
 def test_the_first_task_accounts_for_a_parse_that_was_kept_for_it(bench):

@@ -53,12 +53,12 @@ def parse(order: control.ParseFile) -> tuple[LoadedFile, control.Parsed]:
     child.set_title(f"host {source.file}")
     os.environ[orphans.WORKER_MARK] = order.worker_id
     timeout_s = max(float(settings.get_dagbag_import_timeout(str(path))), 0)
-    child.send(control.Parsing(timeout_s))
+    began = time.monotonic()
+    child.send(control.Parsing(began, timeout_s))
 
     def time_out(at: Origin) -> None:
         child.send(control.ParseTimedOut(timeout_s, at.file, at.line, sampler.slowest(_mask)))
 
-    began = time.monotonic()
     watch = Watch(order.root)
     ids = (order.key.dag_id, order.key.task_id or None) if order.key else ()
     environ = set(os.environ)
@@ -86,6 +86,7 @@ def parse(order: control.ParseFile) -> tuple[LoadedFile, control.Parsed]:
     if not loaded.dags:
         unshared = unshared or "it made no DAG"
     report = control.Parsed(
+        at=time.monotonic(),
         file=msgspec.structs.replace(file, parse_ms=parse_ms),
         reads=watch.reads,
         unchecked=watch.unchecked,

@@ -241,14 +241,13 @@ class Attempt:
         if await process.receive() == control.Switched():
             process.send(msgspec.structs.replace(host.order, describe=False))
             process.send(self._job)
-        if not isinstance(await process.receive(), control.Parsing):
+        if not isinstance(parsing := await process.receive(), control.Parsing):
             cause = (
                 f"it could not be started as {user!r}; check that sudo needs no password for this"
             )
         else:
-            began = time.monotonic()
             report = await process.receive()
-            account.parse_s += time.monotonic() - began
+            account.parse_s += control.end_of_parse(report) - parsing.at
             if isinstance(report, control.Parsed):
                 account.failed_phase, account.slowest = None, report.slowest
                 self._later(HOLD_LOG_S, self._log.begin)

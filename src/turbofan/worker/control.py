@@ -1,5 +1,6 @@
 """What the worker and its processes say on their control sockets."""
 
+import time
 from typing import Any, dataclass_transform
 
 import msgspec
@@ -107,6 +108,8 @@ class Preloaded(Control):
 
 
 class Parsing(Control):
+    at: float
+    """In monotonic time, as in `Parsed`. A busy worker may read either message much later."""
     timeout_s: float
     """Zero for no limit."""
 
@@ -119,6 +122,7 @@ class ParseTimedOut(Control):
 
 
 class Parsed(Control):
+    at: float
     file: ParsedFile
     """Without DAGs unless a description was asked for."""
     reads: tuple[PathRead, ...]
@@ -130,6 +134,11 @@ class Parsed(Control):
     imports: tuple[str, ...]
     """The installed modules that could as well have been imported before the parse."""
     imports_ms: float
+
+
+def end_of_parse(report: Control | None) -> float:
+    """A parse that failed names no time, and so has lasted until now."""
+    return report.at if isinstance(report, Parsed) else time.monotonic()
 
 
 class Began(Control):

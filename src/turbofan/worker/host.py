@@ -92,8 +92,8 @@ class Host:
             process.kill()
             cause = self.said[-1]["event"] if self.said else describe_exit(await process.wait())
             raise Unavailable(f"The process for parsing {self.source.file} ended early: {cause}")
-        began = time.monotonic()
-        self.parse_span = (began - head_start_s, float("inf"))
+        began = parsing.at - head_start_s
+        self.parse_span = (began, float("inf"))
         own_file = PathRead.take(os.path.join(self.order.root, self.source.file))
         limit_s = parsing.timeout_s + HANG_GRACE_S if parsing.timeout_s else None
         try:
@@ -101,7 +101,7 @@ class Host:
                 report = await process.receive()
         except TimeoutError:
             report = control.ParseTimedOut(parsing.timeout_s, None, None, ())
-        self.parse_span = (began - head_start_s, time.monotonic())
+        self.parse_span = (began, control.end_of_parse(report))
         process.output.drain(whole=True)
         if isinstance(report, control.Parsed):
             return self._accept(process, report)
