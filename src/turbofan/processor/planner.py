@@ -27,7 +27,7 @@ class _Lane:
         if self.retirement:
             self.retirement.cancel()
         if self.child:
-            self.child.kill()
+            self.child.close()
         self.child = self.retirement = None
         self.ends_at = 0
 

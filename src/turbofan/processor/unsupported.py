@@ -106,5 +106,5 @@ async def in_plugins(zygote: Zygote, link: Link) -> list[Unsupported]:
     except ConnectionError:
         return [Unsupported("plugins", "Loading them ended the process.")]
     finally:
-        child.kill()
+        child.close()
     return [Unsupported(name, child.masker.text(message)) for name, message in found]

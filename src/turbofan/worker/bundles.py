@@ -199,7 +199,7 @@ class Bundles:
         except ConnectionError:
             fetched = Fetched(error="the process that fetched it died")
         finally:
-            child.kill()
+            child.close()
         if fetched.error is not None:
             cause = _URL_CREDENTIALS.sub("", child.masker.text(fetched.error))
             what = f"Version {version} of bundle" if version else "Bundle"

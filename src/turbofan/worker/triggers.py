@@ -230,8 +230,7 @@ class Triggers:
             self._runners.remove(runner)
             runner.child = None
             if child:
-                child.kill()
-                child.channel.close()
+                child.close()
         self._restart(runner, f"The trigger process {death}.")
 
     def _hear(self, runner: _Runner, child: Child, data: bytes) -> None:

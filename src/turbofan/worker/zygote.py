@@ -39,7 +39,12 @@ class Child:
         self._process.output.drain()
 
     def kill(self) -> None:
+        """What it has sent so far can still be received."""
         self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self.channel.close()
 
     async def wait(self) -> int:
         """Returns the exit code once the process and all its descendants are dead."""
