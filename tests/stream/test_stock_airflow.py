@@ -28,7 +28,7 @@ with DAG("portable", default_args={"retry_delay": 0}):
         if try_number() == 1 and x == 2500:
             until(lambda: is_committed(0))
             os.kill(os.getpid(), signal.SIGKILL)
-        assert x != 2600 or try_number() != 2
+        assert x != 2600 or try_number() > 2
         if x == 2700:
             raise AirflowFailException("bad item " + chr(0xDCE9))
         return x
