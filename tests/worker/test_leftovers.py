@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 from tests.support.worker import Bench, is_dead
 from turbofan.core.outcomes import Succeeded
 from turbofan.processes import ProcessId
-from turbofan.protocol.work import Gone
+from turbofan.protocol.work import Finish, Gone
 from turbofan.worker import orphans
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux adopts orphans")
@@ -79,6 +79,52 @@ def test_killing_the_workers_processes_loses_the_try_and_nothing_else(
     assert attempt.wait().outcome is None
     assert all(map(is_dead, pids))
     assert bench.do(run, "quiet").outcome == Succeeded()
+
+
+def test_a_zygote_that_dies_with_an_ended_tasks_orphan_in_its_care_leaves_nothing(bench, tmp_path):
+    run = bench.dag(f"""
+        import signal, subprocess
+        {UNSHARED}
+        with DAG("d"):
+            @task
+            def t():
+                child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+                Path("{tmp_path}/pids").write_text(str(child.pid))
+                os.kill(os.getppid(), signal.SIGSTOP)
+            t()
+    """)
+    zygote = bench.zygote_pid
+    attempt = bench.start(run).wait(Finish)
+    wait_for(lambda: is_dead(attempt.pid))
+    (orphan,) = pids_in(tmp_path)
+    assert psutil.Process(orphan).ppid() == zygote
+    os.kill(zygote, signal.SIGKILL)
+
+    assert attempt.wait().outcome == Succeeded()
+    assert is_dead(orphan)
+
+
+RELAY = """
+import os
+from turbofan.worker import orphans
+
+orphans.adopt_orphans()
+if not os.fork():
+    for _ in range(300):
+        if os.fork():
+            break
+    os._exit(0)
+orphans.kill_descendants()
+try:
+    while os.waitpid(-1, os.WNOHANG)[0]:
+        pass
+except ChildProcessError:
+    print("none is left")
+"""
+
+
+def test_a_descendant_that_forks_and_exits_during_the_search_is_not_missed():
+    assert subprocess.check_output([sys.executable, "-c", RELAY]) == b"none is left\n"
 
 
 def test_killing_idle_processes_costs_no_try(bench, tmp_path):

@@ -35,7 +35,8 @@ def test_random_kills_wedge_no_attempt_and_leak_nothing(tmp_path, caplog):
             for attempt in batch:
                 attempt.wait()
 
-        assert all(bench.do(run).outcome == Succeeded() for run in runs)
+        for attempt in map(bench.do, runs):
+            assert attempt.outcome == Succeeded(), attempt.text
         wait_for(lambda: len(psutil.Process(bench.zygote_pid).children(recursive=True)) == 1)
         wait_for(lambda: psutil.Process().num_fds() <= descriptors)
         gc.collect()

@@ -23,6 +23,7 @@ from turbofan.processes import ProcessId
 log = logging.getLogger(__name__)
 
 WORKER_MARK = "TURBOFAN_WORKER_ID"
+ZYGOTE_MARK = "TURBOFAN_ZYGOTE_ID"
 PROCESS_MARK = "TURBOFAN_PROCESS_ID"
 ADOPTS_ORPHANS = sys.platform == "linux"
 PAUSE_S = 0.005
@@ -118,13 +119,10 @@ def see_out(roots: Iterable[int]) -> None:
 
 def kill_marked(name: str, value: str) -> None:
     """Kill the processes that were started with this in their environment."""
-    kill_trees(
-        [
-            process.pid
-            for process in psutil.process_iter(["environ"])
-            if (process.info["environ"] or {}).get(name) == value and process.pid != os.getpid()
-        ]
-    )
+    seen = {os.getpid()}
+    while marked := _marked(name, value) - seen:
+        kill_trees(marked)
+        seen |= marked
 
 
 def kill_leftovers(worker_id: str, processes: list[ProcessId]) -> None:
@@ -133,14 +131,25 @@ def kill_leftovers(worker_id: str, processes: list[ProcessId]) -> None:
     kill_marked(WORKER_MARK, worker_id)
 
 
+def _marked(name: str, value: str) -> set[int]:
+    return {
+        process.pid
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get(name) == value
+    }
+
+
 def _kill_below(roots: set[int]) -> None:
-    spared: set[int] = set()
-    while living := _living_descendants(roots) - spared:
-        spared |= {pid for pid in living if not kill(pid)}
-        time.sleep(PAUSE_S)
+    """One that is found dead may have forked during the search, so the last must find none new."""
+    settled: set[int] = set()
+    while found := _descendants(roots) - settled:
+        dying = {pid for pid in found if _is_alive(pid) and kill(pid)}
+        settled |= found - dying
+        if dying:
+            time.sleep(PAUSE_S)
 
 
-def _living_descendants(roots: set[int]) -> set[int]:
+def _descendants(roots: set[int]) -> set[int]:
     children = defaultdict(list)
     for pid in psutil.pids():
         with suppress(psutil.Error):
@@ -150,7 +159,7 @@ def _living_descendants(roots: set[int]) -> set[int]:
         below = children.pop(unvisited.pop(), [])
         found.update(below)
         unvisited += below
-    return {pid for pid in found if _is_alive(pid)}
+    return found
 
 
 def _is_alive(pid: int) -> bool:

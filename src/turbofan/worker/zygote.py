@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import uuid
 from collections import deque
 
 from turbofan.errors import Unavailable
@@ -55,6 +56,7 @@ class _Launch:
     """One life of the zygote. It starts without an event loop, and joins one later."""
 
     def __init__(self, environ: dict[str, str]) -> None:
+        self._mark = uuid.uuid4().hex
         self.wiring = Wiring.make()
         passed = self.wiring.theirs
         *_, stdout, stderr = passed
@@ -65,7 +67,7 @@ class _Launch:
                 stdout=stdout,
                 stderr=stderr,
                 pass_fds=passed,
-                env=environ,
+                env=environ | {orphans.ZYGOTE_MARK: self._mark},
                 # Ctrl-C and Ctrl-Z at the terminal must reach neither tasks nor their watchdog.
                 start_new_session=True,
             )
@@ -93,6 +95,8 @@ class _Launch:
             # With the zygote dead, nobody else is sure to kill what was below it.
             pids = [each.pid for each in process.descendants() if each.pid]
             await asyncio.to_thread(orphans.see_out, pids)
+            # The orphans that it had adopted are in nobody's tree now.
+            await asyncio.to_thread(orphans.kill_marked, orphans.ZYGOTE_MARK, self._mark)
         process.end(code)
 
 
