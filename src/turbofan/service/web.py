@@ -13,9 +13,9 @@ from turbofan.settings import Settings
 LINGER_S = 2
 
 
-def _follow_parent(has_spoken: threading.Event) -> None:
+def _follow_parent(store_is_ready: threading.Event) -> None:
     while os.read(0, 4096):
-        has_spoken.set()
+        store_is_ready.set()
     os.kill(os.getpid(), signal.SIGTERM)
     # The next server needs the port, however long a browser would keep its event stream open.
     time.sleep(LINGER_S)

@@ -58,6 +58,8 @@ async def _ask(launch: Launch, session: Session, order: Render | Connect) -> Ver
         answer = msgspec.json.decode(await child.channel.receive(), type=Verdict)
     except ConnectionError:
         return Verdict(error="Its process died.")
+    finally:
+        child.close()
     mask = child.masker.text
     texts = {name: mask(text) for name, text in answer.texts.items()}
     return Verdict(texts, None if answer.error is None else mask(answer.error))
@@ -66,7 +68,9 @@ async def _ask(launch: Launch, session: Session, order: Render | Connect) -> Ver
 async def _manual_slot(launch: Launch, spec: DagSpec, logical_date: datetime) -> RunSlot:
     if not spec.schedule.has_intervals:
         return RunSlot(logical_date, logical_date, logical_date, logical_date)
-    answer = await Planner(launch.zygote).plan(Plan(0, spec.schedule, ManualSlot(logical_date)))
+    planner = Planner(launch.zygote)
+    answer = await planner.plan(Plan(0, spec.schedule, ManualSlot(logical_date)))
+    await planner.close()
     if answer.error:
         raise Invalid(answer.error)
     return answer.slots[0]
