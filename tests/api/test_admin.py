@@ -2,7 +2,7 @@
 
 import json
 
-from turbofan.store import connections, variables
+from turbofan.store.secrets import connections, variables
 
 
 def stored(product, store, name):

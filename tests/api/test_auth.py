@@ -12,7 +12,7 @@ from turbofan.api.auth import (
     Throttle,
     Throttled,
 )
-from turbofan.store import users
+from turbofan.store.access import users
 from turbofan.store.tables.secrets import users as logins
 
 

@@ -11,8 +11,9 @@ from tests.support.rest import Rest
 from tests.support.waiting import wait_for
 from turbofan import clock
 from turbofan.api.app import create_app
-from turbofan.processes import ProcessId
-from turbofan.store import lease, users
+from turbofan.procs.identity import ProcessId
+from turbofan.store.access import users
+from turbofan.store.cluster import lease
 
 OURS = "/api/turbofan"
 

@@ -10,8 +10,8 @@ from tests.support.product import PASSWORD
 from tests.support.rest import Rest, openapi
 from turbofan.api.app import ROUTERS
 from turbofan.api.routing import MAX_BODY_BYTES, MAX_DATA_BODY_BYTES
-from turbofan.store import users
-from turbofan.store.users import Role
+from turbofan.store.access import users
+from turbofan.store.access.users import Role
 
 ROUTES = [
     (method, re.sub(r"\{[\w:]+\}", "1", route.path))

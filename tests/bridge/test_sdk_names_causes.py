@@ -1,4 +1,4 @@
-"""The private names that `bridge.patches.causes` and the look-ups in `bridge.watch` rely on."""
+"""The private names that `bridge.patches.causes` and a parse's look-ups rely on."""
 
 import inspect
 

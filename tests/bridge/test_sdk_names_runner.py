@@ -11,8 +11,9 @@ from airflow.sdk._shared.secrets_masker import DEFAULT_SENSITIVE_FIELDS, Secrets
 from airflow.sdk.definitions.context import get_parsing_context
 from airflow.sdk.execution_time import comms, task_runner
 
+from turbofan.protocol import control
 from turbofan.sensitive import Sensitive
-from turbofan.worker import control, outcomes
+from turbofan.worker.process import outcomes
 
 RUNNER = "airflow.sdk.execution_time.task_runner"
 

@@ -1,4 +1,4 @@
-"""The private names that `bridge.trials` relies on."""
+"""The private names that `bridge.helpers.trials` relies on."""
 
 import inspect
 

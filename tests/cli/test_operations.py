@@ -9,8 +9,8 @@ import yaml
 from tests.support.commands import Commands
 from tests.support.product import Product
 from tests.support.waiting import wait_for
+from turbofan.store.access.users import find_login, password_matches
 from turbofan.store.queries.taskdata import XCOMS
-from turbofan.store.users import find_login, password_matches
 
 DAGS = """
     import pathlib, time

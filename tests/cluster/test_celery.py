@@ -16,7 +16,7 @@ from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 from turbofan.errors import Invalid, Stale
 from turbofan.executors.broker import unpack
-from turbofan.processes import ProcessId
+from turbofan.procs.identity import ProcessId
 from turbofan.protocol import commands, work
 from turbofan.protocol.link import Link
 from turbofan.protocol.remote import Servers

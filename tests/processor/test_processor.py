@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.waiting import wait_for
-from turbofan.scheduler.schedules import PUNCTUAL
+from turbofan.scheduler.runs.schedules import PUNCTUAL
 
 AHEAD = """
 import pendulum

@@ -9,8 +9,8 @@ from turbofan.core.spec import DagSource, DagSpec
 from turbofan.processor import parses
 from turbofan.processor.served import HOUR_S, ServedFile
 from turbofan.protocol.dags import ParsedFile, Problem
-from turbofan.worker.hosts import Parse
-from turbofan.worker.inputs import Inputs, PathRead
+from turbofan.worker.parses.hosts import Parse
+from turbofan.worker.parses.inputs import Inputs, PathRead
 
 SOURCE = DagSource("b", "dag.py")
 INTERVAL_S = 30

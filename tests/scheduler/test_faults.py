@@ -11,14 +11,15 @@ from tests.support.rig import rigged
 from turbofan.core.spec import RunSlot, ScheduleSpec
 from turbofan.errors import Invalid
 from turbofan.protocol.commands import GetPools, TriggerRun
-from turbofan.scheduler import grants, node
-from turbofan.store import state_writes
+from turbofan.scheduler import leadership
+from turbofan.scheduler.workers import grants
+from turbofan.store.runs import state_writes
 from turbofan.store.tables.dags import dag_versions, import_errors
 
 
 @pytest.fixture(autouse=True)
 def recover_at_once(monkeypatch):
-    monkeypatch.setattr(node, "RECOVERY_DELAYS_S", (0,))
+    monkeypatch.setattr(leadership, "RECOVERY_DELAYS_S", (0,))
 
 
 def break_for(monkeypatch, module, name, is_affected):

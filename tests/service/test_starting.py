@@ -6,7 +6,7 @@ import httpx
 
 from tests.support.product import PASSWORD
 from tests.support.waiting import free_port
-from turbofan.store import users
+from turbofan.store.access import users
 
 
 def test_the_first_login_waits_until_the_admin_has_the_configured_password(product):

@@ -7,12 +7,13 @@ import sqlalchemy as sa
 from tests.support.commands import Commands
 from turbofan import clock
 from turbofan.errors import Conflict
-from turbofan.processes import ProcessId
-from turbofan.store import lease, logs
+from turbofan.procs.identity import ProcessId
+from turbofan.store.cluster import lease
 from turbofan.store.copy import copy_store
 from turbofan.store.database import Database
 from turbofan.store.tables import cluster, metadata
 from turbofan.store.tables.runs import runs
+from turbofan.store.tasks import logs
 
 DAG = """
     from airflow.sdk import DAG, Asset, Variable, task

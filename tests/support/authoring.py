@@ -63,7 +63,7 @@ class Parser:
 
     def parse_file(self, name, env=None, version=None, before=""):
         code = """
-            from turbofan.bridge.describe import describe, load_file
+            from turbofan.bridge.parse.describe import describe, load_file
             result = describe(load_file(root / source.file, root, "test"), source)
         """
         code = textwrap.dedent(before) + "\n" + textwrap.dedent(code)
@@ -101,7 +101,7 @@ def _serve():
     import airflow.providers.standard.operators.python  # noqa: F401
     from airflow.sdk.execution_time.supervisor import block_orm_access
 
-    from turbofan.bridge import describe, patches  # noqa: F401
+    from turbofan.bridge import patches
 
     patches.apply()
     block_orm_access()

@@ -10,7 +10,7 @@ from tests.support.product import Product
 from tests.support.waiting import free_port, wait_for
 from turbofan.protocol.commands import GetWorkers
 from turbofan.scheduler.client import Client
-from turbofan.store import lease
+from turbofan.store.cluster import lease
 
 TOKEN = "the-token-of-the-workers"
 

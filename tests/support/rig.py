@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager, suppress
 from turbofan.core.outcomes import Succeeded
 from turbofan.core.spec import DagSource, DagSpec
 from turbofan.errors import TurbofanError
-from turbofan.processes import ProcessId
+from turbofan.procs.identity import ProcessId
 from turbofan.protocol import work
 from turbofan.protocol.dags import ParsedFile, SyncFile
 from turbofan.protocol.link import Link
-from turbofan.scheduler.node import Node
+from turbofan.scheduler.leadership import Node
 from turbofan.store.queries.runs import RUNS
 
 PATIENCE_S = 60

@@ -7,11 +7,13 @@ from turbofan.core.graph import Graph
 from turbofan.core.model import Version
 from turbofan.core.spec import DEFAULT_POOL, DagSource, DagSpec, RunSlot
 from turbofan.core.states import RunType
-from turbofan.scheduler import assets, requests, triggering
+from turbofan.scheduler import sdk
 from turbofan.scheduler.faults import Faults
+from turbofan.scheduler.runs import assets, create
 from turbofan.scheduler.state import State
 from turbofan.scheduler.turn import Caller, Turn
-from turbofan.store import catalog, state_writes
+from turbofan.store.dags import catalog
+from turbofan.store.runs import state_writes
 
 
 class Bench:
@@ -34,7 +36,7 @@ class Bench:
         assets.register(self.turn, spec, served=True)
 
     def run(self, dag_id="dag", logical_date=None):
-        run = triggering.create_run(
+        run = create.create_run(
             self.turn,
             dag_id,
             run_id=f"run{next(self._ids)}",
@@ -50,7 +52,7 @@ class Bench:
         caller = instance and Caller(
             "attempt", instance.run, instance.spec.task_id, instance.map_index, instance
         )
-        return requests.answer(self.turn, caller, {"type": kind, **fields})
+        return sdk.answer(self.turn, caller, {"type": kind, **fields})
 
     def _write(self, turn):
         effects = self.engine.settle()

@@ -15,13 +15,13 @@ from turbofan import clock
 from turbofan.core.outcomes import Succeeded
 from turbofan.core.spec import DagSource
 from turbofan.errors import Stale, TurbofanError
-from turbofan.processes import ProcessId
+from turbofan.procs.identity import ProcessId
 from turbofan.protocol import channel as wire
 from turbofan.protocol import work
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
+from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.worker import Worker
-from turbofan.worker.zygote import Zygote
 
 # Airflow caches no logger when it sees pytest's variable, and tests must see what users get.
 NOT_INHERITED = ("AIRFLOW", "TURBOFAN", "PYTEST_VERSION")

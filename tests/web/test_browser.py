@@ -11,8 +11,8 @@ from tests.support.product import PASSWORD
 from tests.support.waiting import wait_for
 from tests.support.web import Visitor, chromium, serve_dags, tab
 from turbofan.protocol.commands import AwaitRun, GetPools, PoolSettings, PutPools, TriggerRun, Why
-from turbofan.store import connections
 from turbofan.store.queries.runs import RUNS, get_run
+from turbofan.store.secrets import connections
 
 DAGS = """
 import logging, time

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from turbofan import clock
-from turbofan.store import lease
+from turbofan.store.cluster import lease
 from turbofan.web import live
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.waiting import wait_for
-from turbofan.store import connections, variables
+from turbofan.store.secrets import connections, variables
 
 TRIGGERS = """
     import asyncio, os, sys, time

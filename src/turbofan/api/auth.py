@@ -14,9 +14,9 @@ import jwt
 
 from turbofan import clock
 from turbofan.errors import TurbofanError
-from turbofan.store import users
+from turbofan.store.access import users
+from turbofan.store.access.users import Login, Role, User
 from turbofan.store.database import Database
-from turbofan.store.users import Login, Role, User
 
 WINDOW_S = 300
 MAX_FAILURES_OF_NAME_AT_ADDRESS = 5

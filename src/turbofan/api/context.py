@@ -14,11 +14,11 @@ from turbofan.errors import Invalid, NotFound
 from turbofan.protocol.messages import Call
 from turbofan.scheduler.client import Client
 from turbofan.sensitive import Sensitive
+from turbofan.store.access.users import User
+from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import Database
 from turbofan.store.queries.dags import VERSIONS, Version, get_version
 from turbofan.store.queries.runs import get_run
-from turbofan.store.specs import load_spec
-from turbofan.store.users import User
 
 R = TypeVar("R")
 

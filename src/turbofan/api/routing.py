@@ -17,7 +17,7 @@ from turbofan.api.auth import Authenticator, Unauthorized, require_role
 from turbofan.api.failures import NotAcceptable, TooLarge, unprocessable
 from turbofan.api.search import Search
 from turbofan.errors import Invalid
-from turbofan.store.users import Role, User
+from turbofan.store.access.users import Role, User
 
 V2 = "/api/v2"
 OURS = "/api/turbofan"

@@ -12,13 +12,13 @@ from turbofan.api.context import Backend
 from turbofan.api.routing import MAX_DATA_BODY_BYTES, Router
 from turbofan.api.search import Page, Query
 from turbofan.errors import Invalid
-from turbofan.store.cipher import Cipher
-from turbofan.store.connections import Conn
+from turbofan.store.access.users import Role
 from turbofan.store.queries.admin import Named
 from turbofan.store.queries.listing import Listing
-from turbofan.store.records import IfExists, Written
-from turbofan.store.users import Role
-from turbofan.store.variables import Variable
+from turbofan.store.secrets.cipher import Cipher
+from turbofan.store.secrets.connections import Conn
+from turbofan.store.secrets.records import IfExists, Written
+from turbofan.store.secrets.variables import Variable
 
 S = TypeVar("S", Variable, Conn)
 

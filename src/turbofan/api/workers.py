@@ -14,8 +14,8 @@ from turbofan.protocol import channel as wire
 from turbofan.protocol import logs, remote, work
 from turbofan.protocol.channel import Channel, TcpChannel
 from turbofan.scheduler.dialing import CONNECT_TIMEOUT_S, find_holder
+from turbofan.store.cluster.lease import Holder
 from turbofan.store.database import Database
-from turbofan.store.lease import Holder
 
 router = APIRouter()
 

@@ -12,6 +12,6 @@ from turbofan.bridge.patches import stream
 stream.install()
 
 if os.environ.get(patches.MARKER):
-    from turbofan.bridge.patches import airflow2_imports
+    from turbofan.bridge.patches.airflow2 import imports
 
-    airflow2_imports.apply()
+    imports.apply()

@@ -14,22 +14,22 @@ from turbofan.errors import Invalid, TurbofanError
 COLLECT_EVERY = 100_000
 
 COMMANDS = {
-    "run": "run:run",
-    "serve": "serve:serve",
-    "worker": "worker:worker",
-    "check": "check:check",
-    "why": "status:why",
-    "dags": "dags:app",
-    "tasks": "tasks:app",
-    "backfill": "backfill:app",
-    "pools": "pools:app",
-    "variables": "variables:app",
-    "connections": "connections:app",
-    "users": "users:app",
-    "workers": "status:workers",
-    "db": "db:app",
-    "import-airflow": "import_airflow:import_airflow",
-    "version": "status:version",
+    "run": "local.run:run",
+    "serve": "servers.serve:serve",
+    "worker": "servers.worker:worker",
+    "check": "dags.check:check",
+    "why": "servers.status:why",
+    "dags": "dags.dags:app",
+    "tasks": "tasks.tasks:app",
+    "backfill": "dags.backfill:app",
+    "pools": "admin.pools:app",
+    "variables": "admin.variables:app",
+    "connections": "admin.connections:app",
+    "users": "admin.users:app",
+    "workers": "servers.status:workers",
+    "db": "servers.db:app",
+    "import-airflow": "migrate.import_airflow:import_airflow",
+    "version": "servers.status:version",
 }
 """Each is a function or a group in a module of this package."""
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from turbofan.cli import options, store
 from turbofan.core.spec import DagSpec, RunSlot
 from turbofan.errors import Invalid, NotFound
+from turbofan.store.dags.specs import load_spec
 from turbofan.store.queries.dags import DAGS, get_dag, get_version
 from turbofan.store.queries.instances import Instance, get_instance
 from turbofan.store.queries.runs import RUNS, Run
-from turbofan.store.specs import load_spec
 
 
 def spec(dag_id: str) -> DagSpec:

@@ -37,7 +37,7 @@ def write() -> "AbstractContextManager[Connection]":
 
 
 def has_server() -> bool:
-    from turbofan.store import lease
+    from turbofan.store.cluster import lease
 
     with read() as connection:
         holder = lease.read(connection).holder

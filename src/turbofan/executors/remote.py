@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from turbofan.errors import Invalid
 from turbofan.executors.broker import Broker
 from turbofan.executors.consumer import Consumer
-from turbofan.processes import ProcessId
+from turbofan.procs.identity import ProcessId
 from turbofan.protocol.link import Link
 from turbofan.protocol.remote import TOKEN_SETTING, Servers, worker_token
 from turbofan.protocol.work import Start, WorkerInfo
 from turbofan.settings import Settings
-from turbofan.worker.bundles import configured
+from turbofan.worker.bundles.bundles import configured
+from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.worker import Worker
-from turbofan.worker.zygote import Zygote
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from turbofan.processor.watch import Watcher
 from turbofan.protocol.dags import SyncBundle
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
-from turbofan.worker.bundles import Bundles, Checkout
+from turbofan.worker.bundles.bundles import Bundles, Checkout
 
 log = logging.getLogger(__name__)
 

@@ -12,15 +12,15 @@ from turbofan.core.spec import DEFAULT_POOL, DagSource, DagSpec, RunSlot, Schedu
 from turbofan.errors import Invalid
 from turbofan.processor import unsupported
 from turbofan.processor.parses import parse_width
-from turbofan.processor.planner import Planner
 from turbofan.processor.unsupported import Unsupported
 from turbofan.protocol.dags import Problem
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import NextSlot, Plan, SlotsBetween
 from turbofan.settings import Settings
-from turbofan.worker.hosts import Parse
+from turbofan.worker.parses.hosts import Parse
+from turbofan.worker.planner import Planner
+from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.worker import Worker
-from turbofan.worker.zygote import Zygote
 
 MAX_COUNTED_RUNS = 10_000
 

@@ -13,9 +13,9 @@ from turbofan.processor.served import ServedFile
 from turbofan.protocol.dags import KeepBundles, SyncFile
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
-from turbofan.worker.bundles import configured
+from turbofan.worker.bundles.bundles import configured
+from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.worker import Worker
-from turbofan.worker.zygote import Zygote
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ import msgspec
 
 from turbofan.core.spec import DagSource
 from turbofan.processor.versions import digest
-from turbofan.worker.hosts import Parse
-from turbofan.worker.inputs import Inputs
+from turbofan.worker.parses.hosts import Parse
+from turbofan.worker.parses.inputs import Inputs
 
 HOUR_S = 3600
 

@@ -10,7 +10,7 @@ from turbofan.core.spec import DagSpec
 from turbofan.errors import TurbofanError
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
-from turbofan.worker.zygote import Zygote
+from turbofan.worker.process.zygote import Zygote
 
 PLUGINS_TIMEOUT_S = 60
 MAX_NAMED = 5
@@ -94,7 +94,7 @@ def in_dags(dags: Iterable[DagSpec]) -> Iterator[Unsupported]:
 async def in_plugins(zygote: Zygote, link: Link) -> list[Unsupported]:
     try:
         child = await zygote.spawn(
-            "turbofan.bridge.plugins_report:main", link=link, log=lambda events: None
+            "turbofan.bridge.helpers.plugins_report:main", link=link, log=lambda events: None
         )
     except TurbofanError as error:
         return [Unsupported("plugins", str(error))]

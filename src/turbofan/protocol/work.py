@@ -13,7 +13,7 @@ from msgspec import Struct
 from turbofan.core.outcomes import Outcome, TriggerOutcome
 from turbofan.core.spec import DagSource, RunSlot, ScheduleSpec, TriggerSpec
 from turbofan.core.states import TaskState
-from turbofan.processes import ProcessId
+from turbofan.procs.identity import ProcessId
 from turbofan.protocol.messages import Order, Repeatable
 
 STREAM_PREFIX = "turbofan_stream."

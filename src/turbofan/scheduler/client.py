@@ -71,7 +71,7 @@ class Client:
                 raise wire.unanswered() from None
 
     async def _call_embedded(self, command: Call[R]) -> R:
-        from turbofan.scheduler.node import Node
+        from turbofan.scheduler.leadership import Node
 
         node = Node(self._database)
         link = Link(node.dial)

@@ -4,9 +4,9 @@ import asyncio
 
 from turbofan.errors import Unavailable
 from turbofan.protocol.channel import Channel, TcpChannel
-from turbofan.store import lease
+from turbofan.store.cluster import lease
+from turbofan.store.cluster.lease import Holder
 from turbofan.store.database import Database
-from turbofan.store.lease import Holder
 
 CONNECT_TIMEOUT_S = 3
 

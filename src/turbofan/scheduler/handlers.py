@@ -1,29 +1,21 @@
 """Importing this registers every handler."""
 
-from turbofan.scheduler import (
-    backfills,
-    catalog,
-    clearing,
-    edits,
-    logs,
-    plans,
-    pools,
-    questions,
-    triggering,
-    work,
-)
+from turbofan.scheduler.admin import catalog, logs, pools, queries, task_data
+from turbofan.scheduler.runs import assets, backfills, clear, create, timetables
 from turbofan.scheduler.turn import HANDLERS
+from turbofan.scheduler.workers import reports
 
 __all__ = [
     "HANDLERS",
+    "assets",
     "backfills",
     "catalog",
-    "clearing",
-    "edits",
+    "clear",
+    "create",
     "logs",
-    "plans",
     "pools",
-    "questions",
-    "triggering",
-    "work",
+    "queries",
+    "reports",
+    "task_data",
+    "timetables",
 ]

@@ -21,11 +21,11 @@ from turbofan.executors.base import Executor
 from turbofan.protocol import channel as wire
 from turbofan.protocol.channel import Channel
 from turbofan.protocol.messages import Call
-from turbofan.scheduler import aftermath, handlers, recovery
+from turbofan.scheduler import effects, handlers, recovery
 from turbofan.scheduler.faults import Fault, Faults
 from turbofan.scheduler.state import State
 from turbofan.scheduler.turn import READ_ONLY, Envelope, NotYet, Sender, Turn
-from turbofan.store import lease
+from turbofan.store.cluster import lease
 from turbofan.store.database import Database, cause_of, is_outage
 
 log = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ class Scheduler:
             self._lazy_timer.cancel()
             self._lazy_timer = None
         with self._database.write() as connection:
-            turn = Turn(state, connection, clock.now(), aftermath.flush)
+            turn = Turn(state, connection, clock.now(), effects.flush)
             state.engine.tick(turn.now)
             began = time.monotonic()
             for _ in range(len(self._inbox)):
@@ -139,7 +139,7 @@ class Scheduler:
                 if time.monotonic() - began > TURN_BUDGET_S:
                     break
             is_renewal_due = began >= self._renew_at
-            aftermath.conclude(turn, housekeeping=is_renewal_due)
+            effects.conclude(turn, housekeeping=is_renewal_due)
             if turn.changed or is_renewal_due:
                 state.revision += turn.changed
                 lease.renew(connection, self._term, state.revision, clock.now())

@@ -9,11 +9,12 @@ import msgspec
 from turbofan.core.model import Backfill, Instance, Node, Run, Version
 from turbofan.core.spec import DagSource
 from turbofan.errors import Conflict, NotFound
-from turbofan.scheduler import catalog
+from turbofan.scheduler.admin import catalog
 from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.turn import Turn
-from turbofan.store import backfills, lease, quarantine, state_reads
-from turbofan.store.state_reads import RunRow
+from turbofan.store.cluster import lease
+from turbofan.store.runs import backfills, quarantine, state_reads
+from turbofan.store.runs.state_reads import RunRow
 
 log = logging.getLogger(__name__)
 

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 from turbofan import clock
 from turbofan.core.engine import Engine
 from turbofan.executors.base import Executor
-from turbofan.scheduler.callbacks import Callbacks
-from turbofan.scheduler.catalog import Catalog
-from turbofan.scheduler.dispatch import Dispatcher
+from turbofan.scheduler.admin.catalog import Catalog
+from turbofan.scheduler.admin.pools import Pools
+from turbofan.scheduler.admin.stats import Statistics
 from turbofan.scheduler.faults import Faults
-from turbofan.scheduler.plans import Plans
-from turbofan.scheduler.pools import Pools
-from turbofan.scheduler.schedules import Schedules
-from turbofan.scheduler.sequences import Sequences
-from turbofan.scheduler.stats import Statistics
-from turbofan.scheduler.triggers import Triggers
-from turbofan.scheduler.workers import Roster
+from turbofan.scheduler.runs.schedules import Schedules
+from turbofan.scheduler.runs.timetables import Plans
+from turbofan.scheduler.sdk.xcom_cache import Sequences
+from turbofan.scheduler.workers.callbacks import Callbacks
+from turbofan.scheduler.workers.deferrals import Triggers
+from turbofan.scheduler.workers.dispatch import Dispatcher
+from turbofan.scheduler.workers.roster import Roster
 from turbofan.store.database import Database
 
 if TYPE_CHECKING:

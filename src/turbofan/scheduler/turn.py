@@ -14,13 +14,13 @@ from turbofan.core.model import Instance, Run
 from turbofan.protocol.channel import Channel
 from turbofan.protocol.messages import Call
 from turbofan.protocol.work import Planned
-from turbofan.scheduler.sequences import Sequences
+from turbofan.scheduler.sdk.xcom_cache import Sequences
 from turbofan.settings import Settings
 from turbofan.store.database import Database
 
 if TYPE_CHECKING:
     from turbofan.scheduler.state import State
-    from turbofan.scheduler.workers import Worker
+    from turbofan.scheduler.workers.roster import Worker
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 

@@ -11,7 +11,7 @@ import msgspec
 from turbofan.service.children import run_as_child
 from turbofan.service.news import News
 from turbofan.settings import Settings
-from turbofan.worker.zygote import Zygote
+from turbofan.worker.process.zygote import Zygote
 
 CONNECT_TIMEOUT_S = 3
 
@@ -42,8 +42,8 @@ class Briefing:
 
 
 async def work(settings: Settings, zygote: Zygote, dags: Path | None) -> None:
-    from turbofan.processes import ProcessId
     from turbofan.processor.processor import Processor
+    from turbofan.procs.identity import ProcessId
     from turbofan.protocol.channel import TcpChannel
     from turbofan.protocol.link import Link
     from turbofan.protocol.work import WorkerInfo

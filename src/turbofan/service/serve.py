@@ -66,10 +66,10 @@ async def _drain(worker: Child, grace_s: float, signals: asyncio.Queue[int]) -> 
 
 async def _schedule(settings: Settings, worker: Child, web: Child, listener: socket.socket) -> None:
     from turbofan.executors.base import Executor
-    from turbofan.scheduler.node import Node
-    from turbofan.store import users
+    from turbofan.scheduler.leadership import Node
+    from turbofan.store.access import users
+    from turbofan.store.cluster.lease import Holder
     from turbofan.store.database import Database
-    from turbofan.store.lease import Holder
 
     def on_holder(holder: Holder | None, is_leading: bool) -> None:
         news = News((holder.host, holder.port, holder.token) if holder else None, is_leading)

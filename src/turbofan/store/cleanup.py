@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection
 from turbofan.core.states import RUN_FINISHED, RunType
 from turbofan.store.tables.assets import asset_consumers, asset_events, asset_queue, consumed_events
 from turbofan.store.tables.runs import runs
-from turbofan.store.taskdata import delete_expired_task_state
+from turbofan.store.tasks.taskdata import delete_expired_task_state
 
 
 def count_old_runs(connection: Connection, cutoff: datetime) -> dict[str, int]:

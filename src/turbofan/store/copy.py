@@ -7,10 +7,11 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from turbofan.errors import Conflict
-from turbofan.store import lease, logs
+from turbofan.store.cluster import lease
 from turbofan.store.database import Database
 from turbofan.store.tables import cluster, identity, metadata
 from turbofan.store.tables.logs import log_chunks
+from turbofan.store.tasks import logs
 
 ROWS_A_BATCH = 500
 _NEVER_EMPTY = (cluster.lease, cluster.pools, identity.schema_version, identity.key_proof)

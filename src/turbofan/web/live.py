@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from turbofan.errors import Unavailable
-from turbofan.store import lease
+from turbofan.store.cluster import lease
 from turbofan.store.database import Database
 from turbofan.store.queries.overview import run_revisions
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from turbofan.core.spec import DagSpec, ParamSpec
-from turbofan.scheduler.params import fault_in
+from turbofan.scheduler.runs.params import fault_in
 from turbofan.sensitive import Sensitive
 from turbofan.web.forms import Form
 

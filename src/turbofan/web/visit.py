@@ -18,10 +18,10 @@ from turbofan.api.auth import Forbidden, Unauthorized, require_role
 from turbofan.api.context import Backend
 from turbofan.errors import Invalid, Unavailable
 from turbofan.protocol.messages import Call, Repeatable
-from turbofan.store import lease
+from turbofan.store.access.users import Role, User
+from turbofan.store.cluster import lease
 from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import Run
-from turbofan.store.users import Role, User
 from turbofan.web import urls
 from turbofan.web.forms import Form
 from turbofan.web.site import Site

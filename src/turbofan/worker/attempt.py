@@ -13,21 +13,21 @@ import msgspec
 from turbofan import clock
 from turbofan.core.outcomes import Failed, Outcome
 from turbofan.errors import Invalid, TurbofanError, Unavailable
-from turbofan.processes import ProcessId
+from turbofan.procs.identity import ProcessId
+from turbofan.protocol import control
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import Claim, Finish, Grant, Request, RunCallback, Start, Started
-from turbofan.worker import control
-from turbofan.worker.account import Account
-from turbofan.worker.bundles import Bundles
-from turbofan.worker.host import Host
-from turbofan.worker.hosts import Hosts, Need
+from turbofan.worker.bundles.bundles import Bundles
 from turbofan.worker.lease import Lease
-from turbofan.worker.logs import Logs
-from turbofan.worker.outcomes import HITL_REQUESTS, HUMAN_IN_THE_LOOP, outcome_of
-from turbofan.worker.pacer import Turn
-from turbofan.worker.process import Process, describe_exit, to_own_log
-from turbofan.worker.requests import Body, refuse
-from turbofan.worker.trylog import TryLog
+from turbofan.worker.logs.account import Account
+from turbofan.worker.logs.sink import Logs
+from turbofan.worker.logs.try_log import TryLog
+from turbofan.worker.parses.host import Host
+from turbofan.worker.parses.hosts import Hosts, Need
+from turbofan.worker.process.outcomes import HITL_REQUESTS, HUMAN_IN_THE_LOOP, outcome_of
+from turbofan.worker.process.pacer import Turn
+from turbofan.worker.process.process import Process, describe_exit, to_own_log
+from turbofan.worker.process.sdk_server import Body, refuse
 
 log = logging.getLogger(__name__)
 

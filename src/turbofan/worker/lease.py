@@ -7,7 +7,7 @@ import time
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import WorkerInfo
 from turbofan.settings import Settings
-from turbofan.worker.zygote import Zygote
+from turbofan.worker.process.zygote import Zygote
 
 SHARE = 0.85
 """The part of the lease after which tasks are killed. The rest is their time to die in."""

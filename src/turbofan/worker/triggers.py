@@ -26,10 +26,10 @@ from turbofan.protocol import triggers as wire
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import StartTrigger, StopTrigger, TriggerEnded
 from turbofan.settings import Settings
-from turbofan.worker.bundles import Bundles
-from turbofan.worker.logs import Event, Logs, event
-from turbofan.worker.process import describe_exit, to_own_log
-from turbofan.worker.zygote import Child, Zygote
+from turbofan.worker.bundles.bundles import Bundles
+from turbofan.worker.logs.sink import Event, Logs, event
+from turbofan.worker.process.process import describe_exit, to_own_log
+from turbofan.worker.process.zygote import Child, Zygote
 
 log = logging.getLogger(__name__)
 
@@ -210,7 +210,7 @@ class Triggers:
             # Without a scheduler, the lease's watchdog may kill whatever is started.
             await self._link.connected.wait()
             child = runner.child = await self._zygote.spawn(
-                "turbofan.bridge.triggers:main",
+                "turbofan.bridge.triggers.triggers:main",
                 link=self._link,
                 log=lambda events: self._route(runner, events),
             )

@@ -10,20 +10,20 @@ from typing import Any
 
 from turbofan.core.spec import DagSource
 from turbofan.errors import TurbofanError, Unavailable
-from turbofan.processor.planner import Planner
 from turbofan.protocol import work
 from turbofan.protocol.dags import ParsedFile, Problem
 from turbofan.protocol.link import Link
 from turbofan.protocol.messages import Order
 from turbofan.settings import Settings
 from turbofan.worker.attempt import Attempt, Workshop
-from turbofan.worker.bundles import Bundles
-from turbofan.worker.hosts import Hosts, Parse
-from turbofan.worker.inputs import Inputs
+from turbofan.worker.bundles.bundles import Bundles
 from turbofan.worker.lease import Lease
-from turbofan.worker.logs import Logs
+from turbofan.worker.logs.sink import Logs
+from turbofan.worker.parses.hosts import Hosts, Parse
+from turbofan.worker.parses.inputs import Inputs
+from turbofan.worker.planner import Planner
+from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.triggers import Triggers
-from turbofan.worker.zygote import Zygote
 
 log = logging.getLogger(__name__)
 

@@ -24,7 +24,7 @@ from turbofan.api.search import (
 from turbofan.core.states import RunType
 from turbofan.errors import Conflict, NotFound
 from turbofan.protocol.taskdata import CreateAssetEvent, DropQueuedEvents
-from turbofan.store.assets_events import Event, consumed_by
+from turbofan.store.assets.events import Event, consumed_by
 from turbofan.store.queries.assets import (
     ALIASES,
     ASSETS,

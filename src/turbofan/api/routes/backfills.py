@@ -10,9 +10,9 @@ from turbofan.api.context import Api, Asker, Backend
 from turbofan.api.routing import V2, Document, Router
 from turbofan.api.search import Query, Search, sortable
 from turbofan.protocol.commands import ControlBackfill, CreateBackfill
+from turbofan.store.access.users import User
 from turbofan.store.queries.dags import DAGS
 from turbofan.store.queries.runs import BACKFILLS, Backfill, get_backfill
-from turbofan.store.users import User
 
 router = Router(V2 + "/backfills")
 

@@ -14,9 +14,9 @@ from turbofan.api.routing import V2, Document
 from turbofan.api.search import Query, Search, patterns, sortable
 from turbofan.api.secrets import SecretBody, Secrets, admin_router
 from turbofan.errors import Invalid
-from turbofan.store import connections
-from turbofan.store.connections import Conn
 from turbofan.store.queries.admin import CONNECTION_NAMES
+from turbofan.store.secrets import connections
+from turbofan.store.secrets.connections import Conn
 
 router = admin_router(V2 + "/connections")
 

@@ -26,10 +26,10 @@ from turbofan.api.search import (
 from turbofan.core.spec import DagSpec
 from turbofan.core.states import RunState, RunType
 from turbofan.protocol.commands import DeleteDag, SetPaused
+from turbofan.store.access.users import Role
 from turbofan.store.queries.dags import DAGS, TAGS, Dag, get_dag
 from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RUNS
-from turbofan.store.users import Role
 
 router = Router(V2)
 

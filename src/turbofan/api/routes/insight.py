@@ -18,9 +18,9 @@ from turbofan.errors import Invalid, NotFound
 from turbofan.logs import LogFilter, read_after
 from turbofan.protocol.commands import EditPool, GetPools, GetWorkers, PoolUse, Why
 from turbofan.startup import total_ms, verdict
-from turbofan.store.logs import log_file
+from turbofan.store.access.users import Role
 from turbofan.store.queries.instances import Try
-from turbofan.store.users import Role
+from turbofan.store.tasks.logs import log_file
 
 router = Router(OURS)
 

@@ -25,11 +25,11 @@ from turbofan.core.spec import TaskSpec
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid, NotFound
 from turbofan.protocol.commands import Why
+from turbofan.store.access.users import Role
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.instances import INSTANCES, Instance, Try, get_instance, list_tries
 from turbofan.store.queries.listing import Listing, pattern_matcher
 from turbofan.store.queries.runs import RUNS, get_run
-from turbofan.store.users import Role
 
 router = Router(V2)
 

@@ -16,8 +16,8 @@ from turbofan.api.routing import TASK, V2, Document, Router, negotiate
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid
 from turbofan.logs import read_after, read_before
-from turbofan.store.logs import log_file
 from turbofan.store.queries.instances import Instance
+from turbofan.store.tasks.logs import log_file
 
 router = Router(V2)
 

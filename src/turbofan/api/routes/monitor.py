@@ -6,7 +6,7 @@ from turbofan import __version__, clock
 from turbofan.api.context import Api
 from turbofan.api.routing import V2, Document, Router
 from turbofan.errors import Unavailable
-from turbofan.store import lease
+from turbofan.store.cluster import lease
 from turbofan.store.queries.admin import WORKERS
 
 health_router = Router(V2, read=None)

@@ -21,8 +21,8 @@ from turbofan.protocol.commands import (
     PoolUse,
     PutPools,
 )
+from turbofan.store.access.users import Role
 from turbofan.store.queries.admin import POOLS
-from turbofan.store.users import Role
 
 router = Router(V2 + "/pools", write=Role.ADMIN)
 

@@ -41,10 +41,10 @@ from turbofan.core.reasons import Ref
 from turbofan.core.states import RUN_FINISHED, RunState, RunType
 from turbofan.errors import Invalid
 from turbofan.protocol.commands import DeleteRuns, MarkRun, SetNote, TriggerRun
+from turbofan.store.access.users import Role, User
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.runs import RUNS, Run, get_run
 from turbofan.store.queries.taskdata import XCOMS
-from turbofan.store.users import Role, User
 
 router = Router(V2)
 

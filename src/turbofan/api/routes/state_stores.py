@@ -22,7 +22,8 @@ from turbofan.protocol.taskdata import (
     RemoveTaskState,
 )
 from turbofan.protocol.work import InstanceKey
-from turbofan.store import assets, taskdata
+from turbofan.store.assets import assets
+from turbofan.store.tasks import taskdata
 
 router = Router(V2)
 

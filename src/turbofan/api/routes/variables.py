@@ -12,9 +12,9 @@ from turbofan.api.context import Api
 from turbofan.api.routing import V2, Document
 from turbofan.api.search import Query, Search, patterns, sortable
 from turbofan.api.secrets import SecretBody, Secrets, admin_router
-from turbofan.store import variables
 from turbofan.store.queries.admin import VARIABLE_NAMES
-from turbofan.store.variables import MAX_KEY_CHARS, Variable
+from turbofan.store.secrets import variables
+from turbofan.store.secrets.variables import MAX_KEY_CHARS, Variable
 
 router = admin_router(V2 + "/variables")
 

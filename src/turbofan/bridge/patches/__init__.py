@@ -8,9 +8,9 @@ import os
 from functools import cache
 
 MODULES = (
-    "airflow2_arguments",
-    "airflow2_context",
-    "airflow2_imports",
+    "airflow2.arguments",
+    "airflow2.context",
+    "airflow2.imports",
     "causes",
     "cron",
     "dags",

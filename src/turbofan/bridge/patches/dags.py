@@ -7,8 +7,8 @@ from typing import Any
 
 from airflow.sdk import DAG
 
-from turbofan.bridge import origins
-from turbofan.bridge.origins import Origin
+from turbofan.bridge.parse import origins
+from turbofan.bridge.parse.origins import Origin
 from turbofan.settings import AirflowConfig
 
 DEFAULT_MAX_ACTIVE_RUNS = 16

@@ -9,7 +9,7 @@ from airflow.sdk.configuration import conf
 from airflow.sdk.definitions import context
 from airflow.sdk.execution_time import task_runner
 
-from turbofan.bridge import watch
+from turbofan.bridge.parse import read_tracking
 
 on_prepare: Callable[[], None] | None = None
 """Called once, just after the runner has installed its SIGTERM handler, so as to replace it."""
@@ -51,7 +51,7 @@ def apply() -> None:
     make = context.AirflowParsingContext.__new__
 
     def make_and_note(*args: Any, **kwargs: Any) -> Any:
-        watch.cannot_check("calls get_parsing_context()")
+        read_tracking.cannot_check("calls get_parsing_context()")
         return make(*args, **kwargs)
 
     context.AirflowParsingContext.__new__ = make_and_note  # type: ignore[method-assign]

@@ -53,13 +53,13 @@ def prepare() -> None:
 def _add_to(partial_class: Any) -> None:
     def stream(self: Any, /, **arguments: Any) -> Any:
         """Like `expand()`, but all the items run inside one task instance."""
-        from turbofan.stream import declare
+        from turbofan.stream.declare import declare
 
         return declare.stream(self, arguments)
 
     def stream_kwargs(self: Any, /, kwargs: Any, *, strict: bool = True, **options: Any) -> Any:
         """Like `expand_kwargs()`, but all the items run inside one task instance."""
-        from turbofan.stream import declare
+        from turbofan.stream.declare import declare
 
         return declare.stream_kwargs(self, kwargs, strict, options)
 
@@ -79,7 +79,7 @@ def _read_results(backend: Any) -> None:
         value = deserialize(result)
         # Stock Airflow's API server calls this too, and could not fetch the chunks.
         if type(value) is dict and MARKER in value and len(value) == 1 and _is_in_task():
-            from turbofan.stream.results import from_reference
+            from turbofan.stream.storage.results import from_reference
 
             prepare()
             return from_reference(value[MARKER])
@@ -93,7 +93,7 @@ def _is_in_task() -> bool:
 
 
 def _write_results(backend: Any) -> None:
-    from turbofan.stream.results import StoredSequence
+    from turbofan.stream.storage.results import StoredSequence
 
     serialize = backend.serialize_value
 
@@ -112,7 +112,7 @@ def _join_shards(backend: Any) -> None:
     get_all, aget_all = backend.get_all, backend.aget_all
 
     def join(values: Any) -> Any:
-        results = sys.modules.get("turbofan.stream.results")
+        results = sys.modules.get("turbofan.stream.storage.results")
         return results.join_shards(values) if results and values else values
 
     async def aget_joined(**query: Any) -> Any:
@@ -123,7 +123,7 @@ def _join_shards(backend: Any) -> None:
 
 
 def _resolve_arguments(module: Any) -> None:
-    from turbofan.stream.inputs import refuse_gaps
+    from turbofan.stream.run.inputs import refuse_gaps
 
     resolve_plain, resolve_zip = module.PlainXComArg.resolve, module.ZipXComArg.resolve
 
@@ -156,7 +156,7 @@ def _keep_chunks_between_tries(task_runner: Any) -> None:
     @functools.wraps(run)
     def run_keeping_chunks(ti: Any, *args: Any, **kwargs: Any) -> Any:
         if hasattr(ti.task, "stream_options"):
-            from turbofan.stream.checkpoints import spare_chunks
+            from turbofan.stream.storage.checkpoints import spare_chunks
 
             grant = ti._ti_context_from_server
             grant.xcom_keys_to_clear = spare_chunks(ti.id, grant.xcom_keys_to_clear or [])

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from turbofan import clock
 from turbofan.settings import Settings
-from turbofan.worker.zygote import Zygote
+from turbofan.worker.process.zygote import Zygote
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 INTERRUPTED = 130

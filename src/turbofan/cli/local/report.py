@@ -12,15 +12,15 @@ from rich.text import Text
 from turbofan import logs
 from turbofan.cli.local.progress import Items, TaskRow, tally
 from turbofan.cli.local.table import draw, open_console
-from turbofan.cli.logtext import STDOUT, format_lines
 from turbofan.cli.output import clean, duration, one_line, plural
+from turbofan.cli.tasks.logtext import STDOUT, format_lines
 from turbofan.core.spec import DagSpec
 from turbofan.core.states import RunState, TaskState
+from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import Database
 from turbofan.store.queries.instances import INSTANCES, Instance
 from turbofan.store.queries.runs import Run, get_run
 from turbofan.store.queries.taskdata import PROGRESS, XCOMS, Progress
-from turbofan.store.specs import load_spec
 
 MAX_ROWS = 30
 MAX_LOGS = 3

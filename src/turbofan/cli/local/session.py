@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from turbofan.cli.local import Launch, stop_signals
 from turbofan.core.spec import DagSource
 from turbofan.errors import TurbofanError
-from turbofan.processes import ProcessId
 from turbofan.processor.parses import parse_width
+from turbofan.procs.identity import ProcessId
 from turbofan.protocol.commands import AwaitOwnRuns, AwaitRun, MarkRun, TriggerRun
 from turbofan.protocol.dags import ParsedFile
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import Changes, WorkerInfo
-from turbofan.scheduler.node import Node
+from turbofan.scheduler.leadership import Node
 from turbofan.store.database import Database
 from turbofan.store.queries.runs import RUNS, Run
 from turbofan.worker.worker import Worker

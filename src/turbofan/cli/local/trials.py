@@ -12,10 +12,10 @@ from turbofan.cli.lookup import slot_of
 from turbofan.core.spec import DagSpec, RunSlot
 from turbofan.core.states import RunType
 from turbofan.errors import Invalid
-from turbofan.processor.planner import Planner
 from turbofan.protocol.trials import Connect, Render, Verdict
 from turbofan.protocol.work import InstanceKey, ManualSlot, Plan
 from turbofan.store.queries.runs import Run
+from turbofan.worker.planner import Planner
 
 
 def render(
@@ -52,7 +52,7 @@ def connect(launch: Launch, conn_id: str) -> str | None:
 
 
 async def _ask(launch: Launch, session: Session, order: Render | Connect) -> Verdict:
-    child = await launch.zygote.spawn("turbofan.bridge.trials:main", link=session.link)
+    child = await launch.zygote.spawn("turbofan.bridge.helpers.trials:main", link=session.link)
     child.channel.send(msgspec.msgpack.encode(order))
     try:
         answer = msgspec.json.decode(await child.channel.receive(), type=Verdict)

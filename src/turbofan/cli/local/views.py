@@ -11,8 +11,8 @@ from rich.text import Text
 from turbofan import logs
 from turbofan.cli.local.progress import TaskRow, word
 from turbofan.cli.local.table import draw, open_console
-from turbofan.cli.logtext import format_lines
 from turbofan.cli.output import clean, duration, one_line
+from turbofan.cli.tasks.logtext import format_lines
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.home import Home
 from turbofan.protocol.work import InstanceChange

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
-from turbofan.store import assets_events
-from turbofan.store.assets import NAMES_ASSET, Asset, Role
-from turbofan.store.assets_events import Event
+from turbofan.store.assets import events
+from turbofan.store.assets.assets import NAMES_ASSET, Asset, Role
+from turbofan.store.assets.events import Event
 from turbofan.store.queries.listing import Condition, Field, Listing, columns
 from turbofan.store.tables.assets import (
     alias_members,
@@ -121,6 +121,6 @@ def get_asset(connection: Connection, asset_id: int) -> AssetSummary:
 
 def whole_events(connection: Connection, event_ids: Sequence[int]) -> list[Event]:
     """These events, in this order, each with its asset, its aliases and the runs that it fed."""
-    found = assets_events.read(connection, [asset_events.c.id.in_(event_ids)])
+    found = events.read(connection, [asset_events.c.id.in_(event_ids)])
     by_id = {event.id: event for event in found}
     return [by_id[event_id] for event_id in event_ids]

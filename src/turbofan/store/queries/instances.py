@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from turbofan.core.reasons import Ref
 from turbofan.core.states import TaskState
-from turbofan.processes import ProcessId
+from turbofan.procs.identity import ProcessId
 from turbofan.protocol.work import Startup
 from turbofan.store.queries.listing import Condition, Field, Listing, columns, seconds_between
 from turbofan.store.queries.runs import VERSION_NUMBER

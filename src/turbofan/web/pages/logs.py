@@ -20,8 +20,8 @@ from turbofan.logs import (
     read_after,
     read_before,
 )
-from turbofan.store.logs import log_file
 from turbofan.store.queries.instances import Try
+from turbofan.store.tasks.logs import log_file
 from turbofan.web import text, urls
 from turbofan.web.pages.task import Task, TaskView, mapped, tab
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.protocol.commands import DeletePool, EditPool, GetPools, PoolSettings, PutPools
-from turbofan.scheduler.pools import MAX_DESCRIPTION, MAX_SLOTS
+from turbofan.scheduler.admin.pools import MAX_DESCRIPTION, MAX_SLOTS
 from turbofan.store.queries.admin import POOLS
 from turbofan.store.queries.overview import PoolUser, pool_users
 from turbofan.web.forms import Form

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from turbofan.api.context import Definition
 from turbofan.core.reasons import Ref
 from turbofan.core.states import RUN_FINISHED
-from turbofan.store import assets_events
+from turbofan.store.assets import events as asset_events
 from turbofan.store.queries.instances import INSTANCES
 from turbofan.store.queries.runs import Run, get_run
 from turbofan.store.queries.taskdata import PROGRESS
@@ -96,5 +96,5 @@ def instances(visit: Viewer, dag_id: str, run_id: str) -> Response:
 def details(visit: Viewer, dag_id: str, run_id: str) -> Response:
     view = RunView.load(visit, dag_id, run_id)
     with visit.read() as connection:
-        events = assets_events.consumed_by(connection, view.run.id)
+        events = asset_events.consumed_by(connection, view.run.id)
     return view.page("run/details.html", events=events)

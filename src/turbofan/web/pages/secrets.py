@@ -3,11 +3,11 @@
 from fastapi import APIRouter, Response
 from msgspec.structs import asdict, replace
 
-from turbofan.store import connections, variables
-from turbofan.store.connections import Conn
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES
-from turbofan.store.records import IfExists
-from turbofan.store.variables import Variable
+from turbofan.store.secrets import connections, variables
+from turbofan.store.secrets.connections import Conn
+from turbofan.store.secrets.records import IfExists
+from turbofan.store.secrets.variables import Variable
 from turbofan.web.forms import Form, as_typed
 from turbofan.web.visit import FORM, Admin, Visit
 

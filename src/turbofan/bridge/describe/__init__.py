@@ -1,6 +1,0 @@
-"""From a DAG file to Airflow's objects, and from those to specs."""
-
-from turbofan.bridge.describe.dags import describe
-from turbofan.bridge.describe.loading import LoadedFile, load_file
-
-__all__ = ["LoadedFile", "describe", "load_file"]

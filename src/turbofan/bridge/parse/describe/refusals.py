@@ -1,0 +1,84 @@
+"""Features that would change a DAG's behaviour and that Turbofan lacks. None passes in silence."""
+
+import os
+import sys
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+from airflow.sdk import DAG
+
+from turbofan.bridge.parse.describe import database_use, remedies
+from turbofan.bridge.parse.describe.problems import Refused
+
+_HITL_MODULE = "airflow.providers.standard.operators.hitl"
+
+
+def of_dag(dag: DAG, is_versioned: bool) -> Iterator[Refused]:
+    name = f"DAG {dag.dag_id!r}"
+    if dag.deadline:
+        yield Refused(
+            f"{name} has a deadline, and deadline alerts are not supported. "
+            "Use dagrun_timeout with on_failure_callback."
+        )
+    if dag.access_control:
+        yield Refused(
+            f"{name} has access_control, which is not supported: a user's role covers all DAGs. "
+            "Remove it if that is acceptable."
+        )
+    if is_versioned and dag.disable_bundle_versioning:
+        yield Refused(
+            f"{name} has disable_bundle_versioning, which is not supported: a run keeps the "
+            "commit that it started on. Remove it from the DAG or from [dag_processor]."
+        )
+    for option in ("max_active_runs", "max_active_tasks", "max_consecutive_failed_dag_runs"):
+        if getattr(dag, option) < 0:
+            yield Refused(f"{name} has {option}={getattr(dag, option)}. Give 0 or more.")
+    uses: dict[Any, str | None] = {}
+    for task in dag.tasks:
+        for reason in _of_task(task, uses):
+            yield Refused(f"Task {task.task_id!r} {reason}", task.task_id)
+
+
+def _of_task(task: Any, uses: dict[Any, str | None]) -> Iterator[str]:
+    hitl = sys.modules.get(_HITL_MODULE)
+    if hitl and issubclass(task.operator_class, hitl.HITLOperator):
+        yield (
+            f"is a {task.task_type}, and human-in-the-loop operators are not supported. "
+            "Wait with a sensor, or trigger a second DAG by hand."
+        )
+    executor = f"{(os.environ.get('TURBOFAN_EXECUTOR') or 'local').capitalize()}Executor"
+    if task.executor and task.executor.rpartition(".")[2] != executor:
+        yield (
+            f"asks for the executor {task.executor!r}, but all tasks run on {executor}. "
+            "Remove executor=; with Celery, queue= chooses the workers."
+        )
+    options = (task.executor_config or {}).get("turbofan", {})
+    if options not in ({}, {"reuse_process": True}, {"reuse_process": False}):
+        yield (
+            f"has executor_config['turbofan'] = {options!r}. "
+            "The only option is {'reuse_process': True}."
+        )
+    if task.wait_for_past_depends_before_skipping and task.depends_on_past:
+        yield "sets wait_for_past_depends_before_skipping, which is not supported. Remove it."
+    if len(list(task.iter_mapped_task_groups())) + task.is_mapped > 1:
+        yield (
+            "is mapped twice over, and nested mapped groups are not supported. "
+            "Map once over the combinations, or use .stream() for the inner level."
+        )
+    for function in _functions(task):
+        if function not in uses:
+            uses[function] = database_use.find(function)
+        if use := uses[function]:
+            yield f"uses {use} in {function.__name__}(). {remedies.DATABASE}"
+
+
+def _functions(task: Any) -> Iterator[FunctionType]:
+    partial = getattr(task, "partial_kwargs", {})
+    for candidate in (
+        getattr(task, "python_callable", None) or partial.get("python_callable"),
+        task.operator_class.execute,
+        getattr(task.operator_class, "poke", None),
+    ):
+        if isinstance(candidate, FunctionType):
+            yield candidate

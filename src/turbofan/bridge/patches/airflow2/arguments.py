@@ -1,0 +1,91 @@
+"""Airflow 2's arguments of DAGs and operators."""
+
+import functools
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from types import ModuleType
+from typing import Any
+
+from airflow.sdk import DAG, BaseOperator, TaskGroup
+from airflow.sdk.definitions.taskgroup import MappedTaskGroup
+from dateutil.relativedelta import relativedelta
+
+from turbofan.bridge.patches.airflow2 import table
+from turbofan.bridge.patches.hooks import after_import
+
+Renames = Mapping[str, str | None]
+
+
+def apply() -> None:
+    _accept_dag_arguments(DAG)
+    for kind in (TaskGroup, MappedTaskGroup):
+        _wrap_init(kind, _with_new_defaults)
+    _wrap_init(BaseOperator, lambda kwargs: _for_task(_with_new_defaults(kwargs)))
+    for path, renames in table.OPERATOR_ARGUMENTS.items():
+        module, _, class_name = path.rpartition(".")
+        after_import(module, functools.partial(_accept_operator_arguments, class_name, renames))
+
+
+def _wrap_init(kind: Any, translate: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    init = kind.__init__
+
+    @functools.wraps(init)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **translate(kwargs))
+
+    # An operator finds out that its outermost `__init__` has ended by comparing with this.
+    __init__.__wrapped__ = getattr(init, "__wrapped__", init)
+    kind.__init__ = __init__
+
+
+def _accept_operator_arguments(class_name: str, renames: Renames, module: ModuleType) -> None:
+    _wrap_init(getattr(module, class_name), functools.partial(_renamed, renames))
+
+
+def _accept_dag_arguments(kind: Any) -> None:
+    init = kind.__init__
+
+    @functools.wraps(init)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **_renamed(table.DAG_ARGUMENTS, _with_new_defaults(kwargs)))
+        if kwargs.get("schedule_interval") is not None:
+            _use_data_intervals(self)
+
+    kind.__init__ = __init__
+
+
+def _use_data_intervals(dag: Any) -> None:
+    """In Airflow 2 a run starts when its interval ends. Without this `ds` would move by one."""
+    from airflow.sdk import CronDataIntervalTimetable, DeltaDataIntervalTimetable
+
+    if isinstance(dag.schedule, timedelta | relativedelta):
+        dag.timetable = DeltaDataIntervalTimetable(dag.schedule)
+    elif isinstance(dag.schedule, str) and dag.schedule not in ("@once", "@continuous"):
+        dag.timetable = CronDataIntervalTimetable(dag.schedule, dag.timezone)
+
+
+def _with_new_defaults(kwargs: dict[str, Any]) -> dict[str, Any]:
+    defaults = kwargs.get("default_args")
+    if isinstance(defaults, dict) and (translated := _for_task(defaults)) is not defaults:
+        return {**kwargs, "default_args": translated}
+    return kwargs
+
+
+def _for_task(arguments: dict[str, Any]) -> dict[str, Any]:
+    rule = arguments.get("trigger_rule")
+    if isinstance(rule, str) and rule in table.TRIGGER_RULES:
+        arguments = {**arguments, "trigger_rule": table.TRIGGER_RULES[rule]}
+    return _renamed(table.TASK_ARGUMENTS, arguments)
+
+
+def _renamed(renames: Renames, arguments: dict[str, Any]) -> dict[str, Any]:
+    if arguments.keys().isdisjoint(renames):
+        return arguments
+    result = {name: value for name, value in arguments.items() if name not in renames}
+    for old, new in renames.items():
+        if new is None or arguments.get(old) is None:
+            continue
+        if result.get(new) not in (None, arguments[old]):
+            raise TypeError(f"{old}= is Airflow 2's name for {new}=. Give only one of them.")
+        result[new] = arguments[old]
+    return result

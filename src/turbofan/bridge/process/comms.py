@@ -1,0 +1,174 @@
+"""The SDK's line to its supervisor, safe from any mix of threads, loops, signals and forks.
+
+The SDK's own has one socket under a lock. Here each request in flight has a socket to itself, so
+there is no lock to deadlock on, and a request that is interrupted leaves no stray reply behind.
+"""
+
+import asyncio
+import contextvars
+import os
+import re
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+from airflow.sdk._shared.secrets_masker import _secrets_masker
+from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import ErrorResponse, ToTask, _new_encoder
+from pydantic import BaseModel
+
+from turbofan.bridge.process import child
+from turbofan.protocol import control
+
+ATTEMPT: contextvars.ContextVar[str | None] = contextvars.ContextVar("attempt", default=None)
+"""The trigger on whose behalf requests are made. A task's process leaves it unset."""
+
+MAX_IDLE_SOCKETS = 8
+ASYNC_REQUESTS = 8
+
+_encode = _new_encoder().encode
+_decode = msgspec.msgpack.Decoder().decode
+_REPLIES: dict[str, type[BaseModel]] = {
+    model.model_fields["type"].default: model
+    for model in ToTask.__origin__.__args__  # type: ignore[attr-defined]
+}
+
+
+class Comms:
+    def __init__(self) -> None:
+        self._idle: list[socket.socket] = []
+        self._threads: ThreadPoolExecutor | None = None
+        self._told: set[str] = set()
+        """The masker's patterns that the worker knows."""
+        self.was_heard = False
+        """The worker has accepted a report of how the task ended."""
+        self.result_refusal: Exception | None = None
+        """Why a success was not accepted with the return value that came along."""
+        self.foreseen: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        """Requests that the grant has answered already. Emptied when the task's code begins."""
+        self._holder: int | None = None
+        self._result: dict[str, Any] | None = None
+
+    def send(self, msg: BaseModel | dict[str, Any]) -> Any:
+        """A plain dictionary gets a plain reply, as does a type that the SDK does not know."""
+        kind = msg["type"] if isinstance(msg, dict) else getattr(msg, "type", None)
+        if kind == "MaskSecret":
+            return self.share_masks()
+        body = msg if isinstance(msg, dict) else msg.model_dump()
+        if self._holder == threading.get_ident():
+            result, self._result = self._result, None
+            if kind in control.ENDINGS:
+                self._holder = None
+            if result and kind == "SucceedTask":
+                return self._succeed(body | {control.RESULT_FIELD: result})
+            if result:
+                self._exchange(result, wait=True)
+            if kind == "SetXCom" and body["key"] == "return_value":
+                self._result = body
+                return None
+        reply = self._recall(body) or self._exchange(body, wait=kind not in control.UNANSWERED)
+        if kind in control.ENDINGS:
+            self.was_heard = reply is None
+        model = None if reply is None or isinstance(msg, dict) else _REPLIES.get(reply.get("type"))
+        return model.model_validate(reply) if model else reply
+
+    async def asend(self, msg: BaseModel | dict[str, Any]) -> Any:
+        if not self._threads:
+            self._threads = ThreadPoolExecutor(ASYNC_REQUESTS, "turbofan-comms")
+        run = contextvars.copy_context().run
+        return await asyncio.get_running_loop().run_in_executor(self._threads, run, self.send, msg)
+
+    def hold_result(self) -> None:
+        """The return value that this thread pushes next waits to share the success's commit."""
+        self._holder = threading.get_ident()
+
+    def begin_task(self) -> None:
+        self.was_heard = False
+        self.result_refusal = self._holder = self._result = None
+
+    def share_masks(self) -> None:
+        """Tell the worker what the SDK's masker has learnt, with its adapter's variants."""
+        if new := _secrets_masker().patterns - self._told:
+            secrets = [re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL) for pattern in new]
+            self._exchange({"type": "MaskSecret", "value": secrets}, wait=True)
+            self._told |= new
+
+    def open_ahead(self) -> None:
+        self._idle.append(attach())
+
+    def close(self) -> None:
+        """Let go of the sockets and threads. The next request makes new ones."""
+        if self._threads:
+            self._threads.shutdown()
+        self.forget()
+
+    def forget(self) -> None:
+        self._threads = None
+        while self._idle:
+            self._idle.pop().close()
+
+    def _recall(self, body: dict[str, Any]) -> Any:
+        """Each reply is given once, since its receiver may change it."""
+        for at, (request, _) in enumerate(self.foreseen):
+            if request == body:
+                return self.foreseen.pop(at)[1]
+        return None
+
+    def _succeed(self, body: dict[str, Any]) -> None:
+        try:
+            self.was_heard = self._exchange(body, wait=True) is None
+        except Exception as error:
+            self.result_refusal = error
+
+    def _exchange(self, body: dict[str, Any], *, wait: bool) -> Any:
+        attempt = ATTEMPT.get()
+        carrier = {control.ATTEMPT_FIELD: attempt} if attempt else None
+        frame = _encode((0 if wait else control.NO_REPLY, body, carrier))
+        if len(frame) > control.MAX_REQUEST_BYTES:
+            message = (
+                f"This {body.get('type')} has {len(frame):,} bytes, and the limit is "
+                f"{control.MAX_REQUEST_BYTES:,}. Put large data in a file or an XCom backend."
+            )
+            error = ErrorResponse(error=ErrorType.GENERIC_ERROR, detail={"message": message})
+            raise AirflowRuntimeError(error)
+        try:
+            sock = self._idle.pop()
+        except IndexError:
+            sock = attach()
+        reply = refusal = None
+        try:
+            sock.sendall(len(frame).to_bytes(4, "big") + frame)
+            if wait:
+                size = int.from_bytes(child.read_exactly(sock, 4), "big")
+                _, reply, refusal = _decode(child.read_exactly(sock, size))
+        except BaseException:
+            sock.close()
+            raise
+        if len(self._idle) < MAX_IDLE_SOCKETS:
+            self._idle.append(sock)
+        else:
+            sock.close()
+        if refusal:
+            raise AirflowRuntimeError(ErrorResponse.model_validate(refusal))
+        return reply
+
+
+def attach() -> socket.socket:
+    """A new socket on which the worker serves the SDK's requests."""
+    ours, theirs = socket.socketpair()
+    # `socket.setdefaulttimeout` in a DAG file must not limit the wait for a scheduler.
+    ours.settimeout(None)
+    with theirs:
+        child.send(control.Attach(), [theirs.fileno()])
+    return ours
+
+
+COMMS = Comms()
+
+
+def install() -> None:
+    task_runner.SUPERVISOR_COMMS = COMMS  # type: ignore[assignment]
+    os.register_at_fork(after_in_child=COMMS.forget)

@@ -1,0 +1,71 @@
+"""Callbacks, e-mail and listeners for a state that no task's process saw."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from airflow.sdk import DAG
+from airflow.sdk.api.datamodels._generated import DagRun, TaskInstanceState
+from airflow.sdk.exceptions import AirflowException
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.context import set_current_context
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+from airflow.sdk.listener import get_listener_manager
+
+from turbofan import clock
+from turbofan.bridge.task.instance import log
+from turbofan.protocol import control
+
+# For each state: the task's callbacks, the listeners' event, and the flag that asks for e-mail.
+_TASK_HOOKS = {
+    "success": ("on_success_callback", "on_task_instance_success", None),
+    "skipped": ("on_skipped_callback", "on_task_instance_skipped", None),
+    "failed": ("on_failure_callback", "on_task_instance_failed", "email_on_failure"),
+    "up_for_retry": ("on_retry_callback", "on_task_instance_failed", "email_on_retry"),
+}
+_RUN_CALLBACKS = {"success": "on_success_callback", "failed": "on_failure_callback"}
+
+
+def of_task(ti: RuntimeTaskInstance, hooks: control.Hooks) -> None:
+    callbacks, event, wants_email = _TASK_HOOKS[hooks.state]
+    ti.state, ti.end_date = TaskInstanceState(hooks.state), clock.now()
+    context = ti.get_template_context()
+    context["exception"] = error = AirflowException(hooks.cause) if wants_email else None
+    _call(callbacks, getattr(ti.task, callbacks), context)
+    told = {"previous_state": TaskInstanceState.RUNNING, "task_instance": ti}
+    _tell_listeners(event, told | {"error": error} if error else told)
+    if wants_email and getattr(ti.task, wants_email):
+        task_runner._send_error_email_notification(ti.task, ti, context, error, log)
+
+
+def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:
+    assert job.hooks
+    state, reason = job.hooks.state, job.hooks.cause
+    run = DagRun.model_validate(job.grant.context["dag_run"])
+    # As in Airflow, only listeners hear of a run that someone marked.
+    if (callbacks := _RUN_CALLBACKS.get(state)) and not reason.startswith("marked as "):
+        context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
+        if ti:
+            ti.state = None
+            context = ti.get_template_context()
+        context["reason"] = reason
+        _call(callbacks, getattr(dag, callbacks), context)
+    _tell_listeners(f"on_dag_run_{state}", {"dag_run": run, "msg": reason})
+
+
+def _call(kind: str, callbacks: Any, context: Any) -> None:
+    for callback in callbacks if isinstance(callbacks, Sequence) else filter(None, [callbacks]):
+        log.info(f"Running {kind}")
+        try:
+            with set_current_context(context):
+                callback(context)
+        except Exception:
+            log.exception(f"{kind} failed")
+
+
+def _tell_listeners(event: str, arguments: dict[str, Any]) -> None:
+    # The SDK declares no run events, so such a hook exists only if some listener has it.
+    if hook := getattr(get_listener_manager().hook, event, None):
+        try:
+            hook(**arguments)
+        except Exception:
+            log.exception("A listener failed")

@@ -1,0 +1,149 @@
+"""A task's process: hands each job to the SDK's task runner."""
+
+import time
+from pathlib import Path
+
+import structlog
+from airflow.sdk._shared.observability.metrics import stats
+from airflow.sdk.api.datamodels._generated import TaskInstanceState
+from airflow.sdk.configuration import conf
+from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+from airflow.sdk.listener import get_listener_manager
+from airflow.sdk.observability.metrics import stats_utils
+
+from turbofan.bridge.parse.describe import LoadedFile
+from turbofan.bridge.patches import causes, runner
+from turbofan.bridge.process import child, memory
+from turbofan.bridge.process.comms import COMMS
+from turbofan.bridge.task import callbacks, impersonation, instance, termination
+from turbofan.bridge.task.instance import log
+from turbofan.bridge.task.reuse import Baseline
+from turbofan.errors import Invalid, NotFound, TurbofanError
+from turbofan.protocol import control
+
+
+def prepare(loaded: LoadedFile) -> None:
+    """The part of the SDK's start-up that is the same for all the tasks of a file."""
+    for dag in loaded.dags.values():
+        task_runner._register_deserialization_allowed_classes(dag, log)
+
+
+def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> None:
+    child.set_title(f"spare {order.source.file}")
+    COMMS.open_ahead()
+    stats.initialize(
+        factory=stats_utils.get_stats_factory(),
+        export_legacy_names=conf.getboolean("metrics", "legacy_names_on"),
+    )
+    baseline = None
+    while isinstance(job := child.receive(), control.Job):
+        if job.reuse and may_reuse and not baseline:
+            baseline = Baseline()
+        try:
+            with task_runner.flush_spans():
+                went_well = _do(job, loaded, order)
+        except TurbofanError as error:
+            child.send(
+                control.Unable(str(error), "parse" if isinstance(error, NotFound) else "spawn")
+            )
+            raise SystemExit(1) from None
+        if went_well and not baseline:
+            memory.OF_TASK.note()
+        if not (went_well and baseline and baseline.restore()):
+            return
+        child.send(control.Idle())
+        child.set_title(f"idle {order.source.file}")
+
+
+def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
+    key, source = job.key, order.source
+    child.set_title(f"task {key.dag_id} {key.task_id} {key.run_id} {key.map_index}")
+    dag = loaded.dags.get(key.dag_id)
+    if dag is None:
+        raise NotFound(_why_missing(key.dag_id, loaded, source.file))
+    if job.hooks and job.hooks.of_run and key.task_id not in dag.task_dict:
+        callbacks.of_run(dag, None, job)
+        return False
+    if key.task_id not in dag.task_dict:
+        raise NotFound(f"DAG {key.dag_id!r} in {source.file} no longer has a task {key.task_id!r}.")
+    task = dag.task_dict[key.task_id]
+    bundle = instance.Bundle(source.bundle_name, source.bundle_version, Path(order.root))
+    details = instance.details(job.grant, bundle, source.file)
+    ti = instance.make(details, task, bundle)
+    if job.hooks:
+        child.send(control.Began(time.monotonic()))
+        if job.hooks.of_run:
+            callbacks.of_run(dag, ti, job)
+        else:
+            callbacks.of_task(ti, job.hooks)
+        return False
+    if user := impersonation.other_user(task):
+        impersonation.run_as(user)
+    COMMS.foreseen = job.grant.foreseen
+    with task_runner._make_task_span(details):
+        return _run(ti)
+
+
+def _run(ti: RuntimeTaskInstance) -> bool:
+    structlog.contextvars.bind_contextvars(
+        ti_id=str(ti.id),
+        dag_id=ti.dag_id,
+        task_id=ti.task_id,
+        run_id=ti.run_id,
+        try_number=ti.try_number,
+        map_index=ti.map_index,
+    )
+    log.info("::group::Pre Execute")
+    try:
+        get_listener_manager().hook.on_starting(component=task_runner.TaskRunnerMarker())
+    except Exception:
+        log.exception("A listener failed")
+    try:
+        context = ti.get_template_context()
+    except Exception as failure:
+        log.exception("The task's context cannot be built")
+        raise Invalid(f"The task's context cannot be built: {failure}") from None
+
+    COMMS.begin_task()
+    termination.hold_back()
+    runner.on_prepare = lambda: termination.unwind(ti)
+    runner.on_execute = lambda: _begin(ti)
+    # The runner would clear the task's state before it knows that the success stands.
+    runner.on_result = (
+        None if conf.getboolean("state_store", "clear_on_success") else COMMS.hold_result
+    )
+    state, _, error = task_runner.run(ti, context, log)
+    if refusal := COMMS.result_refusal:
+        log.error("Task failed with exception", exc_info=refusal)
+        report, state = task_runner._handle_current_task_failed(ti, refusal, log, context)
+        COMMS.send(causes.with_cause(report, refusal))
+        ti.state, error = state, refusal
+    termination.reset()
+    if not COMMS.was_heard:
+        # The state is not ours to announce. The scheduler orders the hooks of the real one.
+        raise SystemExit(1)
+    context["exception"] = error
+    task_runner.finalize(ti, state, context, log, error)
+    return error is None and state not in (TaskInstanceState.FAILED, TaskInstanceState.UP_FOR_RETRY)
+
+
+def _begin(ti: RuntimeTaskInstance) -> None:
+    COMMS.foreseen = []
+    if user := impersonation.other_user(ti.task):
+        raise AirflowFailException(
+            f"run_as_user={user!r} came with the mapped arguments, too late to change user. "
+            "Give it to partial()."
+        )
+    child.send(control.Began(time.monotonic()))
+
+
+def _why_missing(dag_id: str, loaded: LoadedFile, file: str) -> str:
+    for problem in loaded.problems:
+        if problem.dag_id in (None, dag_id):
+            if problem.traceback:
+                log.error(problem.traceback)
+            place = f"{problem.file or file}" + (f", line {problem.line}" if problem.line else "")
+            return f"{place}: {problem.message}"
+    return f"{file} no longer has a DAG {dag_id!r}."

@@ -1,0 +1,1 @@
+"""Running the triggers of deferred tasks."""

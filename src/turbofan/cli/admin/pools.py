@@ -1,0 +1,137 @@
+"""`turbofan pools`."""
+
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from turbofan.cli import options, store
+from turbofan.cli.admin import exchange
+from turbofan.cli.options import Format, Output
+from turbofan.cli.output import plural, say, show, warn
+from turbofan.errors import Invalid
+from turbofan.protocol.commands import DeletePool, EditPool, GetPools, PoolSettings, PutPools
+from turbofan.store.queries.admin import POOLS
+
+app = typer.Typer(help="Manage pools.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=options.not_an_option)]
+
+
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+    slots: int
+    description: str | None = None
+    include_deferred: bool = False
+    team_name: None = None
+
+
+@app.command("list")
+def list_(output: Output = Format.TABLE) -> None:
+    """List the pools."""
+    show([_row(pool) for pool in _every()], output)
+
+
+@app.command()
+def get(name: Name, output: Output = Format.TABLE) -> None:
+    """Show one pool."""
+    with store.read() as connection:
+        missing = f"There is no pool {name!r}. List them: turbofan pools list"
+        show([_row(POOLS.where(name=name).require(connection, missing))], output)
+
+
+@app.command()
+def usage(
+    name: Annotated[str | None, typer.Argument(metavar="NAME")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show how many slots are in use, and how many tasks wait for them."""
+    rows = [
+        {
+            "pool": use.name,
+            "slots": use.settings and use.settings.slots,
+            "occupied_slots": use.occupied_slots,
+            "deferred_slots": use.deferred_slots,
+            "waiting_tasks": use.waiting_tasks,
+        }
+        for use in store.call(GetPools(name))
+    ]
+    show(rows, output)
+
+
+@app.command("set", context_settings=options.NEGATIVE_NUMBERS)
+def set_(
+    name: Name,
+    slots: Annotated[int, typer.Argument(metavar="SLOTS", help="-1 is unlimited, 0 holds all.")],
+    description: Annotated[
+        str | None, typer.Argument(metavar="DESCRIPTION", callback=options.not_an_option)
+    ] = None,
+    include_deferred: Annotated[
+        bool, typer.Option("--include-deferred", help="Deferred tasks keep their slots.")
+    ] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Create or change a pool. With only a name and slots, its other settings stay."""
+    if description is None and include_deferred:
+        description = next((pool.description for pool in _every() if pool.name == name), None)
+    pool = PoolSettings(name, slots, description, include_deferred)
+    only_size = description is None and not include_deferred
+    store.call(PutPools((pool,), if_exists="resize" if only_size else "overwrite"))
+    get(name, output)
+
+
+@app.command()
+def rename(name: Name, new_name: Annotated[str, typer.Argument(metavar="NEW_NAME")]) -> None:
+    """Rename a pool."""
+    store.call(EditPool(name, new_name=new_name))
+    say(f"Renamed pool {name!r} to {new_name!r}.")
+
+
+@app.command()
+def delete(name: Name, output: Output = Format.TABLE) -> None:
+    """Delete a pool. Tasks that name it wait until it is back."""
+    store.call(DeletePool(name))
+    if output in (Format.JSON, Format.YAML):
+        show([{"pool": name}], output)
+    else:
+        say(f"Deleted pool {name!r}.")
+
+
+@app.command("import")
+def import_(file: options.ImportFile) -> None:
+    """Import pools from a .json or .yaml file, all or nothing."""
+    pools = tuple(_from_entry(*entry) for entry in exchange.read_entries(file).items())
+    store.call(PutPools(pools))
+    say(f"Imported {plural(len(pools), 'pool')}.")
+
+
+@app.command()
+def export(file: options.ExportFile) -> None:
+    """Export every pool."""
+    entries = {row.pop("pool"): row for row in map(_row, _every())}
+    exchange.write_entries(file, entries, exchange.format_of(file))
+    warn(f"Exported {plural(len(entries), 'pool')}.")
+
+
+def _every() -> list[PoolSettings]:
+    with store.read() as connection:
+        return POOLS.fetch(connection)
+
+
+def _row(pool: PoolSettings) -> dict[str, Any]:
+    return {
+        "pool": pool.name,
+        "slots": pool.slots,
+        "description": pool.description,
+        "include_deferred": pool.include_deferred,
+    }
+
+
+def _from_entry(name: str, value: Any) -> PoolSettings:
+    try:
+        entry = msgspec.convert(value, _Entry, strict=False)
+    except msgspec.ValidationError as error:
+        raise Invalid(
+            f"Pool {name!r} is not valid: {error}. Write it like "
+            '{"slots": 4, "description": "", "include_deferred": false}. Nothing was changed.'
+        ) from None
+    return PoolSettings(name, entry.slots, entry.description, entry.include_deferred)

@@ -1,0 +1,1 @@
+"""Bringing settings and history over from a running Airflow."""

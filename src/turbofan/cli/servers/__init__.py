@@ -1,0 +1,1 @@
+"""The commands that start and look after servers, workers and the store."""

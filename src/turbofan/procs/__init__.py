@@ -1,0 +1,1 @@
+"""Processes as the operating system sees them: their ids, their descendants, their environment."""

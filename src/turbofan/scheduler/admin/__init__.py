@@ -1,0 +1,1 @@
+"""Commands and questions about DAG files, pools, logs and stored task data."""

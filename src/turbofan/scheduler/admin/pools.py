@@ -1,0 +1,195 @@
+"""Editing pools, and reporting on their use."""
+
+from collections import Counter, defaultdict, deque
+from datetime import datetime, timedelta
+from itertools import islice
+
+import msgspec
+from msgspec import UNSET
+
+from turbofan.core.effects import Effects
+from turbofan.core.limits import Pool
+from turbofan.core.spec import DEFAULT_POOL
+from turbofan.core.states import TaskState
+from turbofan.core.why import Explainer
+from turbofan.errors import Conflict, Invalid, NotFound
+from turbofan.protocol.commands import (
+    DeletePool,
+    EditPool,
+    GetPools,
+    PoolEntry,
+    PoolSettings,
+    PoolUse,
+    PutPools,
+)
+from turbofan.scheduler.turn import Turn, handles
+from turbofan.store.cluster import roster
+from turbofan.store.dags import catalog
+
+MAX_NAME = 256
+MAX_DESCRIPTION = 10_000
+MAX_SLOTS = 2**31 - 1
+LISTED = 100
+HISTORY_MINUTES = 60
+MINUTE = timedelta(minutes=1)
+
+
+class _History:
+    """A pool's peak use in each recent minute."""
+
+    def __init__(self) -> None:
+        self.peaks: deque[tuple[datetime, int]] = deque(maxlen=HISTORY_MINUTES)
+        self._level = 0
+
+    def record(self, now: datetime, used: int) -> None:
+        if not self.peaks or now - self.peaks[-1][0] >= MINUTE:
+            this = now.replace(second=0, microsecond=0)
+            missed = (this - self.peaks[-1][0]) // MINUTE if self.peaks else 1
+            for ago in reversed(range(min(missed, HISTORY_MINUTES))):
+                self.peaks.append((this - ago * MINUTE, self._level))
+        minute, peak = self.peaks[-1]
+        self.peaks[-1] = minute, max(peak, used)
+        self._level = used
+
+
+class Pools:
+    def __init__(self) -> None:
+        self.settings: dict[str, PoolSettings] = {}
+        self.history: defaultdict[str, _History] = defaultdict(_History)
+
+    def load(self, turn: Turn) -> None:
+        for pool in roster.all_pools(turn.connection):
+            self._apply(turn, pool)
+
+    def put(self, turn: Turn, pool: PoolSettings) -> None:
+        roster.put_pool(turn.connection, pool)
+        self._apply(turn, pool)
+
+    def delete(self, turn: Turn, name: str, successor: str | None = None) -> None:
+        roster.delete_pool(turn.connection, name)
+        del self.settings[name]
+        history = self.history.pop(name, None)
+        if history and successor:
+            self.history[successor] = history
+        turn.engine.delete_pool(name, successor=successor)
+
+    def get(self, name: str) -> PoolSettings:
+        if name not in self.settings:
+            raise NotFound(f"There is no pool '{name}'. List the pools: turbofan pools list")
+        return self.settings[name]
+
+    def observe(self, turn: Turn, effects: Effects) -> None:
+        for name in {instance.spec.pool for instance in effects.instances}:
+            self.history[name].record(turn.now, turn.engine.world.gate.pool(name).used)
+
+    def _apply(self, turn: Turn, pool: PoolSettings) -> None:
+        self.settings[pool.name] = pool
+        self.history[pool.name].record(turn.now, turn.engine.world.gate.pool(pool.name).used)
+        turn.engine.set_pool(pool.name, pool.slots, pool.include_deferred)
+
+
+@handles(PutPools)
+def put_pools(turn: Turn, command: PutPools) -> None:
+    pools = turn.state.pools
+    names = Counter(pool.name for pool in command.pools)
+    for pool in command.pools:
+        _check(pool)
+        if command.if_exists == "fail" and (pool.name in pools.settings or names[pool.name] > 1):
+            raise Conflict(f"Pool '{pool.name}' exists already. Edit it, or use another name.")
+    for pool in command.pools:
+        if command.if_exists == "resize" and pool.name in pools.settings:
+            pool = msgspec.structs.replace(pools.settings[pool.name], slots=pool.slots)
+        pools.put(turn, pool)
+
+
+@handles(EditPool)
+def edit_pool(turn: Turn, command: EditPool) -> None:
+    pools = turn.state.pools
+    changes = {
+        "name": command.new_name,
+        "slots": command.slots,
+        "description": command.description,
+        "include_deferred": command.include_deferred,
+    }
+    given = {field: value for field, value in changes.items() if value is not UNSET}
+    pool = msgspec.structs.replace(pools.get(command.name), **given)
+    _check(pool)
+    if pool.name != command.name:
+        if command.name == DEFAULT_POOL:
+            raise Invalid(f"{DEFAULT_POOL} cannot be renamed.")
+        if pool.name in pools.settings:
+            raise Conflict(f"Pool '{pool.name}' exists already. Use another name.")
+        pools.delete(turn, command.name, successor=pool.name)
+    pools.put(turn, pool)
+
+
+@handles(DeletePool)
+def delete_pool(turn: Turn, command: DeletePool) -> None:
+    if turn.state.pools.get(command.name).name == DEFAULT_POOL:
+        raise Invalid(f"{DEFAULT_POOL} cannot be deleted.")
+    turn.state.pools.delete(turn, command.name)
+
+
+@handles(GetPools, read_only=True)
+def get_pools(turn: Turn, query: GetPools) -> list[PoolUse]:
+    turn.flush()
+    gate = turn.engine.world.gate
+    in_use = (name for name, pool in gate.pools.items() if pool.holders or pool.lines)
+    names = {*turn.state.pools.settings, *catalog.pools_named(turn.connection), *in_use}
+    return [
+        _use(turn, gate.pool(name), query.detail)
+        for name in sorted(names)
+        if query.name in (None, name)
+    ]
+
+
+def _use(turn: Turn, pool: Pool, detail: bool) -> PoolUse:
+    held: Counter[TaskState] = Counter()
+    for holder in pool.holders:
+        held[holder.state] += holder.slots_held
+    use = PoolUse(
+        pool.name,
+        turn.state.pools.settings.get(pool.name),
+        occupied_slots=pool.used,
+        running_slots=pool.used
+        - sum(held[s] for s in (TaskState.QUEUED, TaskState.DEFERRED, TaskState.SCHEDULED)),
+        queued_slots=held[TaskState.QUEUED],
+        deferred_slots=held[TaskState.DEFERRED] + held[TaskState.SCHEDULED],
+        scheduled_slots=sum(len(line.waiting) * line.slots for line in pool.lines),
+        waiting_tasks=sum(len(line.waiting) for line in pool.lines),
+    )
+    if not detail:
+        return use
+    explainer = Explainer(turn.engine.world)
+    in_turn = explainer.places(pool)
+    lines = [*in_turn, *sorted(line for line in pool.lines if line not in in_turn)][:LISTED]
+    history = turn.state.pools.history[pool.name]
+    history.record(turn.now, pool.used)
+    return msgspec.structs.replace(
+        use,
+        holders=tuple(
+            PoolEntry(holder.ref, holder.slots_held, holder.state)
+            for holder in islice(pool.holders, LISTED)
+        ),
+        waiters=tuple(
+            PoolEntry(
+                line.first().ref,
+                line.slots,
+                TaskState.SCHEDULED,
+                len(line.waiting),
+                explainer.task_reason(line.first()),
+            )
+            for line in lines
+        ),
+        history=tuple(history.peaks),
+    )
+
+
+def _check(pool: PoolSettings) -> None:
+    name = pool.name
+    if not name.strip() or len(name) > MAX_NAME or not name.isprintable():
+        raise Invalid(f"A pool's name needs 1 to {MAX_NAME} printable characters: {name[:80]!r}")
+    if not -1 <= pool.slots <= MAX_SLOTS:
+        raise Invalid(f"Pool '{name}' needs 0 to {MAX_SLOTS:,} slots, or -1 for no limit.")
+    if len(pool.description or "") > MAX_DESCRIPTION:
+        raise Invalid(f"The description of pool '{name}' is over {MAX_DESCRIPTION:,} characters.")

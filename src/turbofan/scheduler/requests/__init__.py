@@ -1,6 +1,0 @@
-"""Answers to the requests of the Task SDK's supervisor protocol, a module for each subject."""
-
-from turbofan.scheduler.requests import assets, instances, runs, secrets, streams, xcoms
-from turbofan.scheduler.requests.registry import answer
-
-__all__ = ["answer", "assets", "instances", "runs", "secrets", "streams", "xcoms"]

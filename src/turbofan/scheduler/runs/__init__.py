@@ -1,0 +1,1 @@
+"""How runs come to be, and how they are cleared and marked."""

@@ -1,0 +1,191 @@
+"""Creating runs."""
+
+import re
+import secrets
+import shlex
+from datetime import datetime
+from typing import Any
+
+from turbofan.core import runs
+from turbofan.core.model import UNMAPPED, Backfill, Run, Version
+from turbofan.core.spec import DagSpec, RunSlot
+from turbofan.core.states import RunType
+from turbofan.core.why import unfit_text
+from turbofan.errors import Conflict, Invalid, NotFound
+from turbofan.protocol.commands import TriggerRun
+from turbofan.protocol.work import ManualSlot
+from turbofan.scheduler.runs import params, timetables
+from turbofan.scheduler.turn import Caller, Turn, handles
+from turbofan.store.runs import state_reads, state_writes
+
+MAX_RUN_ID = 250
+RUN_ID_PATTERN = "^[A-Za-z0-9_.~:+-]+$"
+_RESERVED = (RunType.SCHEDULED, RunType.BACKFILL, RunType.ASSET_TRIGGERED)
+
+
+def create_run(
+    turn: Turn,
+    dag_id: str,
+    *,
+    run_id: str,
+    run_type: RunType,
+    slot: RunSlot,
+    triggered_by: str,
+    conf: dict[str, Any] | None = None,
+    user: str | None = None,
+    backfill: Backfill | None = None,
+) -> Run:
+    """Queue a run of a served DAG."""
+    dag = turn.engine.world.dag(dag_id)
+    assert dag.latest
+    run = Run(0, dag, run_id, run_type, dag.latest, slot, conf=conf or {}, user=user)
+    run.backfill = backfill
+    return _add(turn, run, triggered_by=triggered_by)
+
+
+@handles(TriggerRun)
+def trigger_run(turn: Turn, command: TriggerRun, parent: Caller | None = None) -> str:
+    """`parent` is the task that triggers the run, if one does."""
+    dag_id = command.dag_id
+    version, owner = find_version(turn, dag_id, parent.run.owner if parent else turn.actor)
+    if command.only_task:
+        version = _narrowed(version, command.only_task, command.only_map_index)
+    spec = version.graph.spec
+    _check(turn, command, spec)
+    if owner and not parent:
+        _check_pools(turn, spec)
+
+    slot = _slot(turn, command, spec, owner)
+    run_id = command.run_id or run_id_for(command.run_type, slot)
+    existing = state_reads.run_by_id(turn.connection, dag_id, run_id)
+    if existing and parent and existing.triggering_attempt == parent.attempt_id:
+        return run_id
+    if existing and not command.run_id:
+        run_id, existing = f"{run_id}_{secrets.token_hex(4)}", None
+    if existing:
+        raise Conflict(f"DAG '{dag_id}' already has a run '{run_id}'. Clear it, or use another id.")
+    if twin := state_reads.run_by_date(turn.connection, dag_id, slot.logical_date, owner):
+        raise Conflict(
+            f"DAG '{dag_id}' already has a run for {twin.logical_date.isoformat()}: "
+            f"'{twin.run_id}'. Clear it, or use another logical date."
+        )
+
+    run = Run(0, turn.engine.world.dag(dag_id), run_id, command.run_type, version, slot)
+    run.conf, run.user, run.owner = command.conf, command.user, owner
+    run.fresh_after = command.fresh_after
+    _add(
+        turn,
+        run,
+        command.only_map_index if command.only_task else UNMAPPED,
+        note=command.note,
+        triggered_by=command.triggered_by,
+        triggering_attempt=parent.attempt_id if parent else None,
+        only_task=command.only_task,
+    )
+    source = command.xcoms_from and state_reads.run_by_id(
+        turn.connection, dag_id, command.xcoms_from
+    )
+    if source and command.only_task:
+        state_writes.copy_xcoms(turn.connection, source.id, run.id, but_of=command.only_task)
+    return run_id
+
+
+def find_version(turn: Turn, dag_id: str, owner: str | None) -> tuple[Version, str | None]:
+    """The DAG as a `turbofan run` has it, or else as it is served, with whose it is."""
+    worker = turn.state.roster.workers.get(owner) if owner else None
+    if worker and dag_id in worker.own_dags:
+        version_id, source = worker.own_dags[dag_id]
+        return Version(version_id, turn.state.catalog.graph(turn, version_id), source), owner
+    dag = turn.engine.world.dags.get(dag_id)
+    if dag is None or dag.latest is None:
+        raise NotFound(
+            f"No served file has a DAG '{dag_id}'. See `turbofan dags list` and "
+            "`turbofan dags list-import-errors`, or run a file directly with `turbofan run`."
+        )
+    return dag.latest, None
+
+
+def run_id_for(run_type: RunType, slot: RunSlot) -> str:
+    prefix = RunType.MANUAL if run_type is RunType.OPERATOR_TRIGGERED else run_type
+    run_id = f"{prefix}__{slot.run_after.isoformat()}"
+    if slot.logical_date is None and run_type is not RunType.SCHEDULED:
+        return f"{run_id}_{secrets.token_hex(4)}"
+    return run_id
+
+
+def check_run_type(spec: DagSpec, run_type: RunType) -> None:
+    if spec.allowed_run_types is not None and run_type not in spec.allowed_run_types:
+        raise Invalid(f"DAG '{spec.dag_id}' does not have '{run_type}' in its allowed_run_types.")
+
+
+def _narrowed(version: Version, task_id: str, map_index: int) -> Version:
+    vertex = version.graph.tasks.get(task_id)
+    if vertex is None:
+        raise NotFound(f"DAG '{version.graph.spec.dag_id}' has no task '{task_id}'.")
+    if vertex.spec.length is not None and map_index < 0:
+        raise Invalid(f"Task '{task_id}' is mapped. Choose an instance with --map-index.")
+    if vertex.spec.length is None and map_index != UNMAPPED:
+        raise Invalid(f"Task '{task_id}' is not mapped. Leave out --map-index.")
+    return Version(version.id, version.graph.alone(task_id), version.source)
+
+
+def _add(turn: Turn, run: Run, map_index: int = UNMAPPED, **columns: Any) -> Run:
+    run.id = state_writes.insert_run(turn.connection, run, turn.now, turn.revision, **columns)
+    turn.engine.add_run(run, map_index)
+    return run
+
+
+def _check(turn: Turn, command: TriggerRun, spec: DagSpec) -> None:
+    check_run_type(spec, command.run_type)
+    params.check(turn.settings, spec, command.conf)
+    if command.run_id is not None:
+        _check_run_id(turn, command.run_id)
+    dates = (command.logical_date, command.run_after, *(command.data_interval or ()))
+    if any(date and date.tzinfo is None for date in dates):
+        raise Invalid("A run's dates need a time zone, as in 2026-01-01T00:00:00+00:00.")
+    if command.data_interval and command.data_interval[0] > command.data_interval[1]:
+        raise Invalid("The data interval ends before it starts.")
+    date = command.logical_date
+    if (
+        date
+        and spec.tasks
+        and not any(runs.is_in_dates(t, command.run_type, date) for t in spec.tasks)
+    ):
+        raise Invalid(
+            f"No task of DAG '{spec.dag_id}' would run, because the logical date "
+            f"{date.isoformat()} is before its start_date or after its end_date. "
+            "Give another logical date, or none."
+        )
+
+
+def _check_run_id(turn: Turn, run_id: str) -> None:
+    pattern = turn.settings.airflow.get("scheduler", "allowed_run_id_pattern", RUN_ID_PATTERN)
+    is_usual = re.fullmatch(RUN_ID_PATTERN, run_id) or (pattern and re.match(pattern, run_id))
+    if len(run_id) > MAX_RUN_ID or ".." in run_id or not run_id.isprintable() or not is_usual:
+        raise Invalid(
+            f"The run id {run_id[:MAX_RUN_ID]!r} must match {pattern or RUN_ID_PATTERN}, "
+            f"have at most {MAX_RUN_ID} characters, and hold no '..'."
+        )
+    if reserved := next((kind for kind in _RESERVED if run_id.startswith(f"{kind}__")), None):
+        raise Invalid(f"Run ids that start with '{reserved}__' are kept for {reserved} runs.")
+
+
+def _check_pools(turn: Turn, spec: DagSpec) -> None:
+    """Under a server a task waits for its pool to be fixed. A command would only seem to hang."""
+    for task in sorted(spec.tasks, key=lambda task: -task.pool_slots):
+        pool = turn.engine.world.gate.pool(task.pool)
+        if not pool.exists or task.pool_slots > pool.size:
+            option = shlex.quote(f"{task.pool}={task.pool_slots}")
+            raise Invalid(
+                f"Task '{task.task_id}' {unfit_text(pool, task.pool_slots)}, "
+                f"or add --pool {option} to `turbofan run`."
+            )
+
+
+def _slot(turn: Turn, command: TriggerRun, spec: DagSpec, owner: str | None) -> RunSlot:
+    date = command.logical_date
+    interval: tuple[datetime | None, datetime | None] = command.data_interval or (date, date)
+    if date and not command.data_interval and spec.schedule.has_intervals:
+        (inferred,) = timetables.slots_for_message(turn, spec.schedule, ManualSlot(date), owner)
+        interval = inferred.data_interval_start, inferred.data_interval_end
+    return RunSlot(command.run_after or turn.now, date, *interval)

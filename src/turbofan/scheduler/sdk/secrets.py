@@ -1,0 +1,74 @@
+"""Variables and Connections. The SDK has already tried the secrets backend and the environment."""
+
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from turbofan.errors import NotFound
+from turbofan.scheduler.sdk.registry import OK, Reply, answers_anyone, missing
+from turbofan.scheduler.turn import Caller, Turn
+from turbofan.store.secrets import connections, variables
+
+
+class GetConnection(Struct):
+    conn_id: str
+
+
+class GetVariable(Struct):
+    key: str
+
+
+class GetVariableKeys(Struct):
+    prefix: str | None = None
+    limit: int = 1000
+    offset: int = 0
+
+
+class PutVariable(Struct):
+    key: str
+    value: str | None = None
+    description: str | None = None
+
+
+class DeleteVariable(Struct):
+    key: str
+
+
+@answers_anyone(GetConnection)
+def get_connection(turn: Turn, caller: Caller | None, request: GetConnection) -> Reply:
+    found = connections.find(turn.connection, turn.database.cipher, request.conn_id)
+    if found is None:
+        return missing("CONNECTION_NOT_FOUND", conn_id=request.conn_id)
+    fields = asdict(found)
+    del fields["description"]
+    return {"type": "ConnectionResult", **fields}
+
+
+@answers_anyone(GetVariable)
+def get_variable(turn: Turn, caller: Caller | None, request: GetVariable) -> Reply:
+    found = variables.find(turn.connection, turn.database.cipher, request.key)
+    if found is None:
+        return missing("VARIABLE_NOT_FOUND", key=request.key)
+    return {"type": "VariableResult", "key": found.key, "value": found.value}
+
+
+@answers_anyone(GetVariableKeys)
+def get_variable_keys(turn: Turn, caller: Caller | None, request: GetVariableKeys) -> Reply:
+    keys = variables.keys(turn.connection, request.prefix or "")
+    page = keys[request.offset : request.offset + request.limit]
+    return {"type": "VariableKeysResult", "keys": page, "total_entries": len(keys)}
+
+
+@answers_anyone(PutVariable)
+def put_variable(turn: Turn, caller: Caller | None, request: PutVariable) -> Reply:
+    variable = variables.Variable(request.key, request.value, request.description)
+    variables.put(turn.connection, turn.database.cipher, [variable])
+    return None
+
+
+@answers_anyone(DeleteVariable)
+def delete_variable(turn: Turn, caller: Caller | None, request: DeleteVariable) -> Reply:
+    with suppress(NotFound):
+        variables.delete(turn.connection, request.key)
+    return OK

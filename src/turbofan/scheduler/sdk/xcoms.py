@@ -1,0 +1,215 @@
+"""XComs. A task's return value also tells the core how long the maps over it are."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from turbofan.core.model import Instance
+from turbofan.errors import Invalid
+from turbofan.protocol.work import InstanceKey
+from turbofan.scheduler.sdk.registry import Reply, answers, answers_anyone, missing, owner_of
+from turbofan.scheduler.sdk.xcom_cache import SMALL_BYTES
+from turbofan.scheduler.turn import Caller, Turn
+from turbofan.store.tasks import taskdata
+from turbofan.store.tasks.history import find_run_pk
+from turbofan.store.tasks.taskdata import Owner
+
+RETURN_KEY = "return_value"
+BATCH_BYTES = 1024 * 1024
+MAX_FORESEEN = 8
+
+
+class _OfTask(Struct):
+    key: str
+    dag_id: str
+    run_id: str
+    task_id: str
+
+
+class _OfInstance(_OfTask):
+    map_index: int | None = None
+
+
+class GetXCom(_OfInstance):
+    include_prior_dates: bool = False
+
+
+class SetXCom(_OfInstance):
+    value: Any = None
+    dag_result: bool = False
+    mapped_length: int | None = None
+
+
+class DeleteXCom(_OfInstance):
+    pass
+
+
+class GetXComCount(_OfTask):
+    pass
+
+
+class GetXComSequenceItem(_OfTask):
+    offset: int
+
+
+class GetXComBatch(_OfTask):
+    """Turbofan's own request. See `bridge.patches.sequences`."""
+
+    offset: int
+    limit: int
+
+
+class GetXComElement(_OfTask):
+    """Turbofan's own request. See `bridge.patches.items`."""
+
+    index: int
+
+
+class GetXComSequenceSlice(_OfTask):
+    start: int | None = None
+    stop: int | None = None
+    step: int | None = None
+    include_prior_dates: bool = False
+
+
+@answers_anyone(GetXCom)
+def get_xcom(turn: Turn, caller: Caller | None, request: GetXCom) -> Reply:
+    read = taskdata.latest_xcom if request.include_prior_dates else taskdata.get_xcom
+    owner = _owner(turn, caller, request)
+    value = owner and read(turn.connection, owner, request.key)
+    return {"type": "XComResult", "key": request.key, "value": value}
+
+
+@answers(SetXCom)
+def set_xcom(turn: Turn, caller: Caller, request: SetXCom) -> Reply:
+    value = taskdata.encode("XCom", request.key, request.value)
+    _check_length(turn, request)
+    key = InstanceKey(request.dag_id, request.run_id, request.task_id, _map_index(request))
+    own = InstanceKey(caller.run.dag_id, caller.run.run_id, caller.task_id, caller.map_index)
+    if key == own and caller.instance is not None:
+        owner = owner_of(caller)
+        if request.key == RETURN_KEY:
+            turn.engine.record_output(caller.instance, request.mapped_length)
+    else:
+        turn.flush()
+        owner = taskdata.get_owner(turn.connection, key)
+    taskdata.put_xcom(turn.connection, owner, request.key, value, turn.now, request.dag_result)
+    turn.sequences.forget(owner.run, owner.task_id, request.key)
+    if request.key == RETURN_KEY and owner.map_index < 0:
+        turn.sequences.remember((owner.run, owner.task_id, RETURN_KEY), value)
+    return None
+
+
+@answers(DeleteXCom)
+def delete_xcom(turn: Turn, caller: Caller, request: DeleteXCom) -> Reply:
+    if owner := _owner(turn, caller, request):
+        taskdata.delete_xcom(turn.connection, owner, request.key)
+        turn.sequences.forget(owner.run, owner.task_id, request.key)
+    return None
+
+
+@answers_anyone(GetXComCount)
+def get_count(turn: Turn, caller: Caller | None, request: GetXComCount) -> Reply:
+    run = _run_pk(turn, caller, request)
+    return {"type": "XComCountResponse", "len": len(_indexes(turn, run, request)) if run else 0}
+
+
+@answers_anyone(GetXComSequenceItem)
+def get_item(turn: Turn, caller: Caller | None, request: GetXComSequenceItem) -> Reply:
+    if run := _run_pk(turn, caller, request):
+        indexes = _indexes(turn, run, request)
+        if -len(indexes) <= request.offset < len(indexes):
+            owner = Owner(run, request.task_id, indexes[request.offset])
+            value = taskdata.get_xcom(turn.connection, owner, request.key)
+            return {"type": "XComSequenceIndexResult", "root": value}
+    return missing("XCOM_NOT_FOUND", **msgspec.structs.asdict(request))
+
+
+@answers_anyone(GetXComSequenceSlice)
+def get_slice(turn: Turn, caller: Caller | None, request: GetXComSequenceSlice) -> Reply:
+    part = slice(request.start, request.stop, request.step or 1)
+    run = _run_pk(turn, caller, request)
+    if run is None:
+        values = []
+    elif request.include_prior_dates:
+        values = taskdata.xcoms_up_to(turn.connection, run, request.task_id, request.key)[part]
+    else:
+        indexes = _indexes(turn, run, request)[part]
+        values = taskdata.xcoms_at(turn.connection, run, request.task_id, request.key, indexes)
+        if part.step < 0:
+            values.reverse()
+    return {"type": "XComSequenceSliceResult", "root": values}
+
+
+@answers_anyone(GetXComBatch)
+def get_batch(turn: Turn, caller: Caller | None, request: GetXComBatch) -> Reply:
+    values = []
+    if run := _run_pk(turn, caller, request):
+        indexes = _indexes(turn, run, request)[request.offset : request.offset + request.limit]
+        values = taskdata.xcoms_at(
+            turn.connection, run, request.task_id, request.key, indexes, BATCH_BYTES
+        )
+    return {"type": "XComBatch", "values": values}
+
+
+@answers_anyone(GetXComElement)
+def get_element(turn: Turn, caller: Caller | None, request: GetXComElement) -> Reply:
+    run = _run_pk(turn, caller, request)
+    items = (
+        turn.sequences.elements(turn.connection, run, request.task_id, request.key) if run else []
+    )
+    return _element(items, items[request.index % len(items)] if items else msgspec.Raw(b"null"))
+
+
+def foresee(turn: Turn, instance: Instance) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Requests that a task may well make for its arguments, with replies that are at hand."""
+    run, vertex, index = instance.run, instance.node.vertex, instance.map_index
+    for parent in vertex.parents[:MAX_FORESEEN]:
+        task_id = parent.spec.task_id
+        name = (run.id, task_id, RETURN_KEY)
+        asked = {"dag_id": run.dag_id, "run_id": run.run_id, "task_id": task_id, "key": RETURN_KEY}
+        if parent in vertex.sources:
+            items = turn.sequences.known_elements(name)
+            if items and len(item := items[index % len(items)]) <= SMALL_BYTES:
+                yield asked | {"type": "GetXComElement", "index": index}, _element(items, item)
+        elif value := turn.sequences.known_value(name):
+            yield (
+                asked | {"type": "GetXCom", "map_index": None, "include_prior_dates": False},
+                {"type": "XComResult", "key": RETURN_KEY, "value": msgspec.json.decode(value)},
+            )
+
+
+def _element(items: list[msgspec.Raw], item: msgspec.Raw) -> dict[str, Any]:
+    return {"type": "XComElement", "length": len(items), "value": msgspec.json.decode(item)}
+
+
+def _check_length(turn: Turn, request: SetXCom) -> None:
+    if request.mapped_length is None:
+        return
+    limit = turn.settings.airflow.integer("core", "max_map_length", 1024)
+    if request.mapped_length > limit:
+        raise Invalid(
+            f"Task {request.task_id!r} returned {request.mapped_length:,} values to map over, and "
+            f"[core] max_map_length is {limit:,}. Raise it, or use .stream() in place of .expand()."
+        )
+
+
+def _run_pk(turn: Turn, caller: Caller | None, request: _OfTask) -> int | None:
+    if caller and (request.dag_id, request.run_id) == (caller.run.dag_id, caller.run.run_id):
+        return caller.run.id
+    return find_run_pk(turn.connection, request.dag_id, request.run_id)
+
+
+def _owner(turn: Turn, caller: Caller | None, request: _OfInstance) -> Owner | None:
+    run = _run_pk(turn, caller, request)
+    return None if run is None else Owner(run, request.task_id, _map_index(request))
+
+
+def _map_index(request: _OfInstance) -> int:
+    return -1 if request.map_index is None else max(request.map_index, -1)
+
+
+def _indexes(turn: Turn, run: int, request: _OfTask) -> Sequence[int]:
+    return turn.sequences.indexes(turn.connection, run, request.task_id, request.key)

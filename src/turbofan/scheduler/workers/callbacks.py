@@ -1,0 +1,122 @@
+"""Callbacks that no task process runs. Each is stored with its cause, and starts at most once."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from turbofan.core.effects import Notify
+from turbofan.core.model import UNMAPPED, Instance, Run
+from turbofan.core.states import TaskState
+from turbofan.protocol.work import Grant, InstanceKey, RunCallback
+from turbofan.scheduler.turn import Turn
+from turbofan.scheduler.workers import grants
+from turbofan.scheduler.workers.roster import Worker
+from turbofan.store.cluster import roster
+
+MAX_AT_ONCE = 32
+"""Each gets a process, and a thousand triggers or runs can end in one moment."""
+
+
+@dataclass
+class Callback:
+    order: RunCallback
+    grant: Grant
+    run: Run
+    worker: str | None = None
+    claimed: bool = False
+
+
+class Callbacks:
+    def __init__(self) -> None:
+        self.pending: dict[str, Callback] = {}
+
+    def load(self, turn: Turn, find_run: Callable[[int], Run]) -> None:
+        for run_pk, body in roster.all_callbacks(turn.connection):
+            order, grant, claimant = msgspec.convert(body, tuple[RunCallback, Grant, str | None])
+            self.pending[order.callback] = Callback(
+                order, grant, find_run(run_pk), claimant, claimed=claimant is not None
+            )
+
+    def add(self, turn: Turn, notify: Notify) -> None:
+        run, callback_id = notify.run, str(uuid.uuid4())
+        instance = notify.instance or _most_telling(run)
+        if instance:
+            key, grant = grants.key_of(instance), grants.for_instance(turn, callback_id, instance)
+        else:
+            key = InstanceKey(run.dag_id, run.run_id, next(iter(run.nodes), ""), UNMAPPED)
+            grant = grants.for_run(turn, callback_id, run, key.task_id)
+        if notify.instance:
+            grant.ti["try_number"] = notify.try_number
+        order = RunCallback(
+            callback_id,
+            key,
+            grant.ti["try_number"],
+            run.version.source,
+            grants.fresh_after(turn, run, None),
+            of_run=notify.instance is None,
+            state=str(notify.state),
+            cause=notify.cause,
+        )
+        self.pending[callback_id] = Callback(order, grant, run)
+        roster.put_callback(turn.connection, callback_id, run.id, (order, grant, None))
+
+    def assign(self, turn: Turn) -> None:
+        workers = turn.state.roster
+        room = MAX_AT_ONCE - sum(each.worker is not None for each in self.pending.values())
+        for callback_id, callback in list(self.pending.items()):
+            owner = callback.run.owner
+            if owner and owner not in workers.workers:
+                self.end(turn, callback_id)
+            elif callback.worker is None and room > 0 and (takers := workers.takers(owner)):
+                room -= 1
+                callback.worker = takers[0].id
+                workers.order(turn, callback.worker, callback.order)
+
+    def claim(self, turn: Turn, callback_id: str, worker: Worker) -> Grant | None:
+        callback = self.pending[callback_id]
+        if callback.worker not in (None, worker.id):
+            return None
+        callback.worker, callback.claimed = worker.id, True
+        body = (callback.order, callback.grant, worker.id)
+        roster.put_callback(turn.connection, callback_id, callback.run.id, body)
+        return callback.grant
+
+    def gone(self, turn: Turn, callback_id: str, worker: Worker) -> None:
+        callback = self.pending[callback_id]
+        if callback.worker != worker.id:
+            return
+        if callback.claimed:
+            self.end(turn, callback_id)
+        else:
+            callback.worker = None
+
+    def reconcile(self, turn: Turn, worker: Worker, held: set[str]) -> set[str]:
+        """Settle the callbacks that a worker no longer has. Returns those that it rightly has."""
+        for callback_id, callback in list(self.pending.items()):
+            if callback_id not in held:
+                self.gone(turn, callback_id, worker)
+            elif callback.worker is None:
+                callback.worker = worker.id
+        return held & self.pending.keys()
+
+    def forget_runs(self, turn: Turn, run_pks: set[int]) -> None:
+        for callback_id, callback in list(self.pending.items()):
+            if callback.run.id in run_pks:
+                self.end(turn, callback_id)
+
+    def end(self, turn: Turn, callback_id: str) -> None:
+        del self.pending[callback_id]
+        roster.delete_callback(turn.connection, callback_id)
+        turn.state.wake_awaiting()
+
+
+def _most_telling(run: Run) -> Instance | None:
+    """The task instance whose context a DAG's callback gets: the last to fail, or else to end."""
+
+    def rank(instance: Instance) -> tuple[bool, float]:
+        ended = instance.end_date.timestamp() if instance.end_date else 0
+        return instance.state is TaskState.FAILED, ended
+
+    return max(run.instances(), key=rank, default=None)

@@ -1,0 +1,1 @@
+"""The scheduler's lease, and the rows about workers."""

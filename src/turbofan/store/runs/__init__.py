@@ -1,0 +1,1 @@
+"""The scheduler's reads and writes of runs, task instances and backfills."""

@@ -1,0 +1,116 @@
+"""Connections. Their passwords and extras are encrypted at rest."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+from sqlalchemy import Connection, Row
+
+from turbofan.errors import Invalid, NotFound
+from turbofan.sensitive import MASK, Sensitive
+from turbofan.store.secrets import records
+from turbofan.store.secrets.cipher import Cipher
+from turbofan.store.secrets.records import IfExists, Written, check_text
+from turbofan.store.tables.secrets import connections
+
+_CONN_ID = re.compile(r"[\w#!().:/\\-]{1,250}")
+_ENCRYPTED = ("password", "extra")
+
+
+class Conn(Struct, frozen=True):
+    """An Airflow Connection, as opposed to one to the store."""
+
+    conn_id: str
+    conn_type: str
+    description: str | None = None
+    host: str | None = None
+    schema: str | None = None
+    login: str | None = None
+    password: str | None = None
+    port: int | None = None
+    extra: str | None = None
+    """A JSON object, as text."""
+
+    def check(self) -> None:
+        if not _CONN_ID.fullmatch(self.conn_id):
+            raise Invalid(
+                f"{self.conn_id[:60]!r} cannot be the id of a Connection. "
+                "Use up to 250 letters, digits and _ - . : / \\ # ! ( )."
+            )
+        name = f"Connection {self.conn_id!r}"
+        if not self.conn_type.strip():
+            raise Invalid(f"{name} needs a conn_type, such as http or postgres.")
+        if self.port is not None and not 0 <= self.port <= 65_535:
+            raise Invalid(f"The port of {name} must be from 0 to 65535, not {self.port}.")
+        for field, value in asdict(self).items():
+            if isinstance(value, str):
+                check_text(f"The {field} of {name}", value)
+        self.extras()
+
+    def extras(self) -> dict[str, Any]:
+        problem = f"The extra of Connection {self.conn_id!r} must be a JSON object"
+        try:
+            extras = json.loads(self.extra or "{}")
+        except (ValueError, RecursionError) as error:
+            raise Invalid(f"{problem}: {error}.") from None
+        if not isinstance(extras, dict):
+            raise Invalid(f'{problem}, like {{"key": "value"}}.')
+        return extras
+
+    def masked(self, sensitive: Sensitive) -> "Conn":
+        password = MASK if self.password else self.password
+        return replace(self, password=password, extra=sensitive.hide_text(self.extra))
+
+    def unmasked(self, stored: "Conn", sensitive: Sensitive) -> "Conn":
+        """This edit of `stored.masked()`, with the secrets that it left alone put back."""
+        return replace(
+            self,
+            password=stored.password if self.password == MASK else self.password,
+            extra=sensitive.restore_text(self.extra, stored.extra),
+        )
+
+
+def find(connection: Connection, cipher: Cipher, conn_id: str) -> Conn | None:
+    row = records.find(connection, connections.c.conn_id, conn_id)
+    return None if row is None else _read(row, cipher)
+
+
+def get(connection: Connection, cipher: Cipher, conn_id: str) -> Conn:
+    conn = find(connection, cipher, conn_id)
+    if conn is None:
+        raise NotFound(f"Connection {conn_id!r} does not exist. See: turbofan connections list")
+    return conn
+
+
+def every(connection: Connection, cipher: Cipher) -> list[Conn]:
+    return [_read(row, cipher) for row in records.every(connection, connections.c.conn_id)]
+
+
+def put(
+    connection: Connection,
+    cipher: Cipher,
+    items: Sequence[Conn],
+    if_exists: IfExists = "overwrite",
+) -> Written:
+    """Write them all, or raise and so roll the transaction back."""
+    rows = []
+    for item in items:
+        item.check()
+        row = asdict(item)
+        rows.append(row | {f: cipher.encrypt(row[f]) for f in _ENCRYPTED if row[f] is not None})
+    return records.put(connection, connections.c.conn_id, "Connection", rows, if_exists)
+
+
+def delete(connection: Connection, conn_id: str) -> None:
+    records.delete(connection, connections.c.conn_id, "Connection", conn_id)
+
+
+def _read(row: Row[Any], cipher: Cipher) -> Conn:
+    fields = row._asdict()
+    secrets: dict[str, Any] = {
+        f: cipher.decrypt(fields[f]) for f in _ENCRYPTED if fields[f] is not None
+    }
+    return Conn(**fields | secrets)

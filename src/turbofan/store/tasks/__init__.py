@@ -1,0 +1,1 @@
+"""What tasks store: XComs, state, the progress of streams, and logs."""

@@ -1,0 +1,1 @@
+"""What `.stream()` does while a DAG file is parsed."""

@@ -1,0 +1,212 @@
+"""A stream's input, as the arguments of the item at any index. It is read in chunks."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import structlog
+from airflow.sdk import XComArg
+from airflow.sdk.definitions._internal.mixins import ResolveMixin
+from airflow.sdk.definitions.xcom_arg import (
+    ConcatXComArg,
+    MapXComArg,
+    PlainXComArg,
+    ZipXComArg,
+    _ConcatResult,
+    _MapResult,
+    _ZipResult,
+)
+from airflow.sdk.exceptions import (
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSkipException,
+)
+from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
+
+from turbofan.stream.item.values import Resolver
+from turbofan.stream.storage.chunks import reading
+from turbofan.stream.storage.results import StoredSequence
+
+MAPPED_RESULTS_PER_READ = 128
+
+_EAGER_RULES = ("always", "one_success", "one_failed", "one_done")
+_ENDED = ["success", "failed", "skipped", "upstream_failed", "removed"]
+
+log = structlog.get_logger(logger_name="task")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    total: int
+    arguments_at: Callable[[int], dict[str, Any]]
+    verbatim: frozenset[str] = frozenset()
+    """The arguments that come from tasks, which `expand()` does not render."""
+
+
+@dataclass(frozen=True)
+class CrossProduct:
+    """The input of `.stream()`. The last argument changes fastest."""
+
+    arguments: dict[str, Any]
+
+    @property
+    def values(self) -> list[Any]:
+        return list(self.arguments.values())
+
+    def open(self, context: Any) -> Inputs:
+        resolve = Resolver(context)
+        verbatim = frozenset(n for n, v in self.arguments.items() if isinstance(v, ResolveMixin))
+        sequences = {name: _open(value, context, name) for name, value in self.arguments.items()}
+        total = stride = math.prod(map(len, sequences.values()))
+        columns = []
+        for name, sequence in sequences.items():
+            stride //= len(sequence) or 1
+            columns.append((name, sequence, stride, len(sequence), name in verbatim))
+
+        def arguments_at(index: int) -> dict[str, Any]:
+            arguments = {}
+            for name, sequence, stride, length, from_task in columns:
+                value = sequence[index // stride % length]
+                arguments[name] = value if from_task else resolve(value)
+            return arguments
+
+        return Inputs(total, arguments_at, verbatim)
+
+
+@dataclass(frozen=True)
+class KwargsList:
+    """The input of `.stream_kwargs()`."""
+
+    kwargs: Any
+    strict: bool
+
+    @property
+    def values(self) -> list[Any]:
+        return [self.kwargs]
+
+    def open(self, context: Any) -> Inputs:
+        resolve = Resolver(context)
+        sequence = _open(self.kwargs, context, "stream_kwargs()")
+
+        def arguments_at(index: int) -> dict[str, Any]:
+            arguments = sequence[index]
+            if isinstance(arguments, ResolveMixin):
+                arguments = arguments.resolve(context)
+            if not isinstance(arguments, Mapping) or not all(isinstance(k, str) for k in arguments):
+                raise AirflowFailException(
+                    "stream_kwargs() needs a dict of argument names for each item, and got "
+                    f"{type(arguments).__name__} {arguments!r:.80}."
+                )
+            return {name: resolve(value) for name, value in arguments.items()}
+
+        return Inputs(len(sequence), arguments_at)
+
+
+def wait_for_producers(source: CrossProduct | KwargsList, ti: Any) -> None:
+    """Some trigger rules start a task while others still make its input. `expand()` waits."""
+    if ti.task.trigger_rule not in _EAGER_RULES:
+        return
+    for producer, _ in XComArg.iter_xcom_references(source.values):
+        group = producer.get_closest_mapped_task_group()
+        in_lane = group is not None and group is ti.task.get_closest_mapped_task_group()
+        count = functools.partial(
+            ti.get_ti_count,
+            ti.dag_id,
+            map_index=ti.map_index if in_lane else None,
+            task_ids=[producer.task_id],
+            run_ids=[ti.run_id],
+        )
+        if count(states=_ENDED) < max(count(), 1):
+            log.info(f"Waiting for task {producer.task_id!r}, which gives the input")
+            raise AirflowRescheduleException(datetime.now(UTC) + _pause(ti))
+
+
+def _pause(ti: Any) -> timedelta:
+    return timedelta(seconds=min(1 + ti._ti_context_from_server.task_reschedule_count, 30))
+
+
+def _open(value: Any, context: Any, name: str, dict_as_keys: bool = False) -> Sequence[Any]:
+    if isinstance(value, MapXComArg):
+        return _MapResult(_open(value.arg, context, name), value.callables)
+    if isinstance(value, ConcatXComArg):
+        return _ConcatResult([_open(each, context, name, dict_as_keys=True) for each in value.args])
+    if isinstance(value, ZipXComArg):
+        sides = [_open(each, context, name) for each in value.args]
+        zipped = _ZipResult(sides, fillvalue=value.fillvalue)
+        refuse_gaps(zipped)
+        return zipped
+
+    if isinstance(value, PlainXComArg) and _is_in_other_mapped_group(value.operator, context["ti"]):
+        return _MappedResults(LazyXComSequence(xcom_arg=value, ti=context["ti"]))
+
+    resolved = value.resolve(context) if isinstance(value, ResolveMixin) else value
+    if isinstance(resolved, LazyXComSequence):
+        return _MappedResults(resolved)
+    if isinstance(resolved, Mapping):
+        return list(resolved if dict_as_keys else resolved.items())
+    if isinstance(resolved, Sequence) and not isinstance(resolved, str | bytes | bytearray):
+        return resolved
+
+    origin = "its value is"
+    if isinstance(value, PlainXComArg):
+        task_id = value.operator.task_id
+        if resolved is None and _was_skipped(task_id, context["ti"]):
+            raise AirflowSkipException(f"Task {task_id!r}, which gives the input, was skipped.")
+        origin = f"task {task_id!r} returned"
+    got = "None" if resolved is None else f"a value of type {type(resolved).__name__}"
+    raise AirflowFailException(
+        f"Stream {context['ti'].task_id!r} needs a list or a dict for {name}, but {origin} {got}. "
+        "Return a list, or yield the items."
+    )
+
+
+def _is_in_other_mapped_group(producer: Any, ti: Any) -> bool:
+    """Then its results are the items, even if there is one, which the SDK would unwrap."""
+    group = producer.get_closest_mapped_task_group()
+    return group is not None and group is not ti.task.get_closest_mapped_task_group()
+
+
+def _was_skipped(task_id: str, ti: Any) -> bool:
+    return bool(
+        ti.get_ti_count(ti.dag_id, task_ids=[task_id], run_ids=[ti.run_id], states=["skipped"])
+    )
+
+
+def refuse_gaps(sequence: Any) -> None:
+    """Raise if a zip would pair values that belong to different items."""
+    if isinstance(sequence, _MapResult):
+        refuse_gaps(sequence.value)
+    elif isinstance(sequence, _ZipResult | _ConcatResult):
+        for each in sequence.values:
+            refuse_gaps(each)
+    elif isinstance(sequence, StoredSequence) and len(sequence) != sequence.total:
+        raise AirflowFailException(
+            f"Cannot zip the results of stream {sequence.task_id!r}: only {len(sequence):,} of its "
+            f"{sequence.total:,} items have one, so values would be paired wrongly. Join them by "
+            "index with results.items(), or return what you need from each item."
+        )
+
+
+class _MappedResults(Sequence[Any]):
+    """The results of a mapped task, which the SDK would fetch one by one."""
+
+    def __init__(self, results: LazyXComSequence[Any]) -> None:
+        self._results = results
+        self._length = len(results)
+        self._start = 0
+        self._values: Sequence[Any] = ()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        if index >= self._length:
+            raise IndexError(index)
+        if not 0 <= index - self._start < len(self._values):
+            with reading("the results of a mapped task"):
+                self._values = self._results[index : index + MAPPED_RESULTS_PER_READ]
+            self._start = index
+        return self._values[index - self._start]

@@ -1,0 +1,61 @@
+"""The one event loop on which async items, triggers and rescheduled sensors wait."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from turbofan.stream.item.item import Item, Wait
+
+MAX_EXECUTOR_THREADS = 128
+
+
+class Loop:
+    def __init__(self, concurrency: int, on_ready: Callable[[Item], None]) -> None:
+        self._on_ready = on_ready
+        self._is_closed = False
+        self._loop = asyncio.new_event_loop()
+        # The default has only a few threads, which would cap items that use `to_thread`.
+        threads = min(concurrency + 4, MAX_EXECUTOR_THREADS)
+        self._loop.set_default_executor(ThreadPoolExecutor(threads, "stream-executor"))
+        threading.Thread(target=self._run, name="stream-loop", daemon=True).start()
+
+    def begin(self, item: Item, wait: Wait) -> None:
+        self._loop.call_soon_threadsafe(self._begin, item, wait)
+
+    def interrupt(self, item: Item) -> None:
+        self._loop.call_soon_threadsafe(lambda: item.waiting and item.waiting.cancel())
+
+    def close(self) -> None:
+        def stop() -> None:
+            self._is_closed = True
+            self._loop.stop()
+
+        self._loop.call_soon_threadsafe(stop)
+
+    def _run(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        while not self._is_closed:
+            # asyncio lets these out of the loop when a task that an item made raises them.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        self._loop.close()
+
+    def _begin(self, item: Item, wait: Wait) -> None:
+        def end(_: object) -> None:
+            item.waiting = None
+            wait.close()  # in case it was cancelled before its first step
+            self._on_ready(item)
+
+        item.waiting = self._loop.create_task(_await(item, wait), context=item.variables)
+        item.waiting.add_done_callback(end)
+        if item.given_up_at is not None:
+            item.waiting.cancel()
+
+
+async def _await(item: Item, wait: Wait) -> None:
+    try:
+        item.reply = await wait
+    except BaseException as error:  # an item's SystemExit must not stop the loop
+        item.raised = error

@@ -1,0 +1,85 @@
+"""Watches the running items: their timeouts, `on_kill`, and threads that will not end."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+from airflow.sdk.exceptions import AirflowTaskTimeout
+
+from turbofan.stream.item.item import Ending, Item
+from turbofan.stream.run.lanes import Lanes
+
+TICK_S = 0.05
+SHORT_TICK_S = 0.02
+STUCK_AFTER_S = 10.0
+CANCEL_GRACE_S = 2.0
+
+log = structlog.get_logger(logger_name="task")
+
+
+class Watch:
+    def __init__(self, lanes: Lanes, fail: Callable[[Item, BaseException], Ending]) -> None:
+        self.is_cancelled = False
+        self._lanes = lanes
+        self._fail = fail
+        self._killers: list[threading.Thread] = []
+
+    def run(self) -> None:
+        """Returns when no item runs, or none that is worth waiting for."""
+        lanes, tick_s = self._lanes, SHORT_TICK_S
+        while not lanes.emptied.wait(tick_s) and not self.is_cancelled:
+            tick_s = SHORT_TICK_S if lanes.add_threads() else TICK_S
+            now = time.monotonic()
+            running = lanes.running()
+            for item in running:
+                if (deadline := item.deadline) is not None and deadline <= now:
+                    self._time_out(item)
+            stuck = [i for i in running if i.given_up_at and now - i.given_up_at >= STUCK_AFTER_S]
+            if stuck and not lanes.is_stopping:
+                log.warning(
+                    f"The item still runs {STUCK_AFTER_S:g} s after its timeout, and a thread "
+                    "cannot be killed. Items that have not started will run in a new process.",
+                    item=stuck[0].index,
+                )
+                lanes.stop()
+            elif stuck and len(stuck) == len(running):
+                break
+        if self.is_cancelled:
+            self._kill_all()
+
+    def wait_for_kills(self) -> None:
+        """Give `on_kill` time to stop what items started elsewhere, before the process ends."""
+        deadline = time.monotonic() + STUCK_AFTER_S
+        for thread in self._killers:
+            thread.join(max(0, deadline - time.monotonic()))
+        if self.is_cancelled:
+            self._lanes.emptied.wait(CANCEL_GRACE_S)
+
+    def _kill_all(self) -> None:
+        self._lanes.stop()
+        # All are given up first: one item's `on_kill` may make another return early.
+        for item in [item for item in self._lanes.running() if self._lanes.give_up(item)]:
+            self._kill(item)
+
+    def _time_out(self, item: Item) -> None:
+        if self._lanes.give_up(item):
+            self._kill(item)
+            error = AirflowTaskTimeout("The item ran for longer than its execution_timeout.")
+            self._lanes.record(item, self._fail(item, error))
+
+    def _kill(self, item: Item) -> None:
+        """On a thread of its own, since `on_kill` may block."""
+        if (operator := item.operator) is None:
+            return
+
+        def call_on_kill() -> None:
+            try:
+                operator.on_kill()
+            except Exception:
+                log.exception("on_kill failed")
+
+        thread = threading.Thread(target=item.variables.copy().run, args=(call_on_kill,))
+        thread.daemon = True
+        self._killers = [*(each for each in self._killers if each.is_alive()), thread]
+        thread.start()

@@ -1,0 +1,1 @@
+"""How the outcomes of items are stored, and read by later tries and downstream tasks."""

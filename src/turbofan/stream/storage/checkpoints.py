@@ -1,0 +1,86 @@
+"""Checkpoints, in the task state: a header, and a record for each block.
+
+They are sent straight to the supervisor. The SDK's accessor would put them in a custom state
+backend, from which the scheduler could not delete them.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import (
+    DeleteTaskStateStore,
+    ErrorResponse,
+    GetTaskStateStore,
+    SetTaskStateStore,
+)
+from msgspec import Struct
+
+from turbofan.protocol.work import STREAM_PREFIX
+from turbofan.stream.storage.blocks import Block
+
+_HEADER_KEY = f"{STREAM_PREFIX}checkpoint"
+
+
+class Header(Struct, frozen=True):
+    generation: str
+    shards: int
+    blocks: int
+    """The most that the stream has had in any try."""
+
+
+class Checkpoints:
+    def __init__(self, ti_id: UUID) -> None:
+        self._ti_id = ti_id
+
+    def read_header(self) -> Header | None:
+        text = self._get(_HEADER_KEY)
+        return msgspec.json.decode(text, type=Header) if text else None
+
+    def read(self, generation: str, number: int) -> Block | None:
+        text = self._get(_block_key(generation, number))
+        return msgspec.json.decode(text, type=Block) if text else None
+
+    def write(self, records: Mapping[str, str]) -> None:
+        for key, text in records.items():
+            _send(SetTaskStateStore(ti_id=self._ti_id, key=key, value=text, expires_at=None))
+
+    def delete(self, header: Header) -> None:
+        # Without the header the rest is never read, should the process die half-way.
+        for key in (_HEADER_KEY, *(_block_key(header.generation, n) for n in range(header.blocks))):
+            _send(DeleteTaskStateStore(ti_id=self._ti_id, key=key))
+
+    def _get(self, key: str) -> str | None:
+        reply = _send(GetTaskStateStore(ti_id=self._ti_id, key=key))
+        if not isinstance(reply, ErrorResponse):
+            return str(reply.value)
+        if reply.error != ErrorType.TASK_STORE_NOT_FOUND:
+            raise AirflowRuntimeError(reply)
+        return None
+
+
+def header_record(header: Header) -> dict[str, str]:
+    return {_HEADER_KEY: msgspec.json.encode(header).decode()}
+
+
+def block_record(generation: str, block: Block) -> dict[str, str]:
+    return {_block_key(generation, block.number): msgspec.json.encode(block).decode()}
+
+
+def spare_chunks(ti_id: UUID, xcom_keys: list[str]) -> list[str]:
+    """Of the XComs that stock Airflow would delete before a try, those that may go."""
+    header = Checkpoints(ti_id).read_header() if xcom_keys else None
+    if header is None:
+        return xcom_keys
+    return [key for key in xcom_keys if not key.startswith(STREAM_PREFIX + header.generation)]
+
+
+def _block_key(generation: str, number: int) -> str:
+    return f"{STREAM_PREFIX}{generation}.{number}"
+
+
+def _send(message: Any) -> Any:
+    return task_runner.SUPERVISOR_COMMS.send(message)

@@ -1,0 +1,89 @@
+"""What is stored of one item: a line of JSON.
+
+An item is encoded as it ends. So a result that cannot be stored fails that item alone, and
+nothing that changes the object later changes the result.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from airflow.sdk._shared.logging.structlog import redact_jwt
+from airflow.sdk._shared.secrets_masker import redact
+from airflow.sdk.serde import serialize
+
+from turbofan.stream.item.values import SCALARS, Resolved
+
+MAX_TEXT_CHARS = 4000
+_MAX_DEPTH = 32
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_OWN_FORM = SCALARS - {bytes}
+
+
+class Success(NamedTuple):
+    value: Any
+    xcoms: Mapping[str, Any] = {}
+    """The item's other XComs. Like the value, they are in the SDK's serde form."""
+
+    @classmethod
+    def decode(cls, line: str) -> "Success":
+        return cls(*json.loads(line))
+
+
+class Failure(NamedTuple):
+    input: Any
+    error: str
+    try_number: int
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], error: BaseException, try_number: int) -> "Failure":
+        masked = _mask(_plain(arguments, 0))
+        text = json.dumps(masked, ensure_ascii=False)
+        message = _mask(f"{type(error).__name__}: {error}".removesuffix(": "))
+        shown = masked if len(text) <= MAX_TEXT_CHARS else _shorten(text)
+        return cls(shown, _shorten(message), try_number)
+
+    @classmethod
+    def decode(cls, line: str) -> "Failure":
+        return cls(*json.loads(line))
+
+    def encode(self) -> str:
+        return _encode(self)
+
+    @property
+    def input_text(self) -> str:
+        if isinstance(self.input, str):
+            return self.input
+        return _shorten(json.dumps(self.input, ensure_ascii=False))
+
+
+def encode_success(value: Any, xcoms: Mapping[str, Any] | None = None) -> str:
+    stored = value if type(value) in _OWN_FORM else serialize(value)
+    return _encode([stored, xcoms] if xcoms else [stored])
+
+
+def _plain(value: Any, depth: int) -> Any:
+    """The value as JSON, in which the masker sees every string."""
+    if isinstance(value, Resolved):
+        return _plain(value.value, depth)
+    if depth == _MAX_DEPTH:
+        return "..."
+    if isinstance(value, Mapping):
+        return {_mask(str(key)): _plain(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [_plain(each, depth + 1) for each in value]
+    if isinstance(value, str):
+        return _mask(value)
+    return value if type(value) in _OWN_FORM else _mask(repr(value))
+
+
+def _mask(value: Any) -> Any:
+    return redact_jwt(None, "", {"": redact(value, max_depth=_MAX_DEPTH + 1)})[""]
+
+
+def _shorten(text: str) -> str:
+    """Fit for a text column, which on PostgreSQL takes neither NUL nor half a surrogate pair."""
+    if len(text) > MAX_TEXT_CHARS:
+        text = text[: MAX_TEXT_CHARS - 1] + "…"
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()

@@ -1,0 +1,1 @@
+"""The folders on this machine that hold each bundle's DAG files."""

@@ -1,0 +1,1 @@
+"""From what a process prints to a try's masked, stored log."""

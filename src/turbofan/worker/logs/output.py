@@ -1,0 +1,165 @@
+"""Turns what a process logs and prints into masked events."""
+
+import asyncio
+import codecs
+import os
+import time
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+from turbofan.protocol.control import RECORD_MARK
+from turbofan.worker.logs.masking import Masker
+from turbofan.worker.logs.sink import Event, timestamp
+
+READ_BYTES = 16 * 1024
+MAX_LINE_CHARS = 1024 * 1024
+"""A longer line becomes several events."""
+READS_TO_DRAIN = 64
+"""Enough for the largest pipe. The bound is for a process that keeps writing."""
+
+Stream = Literal["log", "stdout", "stderr"]
+Sink = Callable[[list[Event]], None]
+
+_decode_event = msgspec.json.Decoder(Event).decode
+_TextDecoder = codecs.getincrementaldecoder("utf-8")
+
+
+class Output:
+    def __init__(self, masker: Masker, sink: Sink) -> None:
+        self.masker = masker
+        self.sink = sink
+        self._pipes: list[_Pipe] = []
+
+    def follow(self, fd: int, stream: Stream) -> None:
+        self._pipes = [pipe for pipe in self._pipes if not pipe.closed]
+        self._pipes.append(_Pipe(self, fd, stream))
+
+    def drain(self, *, whole: bool = False) -> None:
+        """Take in what has been written so far; with `whole`, unfinished lines too."""
+        for pipe in self._pipes:
+            pipe.drain()
+            if whole:
+                pipe.end_line()
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.drain()
+            pipe.close()
+        self._pipes.clear()
+
+
+class _Pipe:
+    def __init__(self, output: Output, fd: int, stream: Stream) -> None:
+        self._output = output
+        self._fd = fd
+        self._stream = stream
+        self._decoder = _TextDecoder(errors="replace")
+        self._unfinished = ""
+        self._interrupted = ""
+        """The start of a printed line, which a record came in the middle of."""
+        self._loop = asyncio.get_running_loop()
+        self.closed = False
+        os.set_blocking(fd, False)
+        self._listen()
+
+    def drain(self) -> None:
+        for _ in range(READS_TO_DRAIN):
+            if self.closed or self._read() < READ_BYTES:
+                break
+
+    def end_line(self) -> None:
+        line, self._unfinished = self._unfinished, ""
+        if line or self._interrupted:
+            self._emit(line)
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._loop.remove_reader(self._fd)
+            os.close(self._fd)
+            self.end_line()
+
+    def _listen(self) -> None:
+        if not self.closed:
+            self._loop.add_reader(self._fd, self._on_readable)
+
+    def _on_readable(self) -> None:
+        began = time.monotonic()
+        if self._read() == READ_BYTES:
+            # A flood gets half of the loop's time at most, and its writer waits on a full pipe.
+            self._loop.remove_reader(self._fd)
+            self._loop.call_later(time.monotonic() - began, self._listen)
+
+    def _read(self) -> int:
+        try:
+            data = os.read(self._fd, READ_BYTES)
+        except BlockingIOError:
+            return 0
+        if not data:
+            self.close()
+            return 0
+        lines, newline, rest = self._decoder.decode(data).rpartition("\n")
+        if newline:
+            lines, self._unfinished = self._unfinished + lines, rest
+            self._emit(lines)
+        else:
+            self._unfinished += rest
+        if len(self._unfinished) > MAX_LINE_CHARS + self._output.masker.longest:
+            self._cut_line()
+        return len(data)
+
+    def _cut_line(self) -> None:
+        # The end may be the first part of a secret, so it waits for the rest.
+        text = self._output.masker.text(self._unfinished)
+        cut = max(len(text) - self._output.masker.longest, 0)
+        self._unfinished = text[cut:]
+        self._emit(text[:cut])
+
+    def _emit(self, lines: str) -> None:
+        if self._stream == "log":
+            events = [self._record(line) or self._plain(line)[0] for line in lines.split("\n")]
+        elif RECORD_MARK in lines or self._interrupted:
+            events = self._mixed(lines)
+        else:
+            events = self._plain(lines)
+        self._output.sink(events)
+
+    def _mixed(self, lines: str) -> list[Event]:
+        events: list[Event] = []
+        printed_from = 0
+        for line in lines.split("\n"):
+            text, mark, rest = line.rpartition(RECORD_MARK)
+            if mark and (record := self._record(rest)):
+                # A print has the time at which it was read, which may be after this record's.
+                for earlier in events[printed_from:]:
+                    earlier["timestamp"] = min(earlier["timestamp"], str(record["timestamp"]))
+                events.append(record)
+                printed_from = len(events)
+                self._interrupted += text
+                if len(self._interrupted) < MAX_LINE_CHARS:
+                    continue
+                line = ""
+            events += self._plain(self._interrupted + line)
+            self._interrupted = ""
+        return events
+
+    def _plain(self, lines: str) -> list[Event]:
+        now, logger = timestamp(), f"task.{self._stream}"
+        level = "error" if self._stream == "stderr" else "info"
+        return [
+            {"timestamp": now, "level": level, "event": line.rstrip(), "logger": logger}
+            for line in self._output.masker.text(lines).split("\n")
+        ]
+
+    def _record(self, line: str) -> Event | None:
+        try:
+            fields = _decode_event(line)
+            head = {"timestamp": fields.pop("timestamp"), "level": fields.pop("level")}
+            if "exception" in fields:
+                fields["error_detail"] = fields.pop("exception")
+            masked: Event = self._output.masker.fields(fields, line)
+        except (msgspec.DecodeError, KeyError, RecursionError):
+            return None
+        return head | masked

@@ -1,0 +1,72 @@
+"""An attempt's log, which opens with the start-up line."""
+
+import time
+from collections.abc import Callable
+
+from turbofan.protocol.work import Startup
+from turbofan.worker.logs.account import Account
+from turbofan.worker.logs.sink import Event, LogSink, event
+
+MAX_HELD_EVENTS = 2000
+
+
+class TryLog:
+    """The line's last figure is known only when the task's code begins, so output waits for it."""
+
+    def __init__(self, account: Account | None, on_started: Callable[[Startup], None]) -> None:
+        self._account = account
+        self._on_started = on_started
+        self._sink: LogSink | None = None
+        self._held: list[Event] | None = []
+        self._marks: dict[str, str] = {}
+
+    @property
+    def has_begun(self) -> bool:
+        return self._held is None
+
+    def open(self, sink: LogSink) -> None:
+        """Until now the attempt may turn out not to be ours, and its log is left alone."""
+        self._sink = sink
+
+    def write(self, events: list[Event]) -> None:
+        if self._held is not None:
+            self._held += events
+            if len(self._held) > MAX_HELD_EVENTS:
+                self.begin()
+        elif self._sink:
+            self._sink.write(events)
+
+    def say(self, text: str, level: str = "error") -> None:
+        self.write([event(text, level)])
+
+    def begin(self, at: float | None = None) -> None:
+        """Write the start-up line, if it is still due, and then the output that waited for it."""
+        if self._held is None or not self._sink:
+            return
+        events, self._held = self._held, None
+        if self._account:
+            startup = self._account.close(at or time.monotonic())
+            self._on_started(startup)
+            line = self._account.line(startup, **self._marks)
+            if events:
+                # Readers that sort by time must find it first too.
+                line["timestamp"] = min(line["timestamp"], str(events[0]["timestamp"]))
+            events.insert(0, line)
+        self._sink.write(events)
+
+    def switch_user(self, user: str) -> None:
+        """One line ends the time before sudo, and a second will give the whole."""
+        self._marks = {"user_switch": "before", "run_as_user": user}
+        self._held = self._held or []
+        self.begin()
+        self._marks["user_switch"] = "after"
+        self._held = []
+
+    def flush(self) -> None:
+        self.begin()
+        if self._sink:
+            self._sink.flush()
+
+    async def close(self) -> None:
+        if self._sink:
+            await self._sink.close()

@@ -1,0 +1,218 @@
+"""A file host: a process that parses one DAG file, and then forks or becomes its tasks."""
+
+import asyncio
+import os
+import signal
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from turbofan.core.spec import DagSource
+from turbofan.errors import Unavailable
+from turbofan.protocol import control
+from turbofan.protocol.dags import ParsedFile, Problem
+from turbofan.protocol.link import Link
+from turbofan.protocol.work import Request
+from turbofan.worker.logs.sink import Event, event
+from turbofan.worker.parses.inputs import Inputs, Lookup, PathRead
+from turbofan.worker.process.pacer import Pacer, Turn
+from turbofan.worker.process.process import Process, Spares, describe_exit
+from turbofan.worker.process.sdk_server import Body
+
+MAX_PARSE_EVENTS = 1000
+MAX_PARSE_CHARS = 4 * 1024 * 1024
+HANG_GRACE_S = 2
+"""A parse reports its own timeout, unless it is stuck in native code that holds the GIL."""
+START_PATIENCE_S = 0.1
+REUSE_IDLE_S = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Parse:
+    file: ParsedFile
+    inputs: Inputs = field(default_factory=Inputs)
+    slowest: tuple[str, ...] = ()
+    """What made a slow parse slow, each with its time."""
+    unshared: str | None = None
+    """Why each task needs a parse of its own."""
+    failure: str | None = None
+    """Why the parse did not come to its end. It is among the file's problems too."""
+
+
+class Host:
+    def __init__(self, order: control.ParseFile, link: Link, not_before: datetime) -> None:
+        self.order = order
+        self.not_before = not_before
+        """On the scheduler's clock, the parse began no earlier than this."""
+        self.began_at = time.monotonic()
+        self.parse_span = (0.0, 0.0)
+        """When the file's code and imports were running, in monotonic time."""
+        self.parse: Parse | None = None
+        self.report: control.Parsed | None = None
+        self.process: Process | None = None
+        self.said: list[Event] = []
+        """What the file logged and printed, for the log of the try that needed the parse."""
+        self.users = 0
+        self.was_interrupted = False
+        """The parse failed through no fault of the file's, as far as can be told."""
+        self.is_outdated = False
+        self.is_ahead = False
+        """Parsed for a task that has not come yet."""
+        self._link = link
+        self._said_chars = 0
+        self._asking = 0
+        self._lookups: dict[str, Lookup] = {}
+        self._spares: Spares | None = None
+        self._pacer = Pacer(START_PATIENCE_S)
+        self._reusable: dict[Process, asyncio.TimerHandle] = {}
+
+    @property
+    def source(self) -> DagSource:
+        return self.order.source
+
+    @property
+    def is_shareable(self) -> bool:
+        """Whether more tasks can have this parse, if what it read is unchanged."""
+        if self._spares:
+            return self._spares.parent.is_alive
+        return any(process.is_alive for process in self._reusable)
+
+    @property
+    def forks(self) -> bool:
+        return self._spares is not None
+
+    async def load(self, process: Process, head_start_s: float = 0) -> Parse:
+        """Have the process parse the file. Raises `Unavailable` if it ends before it begins."""
+        self.was_interrupted = False
+        process.output.sink = self._keep
+        process.requests.handler = self._look_up
+        process.send(self.order)
+        parsing = await process.receive()
+        if not isinstance(parsing, control.Parsing):
+            process.kill()
+            cause = self.said[-1]["event"] if self.said else describe_exit(await process.wait())
+            raise Unavailable(f"The process for parsing {self.source.file} ended early: {cause}")
+        began = parsing.at - head_start_s
+        self.parse_span = (began, float("inf"))
+        own_file = PathRead.take(os.path.join(self.order.root, self.source.file))
+        limit_s = parsing.timeout_s + HANG_GRACE_S if parsing.timeout_s else None
+        try:
+            async with asyncio.timeout(limit_s):
+                report = await process.receive()
+        except TimeoutError:
+            report = control.ParseTimedOut(parsing.timeout_s, None, None, ())
+        self.parse_span = (began, control.end_of_parse(report))
+        process.output.drain(whole=True)
+        if isinstance(report, control.Parsed):
+            return self._accept(process, report)
+        process.kill()
+        was_cut_off = self._asking > 0 and not self._link.connected.is_set()
+        code = await process.wait()
+        if was_cut_off:
+            await self._link.connected.wait()
+        self.was_interrupted = was_cut_off or (report is None and code == -signal.SIGKILL)
+        return self._failure(report, code, own_file)
+
+    async def take(self, reuse: bool) -> tuple[Process, Turn | None]:
+        """A process for one attempt, and the turn that it must end when it is done."""
+        assert self.process
+        if reuse and (process := self._take_reusable()):
+            return process, None
+        if not self._spares:
+            return self.process, None
+        turn = await self._pacer.turn()
+        if reuse and (process := self._take_reusable()):
+            turn.end()
+            return process, None
+        try:
+            return self._spares.take(), turn
+        except Unavailable:
+            turn.end()
+            raise
+
+    def fork_ahead(self) -> None:
+        if self._spares:
+            self._spares.refill()
+
+    def take_back(self, process: Process) -> None:
+        """Keep a process for the next task that opts in to reuse."""
+        loop = asyncio.get_running_loop()
+        self._reusable[process] = loop.call_later(REUSE_IDLE_S, self._dismiss, process)
+
+    def retire(self) -> None:
+        for process in list(self._reusable):
+            self._dismiss(process)
+        if self._spares:
+            self._spares.retire()
+        elif self.process and self.parse:
+            self.process.retire()
+        elif self.process:
+            self.process.kill()
+
+    def _take_reusable(self) -> Process | None:
+        while self._reusable:
+            process, timer = self._reusable.popitem()
+            timer.cancel()
+            if process.is_alive:
+                return process
+        return None
+
+    def _dismiss(self, process: Process) -> None:
+        self._reusable.pop(process).cancel()
+        process.retire()
+
+    def _accept(self, process: Process, report: control.Parsed) -> Parse:
+        self.report = report
+        if report.can_fork and not report.unshared:
+            self._spares = Spares(process)
+        inputs = Inputs(report.reads, tuple(self._lookups.values()), report.unchecked)
+        problems = tuple(self._masked(process, problem) for problem in report.file.problems)
+        file = report.file
+        file = ParsedFile(file.source, file.dags, problems, file.code, file.parse_ms)
+        return Parse(file, inputs, report.slowest, report.unshared)
+
+    @staticmethod
+    def _masked(process: Process, problem: Problem) -> Problem:
+        mask = process.output.masker.text
+        message, traceback = mask(problem.message), mask(problem.traceback)
+        return Problem(message, problem.file, problem.line, problem.dag_id, traceback)
+
+    def _failure(self, report: control.Message | None, code: int, own_file: PathRead) -> Parse:
+        slowest: tuple[str, ...] = ()
+        if isinstance(report, control.ParseTimedOut):
+            slowest = report.slowest
+            problem = Problem(
+                f"Parsing {self.source.file} timed out after {report.timeout_s:g} s. Move slow "
+                "top-level code into a task, or raise [core] dagbag_import_timeout.",
+                report.file or own_file.path,
+                report.line,
+            )
+        else:
+            problem = Problem(
+                f"The process parsing {self.source.file} {describe_exit(code)}. Look for top-level "
+                "code that exits, crashes or runs out of memory.",
+                own_file.path,
+            )
+        parse_ms = (self.parse_span[1] - self.parse_span[0]) * 1000
+        file = ParsedFile(self.source, problems=(problem,), parse_ms=parse_ms)
+        cause = "it did not come to its end"
+        return Parse(file, Inputs((own_file,), (), cause), slowest, cause, problem.message)
+
+    def _keep(self, events: list[Event]) -> None:
+        for each in events:
+            if len(self.said) > MAX_PARSE_EVENTS or self._said_chars > MAX_PARSE_CHARS:
+                return
+            self.said.append(each)
+            self._said_chars += len(str(each.get("event")))
+            if len(self.said) > MAX_PARSE_EVENTS or self._said_chars > MAX_PARSE_CHARS:
+                self.said.append(event("The rest of the parse's output is left out.", "warning"))
+
+    async def _look_up(self, body: Body, asker: str | None) -> Body | None:
+        self._asking += 1
+        try:
+            reply = await self._link.call(Request(None, body))
+        finally:
+            self._asking -= 1
+        if str(body.get("type")).startswith("Get"):
+            self._lookups.setdefault(repr(body), Lookup(body, reply))
+        return reply

@@ -1,0 +1,218 @@
+"""Decides which parse an attempt may use, and keeps the number of hosts bounded."""
+
+import asyncio
+import dataclasses
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from turbofan import clock
+from turbofan.core.spec import DagSource
+from turbofan.errors import Unavailable
+from turbofan.protocol import control
+from turbofan.protocol.link import Link
+from turbofan.protocol.work import InstanceKey, WorkerInfo
+from turbofan.worker.bundles.bundles import Bundles
+from turbofan.worker.parses.host import Host, Parse
+from turbofan.worker.parses.seeds import MAX_REMEMBERED, Seeds
+from turbofan.worker.process.pacer import Pacer
+from turbofan.worker.process.zygote import Zygote
+
+__all__ = ["Hosts", "Need", "Parse"]
+
+IDLE_S = 30
+PARSE_PATIENCE_S = 0.5
+LOAD_ATTEMPTS = 3
+
+NO_PARSE = "this worker had no parse of the file"
+OLD_PARSE = "the last parse began before this run or try was due"
+BUSY_PARSE = "the file was still being parsed for another task"
+NO_FORK = "processes are not forked here, so each one parses the file"
+
+
+@dataclass(slots=True)
+class Need:
+    """An attempt's request for a parse, and how it was met."""
+
+    source: DagSource
+    root: Path
+    key: InstanceKey
+    fresh_after: datetime
+    sent_at: datetime
+    """Both on the scheduler's clock."""
+    reuse: bool = False
+    host: Host | None = None
+    """Must be released."""
+    cold_reason: str | None = None
+    parsed_ahead: bool = False
+    """The parse was made for this attempt before the attempt was known."""
+
+
+class Hosts:
+    def __init__(
+        self, info: WorkerInfo, link: Link, zygote: Zygote, bundles: Bundles, max_idle: int
+    ) -> None:
+        self._info = info
+        self._link = link
+        self._bundles = bundles
+        self._max_idle = max_idle
+        self._seeds = Seeds(zygote)
+        self._pacer = Pacer(PARSE_PATIENCE_S)
+        self._current: dict[DagSource, Host] = {}
+        """The newest parse of each file, which may still be going on."""
+        self._loads: dict[Host, asyncio.Task[Parse]] = {}
+        self._checkouts: dict[Host, ExitStack] = {}
+        self._idle: dict[Host, asyncio.TimerHandle] = {}
+        self._unshared: dict[DagSource, str] = {}
+        """Files whose last parse served one task only, so that nobody waits for the next."""
+
+    async def fork_ahead(self) -> None:
+        (await self._seeds.bare()).refill()
+
+    async def parse(self, source: DagSource, root: Path, *, keep: bool) -> Parse:
+        order = control.ParseFile(source, str(root), self._info.id, describe=True, key=None)
+        host = self._start(order, clock.now() - self._link.skew)
+        try:
+            parse = await asyncio.shield(self._loads[host])
+            if keep and host.is_shareable:
+                host.is_ahead = True
+                self._make_current(host)
+            return parse
+        finally:
+            self.release(host)
+
+    async def acquire(self, need: Need) -> Host:
+        """A host whose parse is right for the attempt, or whose parse has failed."""
+        asked_at = time.monotonic()
+        reason = NO_PARSE
+        while host := self._current.get(need.source):
+            if host.not_before < need.fresh_after:
+                reason = OLD_PARSE
+                break
+            if host.parse and not host.forks and not need.reuse:
+                break
+            self._hold(host)
+            need.host, need.cold_reason = host, None if host.parse else BUSY_PARSE
+            if not host.parse:
+                await asyncio.wait([self._loads[host]])
+            change = await self._find_change(host) if host.began_at < asked_at else None
+            if not change and host.is_shareable and (host.forks or need.reuse):
+                if host.is_ahead:
+                    host.is_ahead, need.parsed_ahead, need.cold_reason = False, True, NO_PARSE
+                return host
+            host.is_outdated |= change is not None
+            reason = f"{change} changed after the last parse" if change else NO_PARSE
+            self._forget(host)
+            need.host = None
+            self.release(host)
+
+        need.cold_reason = self._unshared.get(need.source, reason)
+        order = control.ParseFile(need.source, str(need.root), self._info.id, False, need.key)
+        need.host = host = self._start(order, max(need.sent_at, clock.now() - self._link.skew))
+        if need.source not in self._unshared:
+            self._make_current(host)
+        parse = await asyncio.shield(self._loads[host])
+        if parse.unshared:
+            need.cold_reason = _not_shared(parse.unshared)
+        elif not host.forks:
+            need.cold_reason = NO_FORK
+        return host
+
+    def release(self, host: Host) -> None:
+        host.users -= 1
+        if not host.forks and host.is_shareable and not host.is_outdated:
+            # Where nothing is forked, a process that can be reused is all that is left of a parse.
+            self._make_current(host)
+        if host.users:
+            return
+        if self._current.get(host.source) is host and host.is_shareable:
+            self._idle[host] = asyncio.get_running_loop().call_later(IDLE_S, self._retire, host)
+            if len(self._idle) > self._max_idle:
+                self._retire(next(iter(self._idle)))
+        else:
+            self._retire(host)
+
+    def close(self) -> None:
+        for host in list(self._loads):
+            self._retire(host)
+
+    async def _find_change(self, host: Host) -> str | None:
+        if not host.parse or not host.is_shareable:
+            return None
+        inputs = host.parse.inputs
+        return inputs.changed_path() or await inputs.changed_lookup(self._link)
+
+    def _start(self, order: control.ParseFile, not_before: datetime) -> Host:
+        host = Host(order, self._link, not_before)
+        self._checkouts[host] = checkout = ExitStack()
+        checkout.enter_context(self._bundles.in_use(order.source))
+        self._loads[host] = load = asyncio.create_task(self._load(host))
+        load.add_done_callback(lambda task: task.cancelled() or task.exception())
+        self._hold(host)
+        return host
+
+    async def _load(self, host: Host) -> Parse:
+        for_task = not host.order.describe
+        for attempts_left in reversed(range(LOAD_ATTEMPTS)):
+            origin = await self._seeds.origin(host.source, sow=for_task)
+            turn = await self._pacer.turn()
+            try:
+                host.process = process = origin.spares.take()
+                await process.born()
+                turn.follow(process.pid)
+                parse = await host.load(process, origin.imports_s)
+            except Unavailable:
+                if attempts_left:
+                    continue
+                raise
+            finally:
+                turn.end()
+            # A parse that is killed each time is taken to be the cause itself.
+            if not (host.was_interrupted and attempts_left):
+                break
+        host.parse = parse = dataclasses.replace(parse, slowest=origin.slowest + parse.slowest)
+        # Later, so that the host's first task does not share the cores with this fork.
+        asyncio.get_running_loop().call_later(0.02 if for_task else 0, origin.spares.refill)
+        if host.report and host.report.can_fork and not origin.is_seed:
+            self._seeds.learn(host.source, host.report, sow=for_task and self._info.kind != "run")
+        self._note_sharing(host, parse)
+        return parse
+
+    def _note_sharing(self, host: Host, parse: Parse) -> None:
+        was_unshared = self._unshared.pop(host.source, None)
+        if not host.forks:
+            self._forget(host)
+            self._unshared[host.source] = _not_shared(parse.unshared) if parse.unshared else NO_FORK
+            if len(self._unshared) > MAX_REMEMBERED:
+                del self._unshared[next(iter(self._unshared))]
+        elif was_unshared and not host.order.describe:
+            self._make_current(host)
+
+    def _hold(self, host: Host) -> None:
+        host.users += 1
+        if timer := self._idle.pop(host, None):
+            timer.cancel()
+
+    def _make_current(self, host: Host) -> None:
+        previous, self._current[host.source] = self._current.get(host.source), host
+        if previous and previous is not host and not previous.users:
+            self._retire(previous)
+
+    def _forget(self, host: Host) -> None:
+        if self._current.get(host.source) is host:
+            del self._current[host.source]
+
+    def _retire(self, host: Host) -> None:
+        self._forget(host)
+        if timer := self._idle.pop(host, None):
+            timer.cancel()
+        if load := self._loads.pop(host, None):
+            load.cancel()
+            host.retire()
+            self._checkouts.pop(host).close()
+
+
+def _not_shared(cause: str) -> str:
+    return f"the parse cannot be shared: {cause}"

@@ -1,0 +1,54 @@
+"""Reads the SDK's reports of how a task ended."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+
+from turbofan.core.outcomes import Deferred, Failed, Outcome, Rescheduled, Skipped, Succeeded
+from turbofan.core.spec import TriggerSpec
+from turbofan.errors import Invalid
+from turbofan.worker.process.sdk_server import Body
+
+HUMAN_IN_THE_LOOP = (
+    "Turbofan does not run human-in-the-loop (HITL) tasks, which await input. "
+    "Use a sensor that waits for a Variable, or mark the task by hand."
+)
+HITL_REQUESTS = frozenset({"CreateHITLDetailPayload", "UpdateHITLDetail", "GetHITLDetailResponse"})
+
+
+def outcome_of(body: Body) -> Outcome:
+    try:
+        return _read(body)
+    except (KeyError, msgspec.ValidationError) as error:
+        raise Invalid(f"Malformed {body.get('type')}: {error}") from None
+
+
+def _cause(body: Body) -> str:
+    """The exception, from `bridge.patches.causes`, and what a retry policy made of it."""
+    return "; ".join(filter(None, (body.get("cause"), body.get("retry_reason")))) or Failed().cause
+
+
+def _read(body: Body) -> Outcome:
+    match body.get("type"):
+        case "SucceedTask":
+            return Succeeded(body.get("task_outlets") or [], body.get("outlet_events") or [])
+        case "TaskState":
+            return Skipped() if body["state"] == "skipped" else Failed(cause=_cause(body))
+        case "RetryTask":
+            delay_s = body.get("retry_delay_seconds")
+            return Failed(retry=True, retry_delay_s=delay_s, cause=_cause(body))
+        case "RescheduleTask":
+            return Rescheduled(msgspec.convert(body["reschedule_date"], datetime))
+        case "DeferTask":
+            timeout = msgspec.convert(body.get("trigger_timeout"), timedelta | None)
+            return Deferred(
+                TriggerSpec(
+                    classpath=body["classpath"],
+                    kwargs=body.get("trigger_kwargs") or {},
+                    next_method=body["next_method"],
+                    next_kwargs=body.get("next_kwargs"),
+                    timeout_s=None if timeout is None else timeout.total_seconds(),
+                )
+            )
+        case _:
+            return Failed(cause=HUMAN_IN_THE_LOOP)

@@ -1,0 +1,126 @@
+"""Serves the SDK's supervisor protocol to one process."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from turbofan.errors import TurbofanError
+from turbofan.protocol import control
+from turbofan.worker.logs.output import Output
+from turbofan.worker.logs.sink import event
+from turbofan.worker.process.endpoint import Endpoint
+
+Body = dict[str, Any]
+Handler = Callable[[Body, str | None], Awaitable[Body | None] | None]
+"""Takes a request and the trigger that it names, if any. Without an awaitable, the reply is
+empty and immediate. A `TurbofanError` is a refusal."""
+
+
+class _Frame(Struct, array_like=True):
+    id: int
+    body: Body
+    carrier: dict[str, str] | None = None
+
+
+_decode = msgspec.msgpack.Decoder(_Frame).decode
+
+
+def refuse(body: Body, asker: str | None) -> None:
+    raise TurbofanError(f"{body.get('type')} cannot be used here, outside a task or a DAG file.")
+
+
+class Requests:
+    """A process opens one socket for each request that it has in flight."""
+
+    def __init__(self, output: Output) -> None:
+        self.handler: Handler = refuse
+        self._output = output
+        self._endpoints: set[Endpoint] = set()
+        self._answering: set[asyncio.Task[None]] = set()
+
+    def serve(self, sock: socket.socket) -> None:
+        endpoint = Endpoint(
+            sock,
+            self._on_frame,
+            self._endpoints.discard,
+            limit=control.MAX_REQUEST_BYTES,
+            on_oversize=self._on_oversize,
+        )
+        self._endpoints.add(endpoint)
+
+    def close(self) -> None:
+        for endpoint in list(self._endpoints):
+            endpoint.drain()
+            endpoint.close()
+
+    def _on_oversize(self, endpoint: Endpoint, size: int) -> None:
+        limit = control.MAX_REQUEST_BYTES
+        _reply(endpoint, 0, error=f"A request of {size:,} bytes is over the limit of {limit:,}.")
+
+    def _on_frame(self, endpoint: Endpoint, data: bytearray) -> None:
+        try:
+            frame = _decode(data)
+        except (msgspec.DecodeError, RecursionError, TypeError, ValueError) as error:
+            _reply(endpoint, 0, error=f"The request cannot be read: {error}")
+            return
+        body = frame.body
+        if body.get("type") == "MaskSecret":
+            self._output.masker.add(body.get("value"), body.get("name") or None)
+            _reply(endpoint, frame.id)
+        elif body.get("type") == "ResendLoggingFD":
+            ours, theirs = os.pipe()
+            self._output.follow(ours, "log")
+            endpoint.send(control.frame((frame.id, {"type": "SentFDs", "fds": [theirs]})), [theirs])
+        else:
+            self._hand_on(endpoint, frame)
+
+    def _hand_on(self, endpoint: Endpoint, frame: _Frame) -> None:
+        try:
+            reply = self.handler(frame.body, (frame.carrier or {}).get(control.ATTEMPT_FIELD))
+        except TurbofanError as error:
+            self._refuse(endpoint, frame, error)
+            return
+        if reply is None:
+            _reply(endpoint, frame.id)
+        else:
+            task = asyncio.create_task(self._answer(endpoint, frame, reply))
+            self._answering.add(task)
+            task.add_done_callback(self._answering.discard)
+
+    async def _answer(
+        self, endpoint: Endpoint, frame: _Frame, reply: Awaitable[Body | None]
+    ) -> None:
+        try:
+            body = await reply
+        except TurbofanError as error:
+            self._refuse(endpoint, frame, error)
+            return
+        if body and body.get("type") == "ConnectionResult":
+            self._output.masker.add_connection(body.get("password"), body.get("extra"))
+        elif body and body.get("type") == "VariableResult":
+            self._output.masker.add_variable(body["key"], body.get("value"))
+        _reply(endpoint, frame.id, body)
+
+    def _refuse(self, endpoint: Endpoint, frame: _Frame, error: TurbofanError) -> None:
+        is_lookup = frame.body.get("type") in ("GetVariable", "GetConnection")
+        if is_lookup or frame.id == control.NO_REPLY:
+            self._output.sink([event(self._output.masker.text(str(error)), "error")])
+        if is_lookup:
+            # The SDK reads any other error as "not found", and the caller's default would win.
+            _reply(endpoint, frame.id, _error("PERMISSION_DENIED", str(error)))
+        else:
+            _reply(endpoint, frame.id, error=str(error))
+
+
+def _error(kind: str, message: str) -> Body:
+    return {"type": "ErrorResponse", "error": kind, "detail": {"message": message}}
+
+
+def _reply(endpoint: Endpoint, id: int, body: Body | None = None, error: str | None = None) -> None:
+    if id != control.NO_REPLY:
+        endpoint.send(control.frame((id, body, error and _error("API_SERVER_ERROR", error))))
