@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from turbofan.errors import Invalid
+from turbofan.nesting import MAX_DEPTH, check_depth
 from turbofan.settings import AirflowConfig
 
 MASK = "***"
@@ -59,31 +60,43 @@ class Sensitive:
 
     def secrets(self, value: Any, name: str | None = None) -> Iterator[str]:
         """Every string in a JSON value that lies under a sensitive name."""
-        if isinstance(value, str):
-            if self.matches(name):
+        pending = [(value, self.matches(name))]
+        while pending:
+            value, hidden = pending.pop()
+            if isinstance(value, str) and hidden:
                 yield value
-        elif isinstance(value, dict):
-            for key, part in value.items():
-                yield from self.secrets(part, name if self.matches(name) else key)
-        elif isinstance(value, list | tuple):
-            for part in value:
-                yield from self.secrets(part, name)
+            elif isinstance(value, dict):
+                pending += [(part, hidden or self.matches(key)) for key, part in value.items()]
+            elif isinstance(value, list | tuple):
+                pending += [(part, hidden) for part in value]
 
-    def hide(self, value: Any, name: str | None = None) -> Any:
-        """A copy of a JSON value, with `MASK` for each string or number under a sensitive name."""
+    def hide(self, value: Any, name: str | None = None, depth: int = 0) -> Any:
+        """A copy of a JSON value, with `MASK` for each string or number under a sensitive name.
+
+        What is nested too deeply to look into is masked too.
+        """
         hidden = self.matches(name)
+        if not isinstance(value, dict | list | tuple):
+            return MASK if hidden and value is not None and not isinstance(value, bool) else value
+        if depth == MAX_DEPTH:
+            return MASK
         if isinstance(value, dict):
-            return {key: self.hide(part, name if hidden else key) for key, part in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.hide(part, name) for part in value]
-        return MASK if hidden and value is not None and not isinstance(value, bool) else value
+            return {k: self.hide(v, name if hidden else k, depth + 1) for k, v in value.items()}
+        return [self.hide(part, name, depth + 1) for part in value]
 
     def hide_text(self, text: str | None, name: str | None = None) -> str | None:
         """Hide a Variable's value or a Connection's extra, either of which may be JSON."""
         if not text:
             return text
-        value = _structure(text)
-        if value is None:
+        try:
+            value = json.loads(text)
+            check_depth(value)
+        except json.JSONDecodeError:
+            value = None
+        except (ValueError, RecursionError):
+            # JSON that is too deep or has too long a number may hold a secret anywhere.
+            return MASK
+        if not isinstance(value, dict | list):
             return MASK if self.matches(name) else text
         shown = self.hide(value, name)
         return text if shown == value else json.dumps(shown)
@@ -135,6 +148,7 @@ def _normal(name: str) -> str:
 def _structure(text: str | None) -> dict[str, Any] | list[Any] | None:
     try:
         value = json.loads(text or "")
+        check_depth(value)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict | list) else None

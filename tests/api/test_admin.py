@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
+
 from turbofan.store.secrets import connections, variables
+from turbofan.store.tables import secrets
 
 
 def stored(product, store, name):
@@ -107,3 +110,21 @@ def test_a_refused_body_is_not_echoed(rest):
 
     assert {fault["loc"][-1] for fault in reply["detail"]} == {"conn_type", "extra"}
     assert "s3cret" not in json.dumps(reply)
+
+
+@pytest.mark.parametrize("depth", [700, 5000])
+def test_stored_json_too_deep_to_search_for_secrets_is_masked_whole(rest, rest_product, depth):
+    name, deep = f"deep{depth}", '{"password": "s3cret", "a": ' + "[" * depth + "]" * depth + "}"
+    rest.post("variables", {"key": name, "value": deep}, 201)
+    with rest_product.database.write() as connection:
+        extra = rest_product.database.cipher.encrypt(deep)
+        connection.execute(
+            secrets.connections.insert().values(conn_id=name, conn_type="http", extra=extra)
+        )
+    assert rest.column("variables", "value", variable_key_pattern=name) == ["***"]
+    assert rest.column("connections", "extra", connection_id_pattern=name) == ["***"]
+
+    rest.patch(f"variables/{name}", {"key": name, "value": "***", "description": "edited"})
+    assert stored(rest_product, variables, name).value == deep
+    rest.delete(f"variables/{name}")
+    rest.delete(f"connections/{name}")

@@ -6,9 +6,12 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.commands import Commands
-from turbofan.cli.admin import conn_formats
+from turbofan.cli.admin import conn_formats, env_files, exchange
+from turbofan.errors import Invalid
 from turbofan.store.secrets.connections import Conn
 
 
@@ -60,6 +63,74 @@ def test_a_faulty_file_names_its_fault_and_imports_nothing(turbofan, product, na
     assert cause in message
     assert "hunter2" not in message
     assert variables_of(turbofan) == {}
+
+
+@pytest.mark.parametrize(
+    ("line", "literal", "dotenv"),
+    [
+        ('b="hunter2"', {"b": '"hunter2"'}, {"b": "hunter2"}),
+        ("b='hunter2 # ${a}'", {"b": "'hunter2 # ${a}'"}, {"b": "hunter2 # ${a}"}),
+        ("b=hunter2 # ours", {"b": "hunter2 # ours"}, {"b": "hunter2"}),
+        ("b=hunter2 ", {"b": "hunter2 "}, {"b": "hunter2"}),
+        ("b = hunter2", {"b": " hunter2"}, {"b": "hunter2"}),
+        ("export b=hunter2", {"export b": "hunter2"}, {"b": "hunter2"}),
+        ('b="hunter2\nc="', {"b": '"hunter2', "c": '"'}, {"b": "hunter2\nc="}),
+    ],
+)
+def test_an_env_line_with_two_readings_needs_a_flag(tmp_path, line, literal, dotenv):
+    file = tmp_path / "v.env"
+    file.write_text(f"a=x#1\n\n# note\n\n{line}\n", newline="\r\n")
+    with pytest.raises(Invalid, match=r"line 5 .* --dotenv .* --literal") as refusal:
+        exchange.read_entries(file)
+    assert "hunter2" not in str(refusal.value)
+    assert exchange.read_entries(file, literal=True) == {"a": "x#1"} | literal
+    assert exchange.read_entries(file, literal=False) == {"a": "x#1"} | dotenv
+
+
+def test_a_flag_chooses_the_reading_whatever_the_file_is_called(turbofan, product):
+    file = saved(product, ".env.prod", 'export a="x y" # ours\n')
+    turbofan("variables", "import", file, "--dotenv")
+    turbofan("variables", "import", file, "--literal")
+    assert variables_of(turbofan) == {"a": "x y", "export a": '"x y" # ours'}
+    unclosed = saved(product, "v.env", 'a=1\nb="2\n')
+    assert "line 2 is not" in turbofan.refusal("variables", "import", unclosed, "--dotenv")
+    commented = saved(product, "c.env", "export db=postgresql://h/sales # ours\n")
+    assert "--dotenv" in turbofan.refusal("connections", "import", commented)
+    turbofan("connections", "import", commented, "--dotenv")
+    assert turbofan.json("connections", "get", "db")[0]["schema"] == "sales"
+
+
+ENV_TEXT = st.text("ab \t\"'#=\\$\r\n\x0b\x85é", max_size=6)
+
+
+@given(st.dictionaries(st.sampled_from(["a", "export b", "'c'"]) | ENV_TEXT, ENV_TEXT, max_size=3))
+def test_an_env_export_is_read_back_exactly_with_no_flag(entries):
+    try:
+        text = env_files.render(entries)
+    except Invalid:
+        is_plain = entries.keys() <= {"a", "export b", "'c'"}
+        assert not is_plain or set("".join(entries.values())) & set("\r\n")
+    else:
+        assert dict(env_files.parse(text, None, str)) == entries
+
+
+@pytest.mark.parametrize("name", ["v.json", "v.yaml", "v.env"])
+def test_deeply_nested_text_is_a_variable_like_any_other(turbofan, product, name):
+    values = {f"d{depth}": "[" * depth + "]" * depth for depth in (62, 63, 64, 700, 5000)}
+    for key, value in values.items():
+        turbofan("variables", "set", key, value)
+    turbofan("variables", "export", product.folder / name)
+    turbofan("variables", "import", product.folder / name)
+    assert variables_of(turbofan) == values
+
+
+def test_deeply_nested_json_is_refused_where_it_must_be_a_structure(turbofan, product):
+    deep = '{"a": ' + "[" * 700 + "]" * 700 + "}"
+    for command in (
+        ("connections", "add", "c", "--conn-type", "http", "--conn-extra", deep),
+        ("variables", "import", saved(product, "v.json", deep)),
+    ):
+        assert "nested more than 64 deep" in turbofan.refusal(*command)
 
 
 def test_a_file_in_a_legacy_encoding_is_refused_and_not_misread(turbofan, product):

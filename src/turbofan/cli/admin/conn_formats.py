@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from turbofan.errors import Invalid
+from turbofan.nesting import check_depth
 from turbofan.store.secrets.connections import Conn
 
 WHOLE_EXTRA = "__extra__"
@@ -17,11 +18,11 @@ WHOLE_EXTRA = "__extra__"
 def parse(conn_id: str, value: Any) -> Conn:
     """From a URI, from fields, or from fields as JSON text."""
     if isinstance(value, str):
-        # Neither form begins with a quote, so these are a .env file's.
-        value = re.sub(r"""^(['"])(.*)\1$""", r"\2", value.strip())
+        value = unquoted(value)
     if isinstance(value, str) and value.startswith("{"):
         try:
             value = json.loads(value)
+            check_depth(value)
         except (ValueError, RecursionError) as error:
             raise Invalid(f"Connection {conn_id!r} is not valid JSON: {error}.") from None
     if isinstance(value, str):
@@ -29,6 +30,11 @@ def parse(conn_id: str, value: Any) -> Conn:
     if isinstance(value, dict):
         return from_fields(conn_id, value)
     raise Invalid(f"Connection {conn_id!r} must be a URI or an object with a conn_type.")
+
+
+def unquoted(text: str) -> str:
+    """Neither a URI nor a JSON object begins with a quote, so quotes around one are a file's."""
+    return re.sub(r"""^(['"])(.*)\1$""", r"\2", text.strip())
 
 
 def from_fields(conn_id: str, given: dict[str, Any]) -> Conn:
@@ -105,10 +111,9 @@ def to_uri(conn: Conn) -> str:
     if conn.schema or conn.extras():
         uri += "/" + quote(conn.schema or "", safe="")
     if extras := conn.extras():
-        query = urlencode(extras)
-        survives = WHOLE_EXTRA not in extras and _extra_of(query) == json.dumps(extras)
-        is_flat = all(isinstance(value, str) for value in extras.values())
-        uri += "?" + (query if is_flat and survives else urlencode({WHOLE_EXTRA: conn.extra}))
+        is_flat = WHOLE_EXTRA not in extras and all(isinstance(v, str) for v in extras.values())
+        survives = is_flat and _extra_of(urlencode(extras)) == json.dumps(extras)
+        uri += "?" + urlencode(extras if survives else {WHOLE_EXTRA: conn.extra})
     return uri
 
 
@@ -130,6 +135,8 @@ def _extra_of(query: str) -> str:
 
 def _json_or_text(text: str) -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
+        check_depth([value])
     except (ValueError, RecursionError):
         return text
+    return value

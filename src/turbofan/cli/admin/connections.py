@@ -11,6 +11,7 @@ from turbofan.cli.admin import conn_formats, exchange
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.errors import Invalid
+from turbofan.nesting import is_too_deep
 from turbofan.sensitive import MASK
 from turbofan.store.secrets import connections
 from turbofan.store.secrets.connections import Conn
@@ -117,9 +118,11 @@ def import_(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the Connections that exist.")
     ] = False,
+    literal: exchange.EnvReading = None,
 ) -> None:
     """Import Connections from a .json, .yaml or .env file, all or nothing."""
-    found = [conn_formats.parse(*entry) for entry in exchange.read_entries(file).items()]
+    entries = exchange.read_entries(file, literal, conn_formats.unquoted)
+    found = [conn_formats.parse(*entry) for entry in entries.items()]
     with store.write() as connection:
         written = connections.put(
             connection, store.database().cipher, found, "overwrite" if overwrite else "skip"
@@ -169,4 +172,5 @@ def _row(conn: Conn) -> dict[str, Any]:
     fields = {"conn_id": conn.conn_id, **conn_formats.to_fields(conn)}
     del fields["extra"]
     uri = conn_formats.to_uri(conn)
-    return fields | {"extra_dejson": conn.extras(), "get_uri": uri.replace("%2A%2A%2A", MASK)}
+    extras = conn.extra if is_too_deep(conn.extras()) else conn.extras()
+    return fields | {"extra_dejson": extras, "get_uri": uri.replace("%2A%2A%2A", MASK)}

@@ -7,23 +7,43 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import typer
+
+from turbofan.cli.admin import env_files
 from turbofan.errors import Invalid, NotFound
+from turbofan.nesting import check_depth
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
 STANDARD_STREAM = Path("-")
 
+EnvReading = Annotated[
+    bool | None,
+    typer.Option(
+        "--literal/--dotenv",
+        help="Read NAME=VALUE lines with quotes and # comments as part of a value, or as syntax.",
+    ),
+]
+
 _PLAIN_VALUE = re.compile(r"true|false|0|-?[1-9]\d*|-?(0|[1-9]\d*)\.(0|\d*[1-9])", re.IGNORECASE)
 
 
-def read_entries(path: Path) -> dict[str, Any]:
-    """A file's entries by name. Errors give a line but never quote it, as it may be secret."""
+def read_entries(
+    path: Path, literal: bool | None = None, trim: Callable[[str], str] = str
+) -> dict[str, Any]:
+    """A file's entries by name. Errors give a line but never quote it, as it may be secret.
+
+    `literal` and `trim` are for `env_files.parse`. A choice of reading makes any file a .env file.
+    """
     text = _read_text(path)
     if not text.strip():
         raise Invalid(f"{path} is empty.")
     try:
-        entries = _PARSERS[format_of(path)](text)
+        if literal is not None or format_of(path) == "env":
+            return _unique(env_files.parse(text, literal, trim))
+        entries = _parse_yaml(text) if format_of(path) == "yaml" else _parse_json(text)
+        check_depth(entries)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"Cannot import {path}: {error}. Nothing was changed.") from None
     if not isinstance(entries, dict):
@@ -44,7 +64,7 @@ def write_entries(path: Path, entries: dict[str, Any], format: str) -> None:
 
         text = yaml.safe_dump(entries)
     elif format == "env":
-        text = "".join(_env_line(name, value) for name, value in entries.items())
+        text = env_files.render(entries)
     else:
         text = json.dumps(entries, indent=4) + "\n"
     if path == STANDARD_STREAM:
@@ -59,16 +79,6 @@ def write_entries(path: Path, entries: dict[str, Any], format: str) -> None:
 
 def _open_privately(name: str, flags: int) -> int:
     return os.open(name, flags, 0o600)
-
-
-def _env_line(name: str, value: Any) -> str:
-    line = f"{name}={value}\n"
-    try:
-        if _parse_env(line) == {name: value}:
-            return line
-    except ValueError:
-        pass
-    raise Invalid(f"{name!r} cannot be written as one line of a .env file. Export to .json.")
 
 
 def _read_text(path: Path) -> str:
@@ -102,18 +112,6 @@ def _parse_json(text: str) -> Any:
         raise ValueError(f"it is not valid JSON at {place}: {error.msg}") from None
 
 
-def _parse_env(text: str) -> dict[str, str]:
-    """As Airflow reads it: all that follows the first = is the value, quotes included."""
-    pairs = []
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            name, equals, value = line.partition("=")
-            if not (equals and name.strip()):
-                raise ValueError(f"line {number} is not NAME=VALUE")
-            pairs.append((name.strip(), value))
-    return _unique(pairs)
-
-
 def _parse_yaml(text: str) -> Any:
     import yaml
 
@@ -137,10 +135,3 @@ def _parse_yaml(text: str) -> Any:
     except (yaml.YAMLError, TypeError) as error:
         raise ValueError(f"it is not YAML that holds plain data: {error}") from None
     return entries
-
-
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "json": _parse_json,
-    "yaml": _parse_yaml,
-    "env": _parse_env,
-}

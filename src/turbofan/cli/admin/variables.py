@@ -11,6 +11,7 @@ from turbofan.cli.admin import exchange
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.errors import Invalid, NotFound
+from turbofan.nesting import check_depth
 from turbofan.sensitive import MASK
 from turbofan.store.secrets import variables
 from turbofan.store.secrets.variables import Variable
@@ -57,7 +58,7 @@ def get(
     if as_json:
         try:
             value = _as_text(json.loads(value))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise Invalid(f"Variable {key!r} is not JSON: {error}. Leave out --json.") from None
     if sys.stdout.isatty():
         say(value)
@@ -99,9 +100,10 @@ def import_(
         Literal["overwrite", "fail", "skip"],
         typer.Option("-a", "--action-on-existing-key", help="What to do with a key that exists."),
     ] = "overwrite",
+    literal: exchange.EnvReading = None,
 ) -> None:
     """Import Variables from a .json, .yaml or .env file, all or nothing."""
-    found = [_from_entry(*entry) for entry in exchange.read_entries(file).items()]
+    found = [_from_entry(*entry) for entry in exchange.read_entries(file, literal).items()]
     with store.write() as connection:
         written = variables.put(connection, store.database().cipher, found, action)
     say(f"Imported {plural(len(found) - len(written.skipped), 'Variable')}.")
@@ -142,6 +144,7 @@ def _to_entry(variable: Variable) -> Any:
     value: Any = variable.value or ""
     try:
         decoded = json.loads(value)
+        check_depth({variable.key: {"value": decoded}})
         again = json.dumps(decoded, ensure_ascii=value.isascii(), allow_nan=False)
         if isinstance(decoded, dict | list):
             value = decoded if "".join(again.split()) == "".join(value.split()) else value

@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, Row
 
 from turbofan.errors import Invalid, NotFound
+from turbofan.nesting import MAX_DEPTH, is_too_deep
 from turbofan.sensitive import MASK, Sensitive
 from turbofan.store.secrets import records
 from turbofan.store.secrets.cipher import Cipher
@@ -48,7 +49,8 @@ class Conn(Struct, frozen=True):
         for field, value in asdict(self).items():
             if isinstance(value, str):
                 check_text(f"The {field} of {name}", value)
-        self.extras()
+        if is_too_deep(self.extras()):
+            raise Invalid(f"The extra of {name} is nested more than {MAX_DEPTH} deep. Flatten it.")
 
     def extras(self) -> dict[str, Any]:
         problem = f"The extra of Connection {self.conn_id!r} must be a JSON object"
