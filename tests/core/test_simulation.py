@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from tests.support.core import DEFER, ERROR, OK, Core, task
 from turbofan.core import advance, attempts, edits
-from turbofan.core.effects import Launch
+from turbofan.core.effects import LaunchAttempt
 from turbofan.core.outcomes import Crashed, EndedTask, Failed, Fired, Rescheduled, Skipped
 from turbofan.core.reasons import Blocker
 from turbofan.core.spec import DagSpec, Output, StreamSpec, TriggerRule
@@ -262,7 +262,7 @@ class Simulation:
         changes = ("its map has", "it is no longer in the DAG")
         self.over -= {i.key for i in effects.instances if i.cause.startswith(changes)}
         for command in effects.commands:
-            if isinstance(command, Launch) and command.attempt.id in world.attempts:
+            if isinstance(command, LaunchAttempt) and command.attempt.id in world.attempts:
                 self.check_launch(command.instance, command.attempt.id)
         for run in effects.started_runs:
             self.check_run_limit(run)

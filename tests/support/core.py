@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 from datetime import UTC, datetime, timedelta
 
-from turbofan.core.effects import Launch
+from turbofan.core.effects import LaunchAttempt
 from turbofan.core.engine import Engine
 from turbofan.core.graph import Graph
 from turbofan.core.model import Backfill, Instance, Run, Version
@@ -88,7 +88,7 @@ class Core:
         return [name(instance) for instance in self.world.attempts.values()]
 
     def launches(self):
-        return [name(c.instance) for c in self.commands if isinstance(c, Launch)]
+        return [name(c.instance) for c in self.commands if isinstance(c, LaunchAttempt)]
 
     def start(self, instance):
         assert self.engine.claim(instance.attempt.id, "worker") is instance

@@ -10,7 +10,7 @@ from turbofan.procs.identity import ProcessId
 from turbofan.protocol import work
 from turbofan.protocol.dags import ParsedFile, SyncFile
 from turbofan.protocol.link import Link
-from turbofan.scheduler.leadership import Node
+from turbofan.scheduler.leadership import Candidate
 from turbofan.store.queries.runs import RUNS
 
 PATIENCE_S = 60
@@ -81,9 +81,9 @@ class Rig:
 
 @asynccontextmanager
 async def rigged(database):
-    node = Node(database, serving=True)
-    rig = Rig(database, node.dial)
-    services = [asyncio.create_task(node.run()), asyncio.create_task(rig.link.run(rig))]
+    candidate = Candidate(database)
+    rig = Rig(database, candidate.dial)
+    services = [asyncio.create_task(candidate.run()), asyncio.create_task(rig.link.run(rig))]
     try:
         yield rig
     finally:

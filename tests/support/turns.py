@@ -7,11 +7,11 @@ from turbofan.core.graph import Graph
 from turbofan.core.model import Version
 from turbofan.core.spec import DEFAULT_POOL, DagSource, DagSpec, RunSlot
 from turbofan.core.states import RunType
-from turbofan.scheduler import sdk
 from turbofan.scheduler.faults import Faults
 from turbofan.scheduler.runs import assets, create
-from turbofan.scheduler.state import State
-from turbofan.scheduler.turn import Caller, Turn
+from turbofan.scheduler.sdk.registry import Caller
+from turbofan.scheduler.state import SchedulerState
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.dags import catalog
 from turbofan.store.runs import state_writes
 
@@ -19,8 +19,10 @@ from turbofan.store.runs import state_writes
 class Bench:
     def __init__(self, database, connection):
         self.connection = connection
-        state = State(database, Faults(), serving=True, executor=None, submit=None)
-        self.turn = Turn(state, connection, START, self._write)
+        state = self.state = SchedulerState(database.settings, Faults())
+        self.tx = Transaction(
+            state.engine, database, state.options, connection, START, 1, self._write
+        )
         self.engine = state.engine
         self.engine.tick(START)
         self.engine.set_workers(has_server=True, owners=[], queues=[], every_queue=True)
@@ -33,18 +35,18 @@ class Bench:
         catalog.update_dag(self.connection, dag_id, is_paused=False)
         self.engine.serve(dag_id, Version(next(self._ids), Graph(spec), DagSource("b", "f.py")))
         self.engine.set_paused(dag_id, False)
-        assets.register(self.turn, spec, served=True)
+        assets.register(self.tx, spec, served=True)
 
     def run(self, dag_id="dag", logical_date=None):
         run = create.create_run(
-            self.turn,
+            self.tx,
             dag_id,
             run_id=f"run{next(self._ids)}",
             run_type=RunType.MANUAL,
             slot=RunSlot(START, logical_date),
             triggered_by="test",
         )
-        self.turn.flush()
+        self.tx.flush()
         return run
 
     def ask(self, instance, kind, **fields):
@@ -52,8 +54,8 @@ class Bench:
         caller = instance and Caller(
             "attempt", instance.run, instance.spec.task_id, instance.map_index, instance
         )
-        return sdk.answer(self.turn, caller, {"type": kind, **fields})
+        return self.state.sdk.answer(self.tx, caller, {"type": kind, **fields})
 
-    def _write(self, turn):
+    def _write(self, tx):
         effects = self.engine.settle()
-        state_writes.write_effects(self.connection, turn.database.cipher, effects, turn.now, 1)
+        state_writes.write_effects(self.connection, tx.cipher, effects, tx.now, 1)

@@ -1,8 +1,8 @@
 """Moving a task instance on from waiting: to a verdict, an expansion or the task gate."""
 
 from turbofan.core import attempts, readiness
-from turbofan.core.model import UNMAPPED, Instance, Node
-from turbofan.core.rules import Verdict
+from turbofan.core.model import UNMAPPED, Instance, TaskNode
+from turbofan.core.rules import Readiness
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.core.states import RunState, TaskState
 from turbofan.core.world import WAITING, World
@@ -26,11 +26,11 @@ def advance(world: World, instance: Instance, *, past_is_met: bool = False) -> N
         return
 
     verdict, cause, _ = readiness.judge(instance)
-    if verdict is Verdict.SKIP:
+    if verdict is Readiness.SKIP:
         world.move(instance, TaskState.SKIPPED, cause)
-    elif verdict is Verdict.UPSTREAM_FAILED:
+    elif verdict is Readiness.UPSTREAM_FAILED:
         world.move(instance, TaskState.UPSTREAM_FAILED, cause)
-    elif verdict is Verdict.WAIT:
+    elif verdict is Readiness.WAIT:
         return
     elif task.depends_on_past and not past_is_met:
         node.run.past_waiters.setdefault(node, {})[instance] = None
@@ -45,7 +45,7 @@ def advance(world: World, instance: Instance, *, past_is_met: bool = False) -> N
         attempts.schedule(world, instance, "its dependencies are met")
 
 
-def grow(world: World, node: Node) -> None:
+def grow(world: World, node: TaskNode) -> None:
     """Give an expanding map its next instances. Its placeholder goes with the last of them."""
     placeholder = node.instances.get(UNMAPPED)
     if not node.length or placeholder is None or placeholder.state is not TaskState.NONE:
@@ -85,7 +85,7 @@ def _measure(world: World, instance: Instance, length: int) -> None:
         world.to_judge.append(instance)
 
 
-def _resize(world: World, node: Node, length: int) -> None:
+def _resize(world: World, node: TaskNode, length: int) -> None:
     """Take in a map's length, which may have changed since its instances were made."""
     node.length = length
     for instance in list(node.instances.values()):
@@ -97,7 +97,7 @@ def _resize(world: World, node: Node, length: int) -> None:
         _fill(world, node, range(length))
 
 
-def _fill(world: World, node: Node, indexes: range) -> None:
+def _fill(world: World, node: TaskNode, indexes: range) -> None:
     for index in indexes:
         if index not in node.instances:
             world.create(node, index)

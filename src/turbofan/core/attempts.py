@@ -4,7 +4,14 @@ import math
 import zlib
 from typing import Any
 
-from turbofan.core.effects import CancelTrigger, EndedTry, KillAttempt, Launch, Notify, RunTrigger
+from turbofan.core.effects import (
+    CancelTrigger,
+    EndedTry,
+    KillAttempt,
+    LaunchAttempt,
+    Notify,
+    RunTrigger,
+)
 from turbofan.core.model import Attempt, Deferral, Instance, Run
 from turbofan.core.outcomes import (
     Deferred,
@@ -17,11 +24,10 @@ from turbofan.core.outcomes import (
     TriggerOutcome,
 )
 from turbofan.core.spec import TriggerSpec
-from turbofan.core.states import FINISHED, RunState, TaskState
+from turbofan.core.states import FINISHED, RunCause, RunState, TaskState
 from turbofan.core.timers import after
 from turbofan.core.world import World
 
-FAIL_FAST = "fail_fast"
 IN_FLIGHT = frozenset(
     {TaskState.RUNNING, TaskState.RESTARTING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE}
 )
@@ -53,7 +59,7 @@ def launch(world: World, instance: Instance) -> None:
     world.attempts[attempt.id] = instance
     instance.run.live_attempts += 1
     world.move(instance, TaskState.QUEUED, "admitted")
-    world.effects.commands.append(Launch(instance, attempt))
+    world.effects.commands.append(LaunchAttempt(instance, attempt))
 
 
 def succeed_without_process(world: World, instance: Instance) -> None:
@@ -224,8 +230,8 @@ def _fail(world: World, instance: Instance, failure: Failed) -> None:
         world.move(instance, TaskState.FAILED, failure.cause)
         run = instance.run
         if run.spec.fail_fast and not instance.spec.is_teardown:
-            run.verdict = RunState.FAILED
-            run.cause = f"{FAIL_FAST}: '{instance.spec.task_id}' failed"
+            run.verdict, run.cause_code = RunState.FAILED, RunCause.FAIL_FAST
+            run.cause = f"{RunCause.FAIL_FAST}: '{instance.spec.task_id}' failed"
             world.effects.runs[run] = None
             halt(world, run, run.cause, teardowns=False)
         return

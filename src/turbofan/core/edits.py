@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from turbofan.core import attempts, runs
 from turbofan.core.graph import Vertex, relatives
 from turbofan.core.model import UNMAPPED, Instance, Run
-from turbofan.core.states import FINISHED, RunState, TaskState
+from turbofan.core.states import FINISHED, RunCause, RunState, TaskState
 from turbofan.core.world import World
 
 BROKEN_STATES = (TaskState.FAILED, TaskState.UPSTREAM_FAILED)
@@ -14,7 +14,7 @@ BROKEN_STATES = (TaskState.FAILED, TaskState.UPSTREAM_FAILED)
 def select(
     run: Run, tasks: Iterable[tuple[str, int | None]] | None, *, upstream: bool, downstream: bool
 ) -> list[Instance]:
-    """The named instances and their relatives. In a mapped group, an index keeps to its lane."""
+    """The named instances and their relatives. In a mapped group, only those of the same index."""
     if tasks is None:
         return run.instances()
     graph = run.version.graph
@@ -25,7 +25,7 @@ def select(
     for vertex, indexes in [(vertex, set(indexes)) for vertex, indexes in wanted.items()]:
         for other in _kin(run, vertex, upstream=upstream, downstream=downstream):
             wanted.setdefault(other, set()).update(
-                indexes if vertex.shares_lanes(other) else [None]
+                indexes if vertex.shares_mapped_group(other) else [None]
             )
     return [
         instance
@@ -77,7 +77,7 @@ def clear(world: World, run: Run, instances: Sequence[Instance], cause: str) -> 
     if not instances:
         return
     runs.requeue(world, run, cause)
-    run.verdict = None
+    run.verdict = run.cause_code = None
     run.fresh_after = world.now
     world.effects.runs[run] = None
     for instance in instances:
@@ -140,10 +140,10 @@ def mark_run(world: World, run: Run, state: RunState, cause: str) -> None:
             attempts.impose(world, instance, TaskState.SUCCESS, cause)
     attempts.halt(world, run, cause, teardowns=not spare_teardowns)
     if any(count for left, count in run.counts.items() if left not in FINISHED):
-        run.verdict, run.cause = state, cause
+        run.verdict, run.cause_code, run.cause = state, RunCause.MARKED, cause
         world.effects.runs[run] = None
     elif run.state is not state:
-        runs.end(world, run, state, cause)
+        runs.end(world, run, state, RunCause.MARKED, cause)
 
 
 def skip_downstream(world: World, gate: Instance, task_ids: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ from turbofan.core.states import TaskState
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class LaunchAttempt:
     instance: Instance
     attempt: Attempt
 
@@ -43,7 +43,7 @@ class Notify:
     """The try that ended. With no retry delay, the instance has gone on to the next."""
 
 
-Command = Launch | KillAttempt | RunTrigger | CancelTrigger | Notify
+Command = LaunchAttempt | KillAttempt | RunTrigger | CancelTrigger | Notify
 
 
 @dataclass(frozen=True, slots=True)

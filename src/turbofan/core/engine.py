@@ -1,4 +1,4 @@
-"""The core's face: every event that can go in, and `settle`, which gives what comes out."""
+"""The core's interface: every event that can go in, and `settle`, which gives what comes out."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -7,9 +7,9 @@ from typing import Any
 
 from turbofan.core import advance, attempts, edits, lanes, run_gate, runs
 from turbofan.core.effects import Effects
-from turbofan.core.model import UNMAPPED, Backfill, Instance, Run, Version
+from turbofan.core.model import UNMAPPED, Attempt, Backfill, Dag, Instance, Pool, Run, Version
 from turbofan.core.outcomes import Outcome, TriggerOutcome
-from turbofan.core.states import RunState, TaskState
+from turbofan.core.states import RunState, RunType, TaskState
 from turbofan.core.world import WAITING, World
 
 log = logging.getLogger(__name__)
@@ -78,6 +78,14 @@ class Engine:
             runs.abort(self.world, run, f"a fault in Turbofan: {error!r}")
 
     # DAGs, pools and workers
+
+    def dag(self, dag_id: str) -> Dag:
+        """The core's record of a DAG, which is made when it is first named."""
+        return self.world.dag(dag_id)
+
+    def pool(self, name: str) -> Pool:
+        """The core's record of a pool, which is made when it is first named."""
+        return self.world.gate.pool(name)
 
     def serve(self, dag_id: str, version: Version | None) -> None:
         world = self.world
@@ -163,6 +171,11 @@ class Engine:
         if is_queued:
             run_gate.enqueue(self.world, run)
 
+    def join_backfill(self, run: Run, backfill: Backfill, conf: dict[str, Any]) -> None:
+        """Make a finished run part of a backfill, which is about to clear it."""
+        run.backfill, run.run_type = backfill, RunType.BACKFILL
+        run.conf = conf or run.conf
+
     def clear(self, run: Run, instances: Sequence[Instance], cause: str) -> None:
         edits.clear(self.world, run, instances, cause)
 
@@ -174,6 +187,15 @@ class Engine:
             runs.requeue(self.world, run, cause)
         else:
             edits.mark_run(self.world, run, state, cause)
+
+    def take_past_questions(self, changed_dags: Iterable[str]) -> list[Run]:
+        """The runs to call `set_past` for: those with new waiters, or with any in these DAGs."""
+        world = self.world
+        asking, world.asking_past = world.asking_past, {}
+        for dag_id in changed_dags:
+            for active in world.dag(dag_id).active.values():
+                asking.update((run, None) for run in active if run.past_waiters)
+        return list(asking)
 
     def set_past(self, run: Run, previous_run_id: str | None, unmet: Collection[str]) -> None:
         """Answer `run.past_waiters`: these tasks have not succeeded in the previous run."""
@@ -187,6 +209,14 @@ class Engine:
         self.world.to_review[run] = None
 
     # Attempts and triggers
+
+    def assign(self, attempt: Attempt, worker: str) -> None:
+        """Only this worker may claim an attempt that has just been launched."""
+        attempt.worker = worker
+
+    def touch(self, instance: Instance) -> None:
+        """Have an instance stored again, so that those who watch its run see a change."""
+        self.world.touch(instance)
 
     def claim(self, attempt_id: str, worker: str, process: Any = None) -> Instance | None:
         return attempts.claim(self.world, attempt_id, worker, process)

@@ -10,14 +10,14 @@ from turbofan.core.spec import Combined, DagSpec, Length, Output, TaskSpec
 
 @dataclass(slots=True, eq=False)
 class Vertex:
-    """A task and its relatives. Tasks of one mapped group are in *lanes*, one for each index."""
+    """A task and its relatives. In a mapped group, an instance looks only at its own index."""
 
     spec: TaskSpec
     parents: list["Vertex"] = field(default_factory=list)
     children: list["Vertex"] = field(default_factory=list)
-    lane_parents: list["Vertex"] = field(default_factory=list)
+    group_parents: list["Vertex"] = field(default_factory=list)
     counted_children: list["Vertex"] = field(default_factory=list)
-    """The children outside its lanes, whose tallies it is in."""
+    """The children outside its mapped group. Their `upstream` masks count its states."""
 
     far_setups: list["Vertex"] = field(default_factory=list)
     """Setups that it needs but that are not its parents."""
@@ -29,10 +29,10 @@ class Vertex:
     """The tasks that its length depends on."""
 
     watchers: list["Vertex"] = field(default_factory=list)
-    lane_watchers: list["Vertex"] = field(default_factory=list)
-    """Between them, the tasks that look at this one other than through a tally."""
+    group_watchers: list["Vertex"] = field(default_factory=list)
+    """Between them, the tasks that look at this one other than through that mask."""
 
-    def shares_lanes(self, other: "Vertex") -> bool:
+    def shares_mapped_group(self, other: "Vertex") -> bool:
         group = self.spec.mapped_group
         return group is not None and group == other.spec.mapped_group
 
@@ -45,8 +45,8 @@ class Graph:
             vertex.parents = self._find(vertex.spec.upstream)
             for parent in vertex.parents:
                 parent.children.append(vertex)
-                if vertex.shares_lanes(parent):
-                    vertex.lane_parents.append(parent)
+                if vertex.shares_mapped_group(parent):
+                    vertex.group_parents.append(parent)
                 else:
                     parent.counted_children.append(vertex)
         for vertex in self.tasks.values():
@@ -76,16 +76,18 @@ class Graph:
         elif task.trigger_rule != "always":
             vertex.far_setups = self._find(s for s in task.setups if s not in task.upstream)
 
-        # An unmapped gate skips its far descendants itself. In a lane it cannot, so they look.
+        # An unmapped gate skips its far descendants itself. A mapped one cannot, so they look.
         gates = dict.fromkeys(parent for parent in vertex.parents if parent.spec.can_skip)
-        for parent in vertex.lane_parents:
-            gates.update(dict.fromkeys(g for g in parent.gates if vertex.shares_lanes(g)))
+        for parent in vertex.group_parents:
+            gates.update(dict.fromkeys(g for g in parent.gates if vertex.shares_mapped_group(g)))
         vertex.gates = list(gates)
 
         setups = [parent for parent in vertex.parents if parent.spec.is_setup]
-        watched = (*vertex.lane_parents, *setups, *vertex.far_setups, *vertex.scope, *gates)
+        watched = (*vertex.group_parents, *setups, *vertex.far_setups, *vertex.scope, *gates)
         for other in dict.fromkeys((*watched, *vertex.sources)):
-            (other.lane_watchers if vertex.shares_lanes(other) else other.watchers).append(vertex)
+            (other.group_watchers if vertex.shares_mapped_group(other) else other.watchers).append(
+                vertex
+            )
 
 
 def relatives(start: Iterable[Vertex], *, upstream: bool) -> dict[Vertex, None]:

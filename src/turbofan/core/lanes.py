@@ -3,8 +3,7 @@
 import heapq
 from math import inf
 
-from turbofan.core.limits import Pool
-from turbofan.core.model import Instance
+from turbofan.core.model import Instance, Pool
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.core.task_gate import TaskGate
 

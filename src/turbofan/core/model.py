@@ -1,21 +1,25 @@
-"""The live state: DAGs, their unfinished runs, and the task instances of those."""
+"""The live state: DAGs, their unfinished runs and task instances, and the limits that those hold.
+
+These records refer to each other, and hold no policy. `task_gate.py` explains `Limit` and `Line`.
+"""
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
+from math import inf
 from typing import Any
 
 from msgspec import Struct
 
 from turbofan.core.graph import Graph, Vertex
-from turbofan.core.limits import Limit, Line, Pool
 from turbofan.core.outcomes import Crashed, Fired
 from turbofan.core.reasons import Blocker, Ref
-from turbofan.core.rules import PENDING, Tally
+from turbofan.core.rules import PENDING, StateMask
 from turbofan.core.spec import DagSource, DagSpec, RunSlot, TaskSpec, TriggerSpec
-from turbofan.core.states import RunState, RunType, TaskState
+from turbofan.core.states import RunCause, RunState, RunType, TaskState
 
 UNMAPPED = -1
 """The map index of a plain task, and of the placeholder of a map that has not expanded."""
@@ -29,7 +33,7 @@ class Attempt(Struct, omit_defaults=True):
     claimed: bool = False
     ran_hooks: bool = False
     revoked: str | None = None
-    """Why it no longer speaks for its task instance."""
+    """Why it was stopped. From then on, its requests and its outcome are refused."""
 
 
 class Deferral(Struct, omit_defaults=True):
@@ -47,7 +51,7 @@ class Deferral(Struct, omit_defaults=True):
 
 @dataclass(slots=True, eq=False)
 class Instance:
-    node: Node
+    node: TaskNode
     map_index: int
     max_tries: int
     state: TaskState = TaskState.NONE
@@ -108,15 +112,15 @@ class Instance:
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Node:
+class TaskNode:
     """One task in one run."""
 
     run: Run
     vertex: Vertex
     instances: dict[int, Instance] = field(default_factory=dict)
-    states: Tally = field(default_factory=Tally)
-    upstream: Tally = field(default_factory=Tally)
-    """The states of its parents outside its lanes."""
+    states: StateMask = field(default_factory=StateMask)
+    upstream: StateMask = field(default_factory=StateMask)
+    """The states of its parents, but for those in its own mapped group."""
     length: int | None = None
     """Of a mapped task: how many instances it should have. Unknown again after a clear."""
     grown: int = 0
@@ -160,13 +164,15 @@ class Run:
     """The worker that alone executes it."""
     verdict: RunState | None = None
     """The state that it ends in whatever its leaves say, once its teardowns have run."""
+    cause_code: RunCause | None = None
+    """Why it has ended or got its verdict. `cause` says that to people, and decides nothing."""
 
-    nodes: dict[str, Node] = field(default_factory=dict)
+    nodes: dict[str, TaskNode] = field(default_factory=dict)
     counts: Counter[TaskState] = field(default_factory=Counter)
     live_attempts: int = 0
     limit: Limit = field(default_factory=lambda: Limit(Blocker.MAX_ACTIVE_TASKS))
-    past_waiters: dict[Node, dict[Instance, None]] = field(default_factory=dict)
-    """Instances that lack nothing but word on the previous run."""
+    past_waiters: dict[TaskNode, dict[Instance, None]] = field(default_factory=dict)
+    """Ready, except that `depends_on_past` has not been checked yet."""
     previous_run_id: str | None = None
 
     @property
@@ -181,7 +187,7 @@ class Run:
     def ref(self) -> Ref:
         return Ref(self.dag_id, self.run_id)
 
-    def node(self, vertex: Vertex) -> Node:
+    def node(self, vertex: Vertex) -> TaskNode:
         return self.nodes[vertex.spec.task_id]
 
     def instances(self) -> list[Instance]:
@@ -220,3 +226,88 @@ class Dag:
     @property
     def is_paused(self) -> bool:
         return self.unpaused.room <= 0
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Limit:
+    """At most `capacity` task instances at once. A switch lets all through, or none."""
+
+    kind: Blocker
+    capacity: float = inf
+    is_switch: bool = False
+    holders: dict[Instance, None] = field(default_factory=dict)
+    parked: dict[Pool, list[Line]] = field(default_factory=dict)
+    """Heaps of the lines that it stopped, which so stand in nobody's way in their pool."""
+
+    @classmethod
+    def switch(cls, kind: Blocker) -> Limit:
+        return cls(kind, capacity=0, is_switch=True)
+
+    @property
+    def room(self) -> float:
+        return self.capacity - len(self.holders)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Pool:
+    name: str
+    size: float = 0
+    exists: bool = False
+    """A pool that is only named, or was deleted, still counts its holders."""
+    include_deferred: bool = False
+    used: int = 0
+    holders: dict[Instance, None] = field(default_factory=dict)
+    streams: dict[Instance, int] = field(default_factory=dict)
+    """The holders that would widen, with the number of lanes that each could use."""
+
+    lines: dict[Line, None] = field(default_factory=dict)
+    """Every line that waits for it, wherever that is parked."""
+    heap: list[Line] = field(default_factory=list)
+    unfit: list[Line] = field(default_factory=list)
+    stalled_since: datetime | None = None
+    """Since when the first in line has not fitted and no holder has ended."""
+    overtakers: list[Line] = field(default_factory=list)
+
+    @property
+    def free(self) -> float:
+        return self.size - self.used
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Line:
+    """The ready instances of one task in one run. They need the same things, so they wait as one.
+
+    A line is over once it is empty, and heaps drop it when they meet it.
+    """
+
+    node: TaskNode
+    pool: Pool
+    slots: int
+    limits: tuple[Limit, ...]
+    rank: tuple[int, datetime, int, int]
+    waiting: dict[int, Instance] = field(default_factory=dict)
+    let_out_by: Limit | None = None
+    """The limit that let it out to try again, and lets out its next line when this one leaves."""
+    passes: int = 0
+    _order: list[int] = field(default_factory=list)
+
+    def __lt__(self, other: Line) -> bool:
+        return self.rank < other.rank
+
+    def add(self, instance: Instance) -> None:
+        self.waiting[instance.map_index] = instance
+        heapq.heappush(self._order, instance.map_index)
+
+    def first(self) -> Instance:
+        while self._order[0] not in self.waiting:
+            heapq.heappop(self._order)
+        return self.waiting[self._order[0]]
+
+    def obstacle(self) -> Limit | Pool | None:
+        """What stops it, other than its pool being busy."""
+        if not self.pool.exists or self.slots > self.pool.size:
+            return self.pool
+        for limit in self.limits:
+            if limit.room <= 0:
+                return limit
+        return None

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from turbofan.core import rules
 from turbofan.core.graph import Vertex
-from turbofan.core.model import UNMAPPED, Instance, Node, Run
-from turbofan.core.rules import BIT, BROKEN, PENDING, REMOVED, SKIPPED, Verdict
+from turbofan.core.model import UNMAPPED, Instance, Run, TaskNode
+from turbofan.core.rules import BIT, BROKEN, PENDING, REMOVED, SKIPPED, Readiness
 from turbofan.core.spec import Length, Output
 from turbofan.core.states import FINISHED
 
@@ -21,13 +21,13 @@ _COMBINE: dict[str, Callable[[Iterable[int]], int]] = {
 
 
 class Judgement(NamedTuple):
-    verdict: Verdict
+    verdict: Readiness
     cause: str = ""
     relatives: Iterable[Vertex] = ()
     """The tasks that the verdict rests on."""
 
 
-_READY = Judgement(Verdict.RUN)
+_READY = Judgement(Readiness.RUN)
 
 
 def judge(instance: Instance) -> Judgement:
@@ -35,18 +35,18 @@ def judge(instance: Instance) -> Judgement:
     vertex, task = node.vertex, node.vertex.spec
     for gate in vertex.gates:
         if _has_skipped(node.run.node(gate), instance):
-            return Judgement(Verdict.SKIP, f"'{gate.spec.task_id}' skipped it")
+            return Judgement(Readiness.SKIP, f"'{gate.spec.task_id}' skipped it")
 
     setups = rules.all_success(seen(instance, vertex.far_setups))
-    if setups in (Verdict.SKIP, Verdict.UPSTREAM_FAILED):
+    if setups in (Readiness.SKIP, Readiness.UPSTREAM_FAILED):
         return Judgement(setups, "a setup task that it needs did not succeed")
     verdict = _judge_rule(instance)
-    if verdict is not Verdict.RUN:
+    if verdict is not Readiness.RUN:
         return Judgement(verdict, f"trigger rule {task.trigger_rule}", vertex.parents)
-    if setups is Verdict.WAIT:
+    if setups is Readiness.WAIT:
         return Judgement(setups, "its setup tasks must succeed", vertex.far_setups)
     if seen(instance, vertex.scope) & PENDING:
-        return Judgement(Verdict.WAIT, "a teardown follows all work in its scope", vertex.scope)
+        return Judgement(Readiness.WAIT, "a teardown follows all work in its scope", vertex.scope)
     if task.length is not None and node.length is None:
         return _judge_sources(instance)
     return _READY
@@ -57,14 +57,14 @@ def seen(instance: Instance, relatives: Iterable[Vertex]) -> int:
     mask = 0
     for relative in relatives:
         other = instance.run.node(relative)
-        if not instance.node.vertex.shares_lanes(relative):
+        if not instance.node.vertex.shares_mapped_group(relative):
             mask |= other.mask
         elif twin := other.instances.get(instance.map_index) or other.instances.get(UNMAPPED):
             mask |= BIT[twin.state]
         elif instance.map_index != UNMAPPED:
             mask |= PENDING if other.mask & PENDING else REMOVED
         elif not other.instances or instance.spec.trigger_rule in _EAGER_RULES:
-            # Other placeholders expand as soon as the task before them has, and judge each lane.
+            # Other placeholders expand as soon as the task before them has, and judge each index.
             mask |= other.mask
     return mask
 
@@ -89,17 +89,17 @@ def length(run: Run, formula: Length) -> int | None:
     return _COMBINE[formula.how](parts) if len(parts) == len(formula.parts) else None
 
 
-def _judge_rule(instance: Instance) -> Verdict:
+def _judge_rule(instance: Instance) -> Readiness:
     node = instance.node
     vertex, rule = node.vertex, node.vertex.spec.trigger_rule
-    mask = node.upstream.mask | seen(instance, vertex.lane_parents)
+    mask = node.upstream.mask | seen(instance, vertex.group_parents)
     if (
         instance.map_index == UNMAPPED
         and rule in ("none_failed_min_one_success", "all_done_min_one_success")
-        and any(UNMAPPED not in node.run.node(parent).instances for parent in vertex.lane_parents)
+        and any(UNMAPPED not in node.run.node(parent).instances for parent in vertex.group_parents)
     ):
-        # The one success may come from inside a lane, so only the lanes can tell.
-        return Verdict.WAIT if mask & PENDING else Verdict.RUN
+        # The one success may come from inside the group, so each index must decide for itself.
+        return Readiness.WAIT if mask & PENDING else Readiness.RUN
     setups = 0
     if rule == "all_done_setup_success" and not mask & PENDING:
         setups = seen(instance, (parent for parent in vertex.parents if parent.spec.is_setup))
@@ -111,20 +111,20 @@ def _judge_sources(instance: Instance) -> Judgement:
     unexpanded = 0
     for source in map(run.node, sources):
         if source.mask & PENDING:
-            return Judgement(Verdict.WAIT, "it is mapped over their results", sources)
+            return Judgement(Readiness.WAIT, "it is mapped over their results", sources)
         if whole := source.instances.get(UNMAPPED):
             unexpanded |= BIT[whole.state]
     if unexpanded & BROKEN:
-        return Judgement(Verdict.UPSTREAM_FAILED, "the task that it is mapped over failed")
+        return Judgement(Readiness.UPSTREAM_FAILED, "the task that it is mapped over failed")
     if unexpanded & SKIPPED:
-        return Judgement(Verdict.SKIP, "the task that it is mapped over was skipped")
+        return Judgement(Readiness.SKIP, "the task that it is mapped over was skipped")
     assert instance.spec.length is not None
     if length(run, instance.spec.length) is None:
-        return Judgement(Verdict.UPSTREAM_FAILED, "the task that it is mapped over has no result")
+        return Judgement(Readiness.UPSTREAM_FAILED, "the task that it is mapped over has no result")
     return _READY
 
 
-def _has_skipped(gate: Node, instance: Instance) -> bool:
+def _has_skipped(gate: TaskNode, instance: Instance) -> bool:
     index = UNMAPPED if gate.vertex.spec.length is None else instance.map_index
     decider = gate.instances.get(index)
     return (

@@ -24,7 +24,7 @@ BIT = dict.fromkeys(TaskState, PENDING) | {
 _BITS_OF = [tuple(bit for bit in BITS if mask & bit) for mask in range(64)]
 
 
-class Tally:
+class StateMask:
     """The union of some masks, kept as they come and go."""
 
     __slots__ = ("_counts", "mask")
@@ -47,29 +47,29 @@ class Tally:
                 self.mask &= ~bit
 
 
-class Verdict(Enum):
+class Readiness(Enum):
     RUN = "run"
     WAIT = "wait"
     SKIP = "skip"
     UPSTREAM_FAILED = "upstream_failed"
 
 
-_RUN, _WAIT, _SKIP, _FAIL = Verdict
+_RUN, _WAIT, _SKIP, _FAIL = Readiness
 
 
-def _when_done(seen: int, verdict: Verdict = _RUN) -> Verdict:
+def _when_done(seen: int, verdict: Readiness = _RUN) -> Readiness:
     return _WAIT if seen & PENDING else verdict
 
 
-def all_success(seen: int) -> Verdict:
+def all_success(seen: int) -> Readiness:
     return _FAIL if seen & BROKEN else _SKIP if seen & SKIPPED else _when_done(seen)
 
 
-def _needs_a_success(seen: int) -> Verdict:
+def _needs_a_success(seen: int) -> Readiness:
     return _RUN if seen & SUCCESS else _SKIP if seen == SKIPPED else _FAIL
 
 
-_RULES: dict[TriggerRule, Callable[[int], Verdict]] = {
+_RULES: dict[TriggerRule, Callable[[int], Readiness]] = {
     "all_success": all_success,
     "all_failed": lambda s: _SKIP if s & (SUCCESS | SKIPPED) else _when_done(s),
     "all_done": _when_done,
@@ -90,7 +90,7 @@ _RULES: dict[TriggerRule, Callable[[int], Verdict]] = {
 }
 
 
-def judge(rule: TriggerRule, seen: int, setups: int = 0) -> Verdict:
+def judge(rule: TriggerRule, seen: int, setups: int = 0) -> Readiness:
     """Apply a rule to the states of a task's parents, and of those that are setups."""
     verdict = _RULES[rule](seen) if seen else _RUN
     if verdict is _RUN and setups and rule == "all_done_setup_success":

@@ -5,14 +5,12 @@ from datetime import datetime
 
 from turbofan.core import advance, attempts, readiness, run_gate
 from turbofan.core.effects import Notify, RunTrigger
-from turbofan.core.model import UNMAPPED, Instance, Node, Run, Version
+from turbofan.core.model import UNMAPPED, Instance, Run, TaskNode, Version
 from turbofan.core.rules import BROKEN, PENDING
 from turbofan.core.spec import DagSpec, TaskSpec
-from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, RunType, TaskState
+from turbofan.core.states import FINISHED, RUN_FINISHED, RunCause, RunState, RunType, TaskState
 from turbofan.core.timers import after
 from turbofan.core.world import World
-
-TASK_FAILURE = "task_failure"
 
 
 def add(world: World, run: Run, map_index: int) -> None:
@@ -29,7 +27,7 @@ def prepare(world: World, run: Run) -> None:
     run.limit.capacity = run.spec.max_active_tasks
     run.counts.clear()
     run.past_waiters.clear()
-    run.nodes = {name: Node(run, vertex) for name, vertex in run.version.graph.tasks.items()}
+    run.nodes = {name: TaskNode(run, vertex) for name, vertex in run.version.graph.tasks.items()}
     for node in run.nodes.values():
         for child in node.vertex.counted_children:
             run.node(child).upstream.replace(0, PENDING)
@@ -86,27 +84,27 @@ def review(world: World, run: Run) -> None:
         forget(world, run)
 
 
-def end(world: World, run: Run, state: RunState, cause: str) -> None:
+def end(world: World, run: Run, state: RunState, code: RunCause, cause: str = "") -> None:
     if run.state is RunState.QUEUED:
         run_gate.withdraw(run)
         world.to_admit[run.dag] = None
     run.end_date = world.now
-    run.verdict = None
+    run.verdict, run.cause_code = None, code
     run.past_waiters.clear()
-    _set_state(world, run, state, cause)
+    _set_state(world, run, state, cause or code.value)
     world.effects.finished_runs.append(run)
 
 
 def was_failed_by_a_task(run: Run) -> bool:
     """As opposed to a user, a timeout or a deadlock."""
-    return run.state is RunState.FAILED and run.cause.startswith((TASK_FAILURE, attempts.FAIL_FAST))
+    return run.cause_code in (RunCause.TASK_FAILURE, RunCause.FAIL_FAST)
 
 
 def abort(world: World, run: Run, cause: str) -> None:
     """Fail a run at once, teardowns and all."""
     if run.state not in RUN_FINISHED:
         attempts.halt(world, run, cause, teardowns=True)
-        end(world, run, RunState.FAILED, cause)
+        end(world, run, RunState.FAILED, RunCause.ABORTED, cause)
 
 
 def requeue(world: World, run: Run, cause: str) -> None:
@@ -114,7 +112,7 @@ def requeue(world: World, run: Run, cause: str) -> None:
     if run.state in RUN_FINISHED:
         run.clear_number += 1
         run.queued_at = world.now
-        run.start_date = run.end_date = run.fresh_after = None
+        run.start_date = run.end_date = run.fresh_after = run.cause_code = None
         _set_state(world, run, RunState.QUEUED, cause)
         run_gate.enqueue(world, run)
         # A run from another engine may be older than some of its DAG's tasks.
@@ -196,18 +194,19 @@ def _conclude_if_over(world: World, run: Run) -> None:
     if unfinished and (deadline := _deadline(run)) and deadline <= world.now:
         for instance in attempts.halting(run, teardowns=True):
             attempts.impose(world, instance, TaskState.SKIPPED, "the run timed out")
-        end(world, run, RunState.FAILED, "timed_out")
+        end(world, run, RunState.FAILED, RunCause.TIMED_OUT)
     elif not unfinished and run.verdict:
-        end(world, run, run.verdict, run.cause)
+        assert run.cause_code
+        end(world, run, run.verdict, run.cause_code, run.cause)
     elif run.live_attempts:
         return
     elif not unfinished:
         if any(run.node(leaf).mask & BROKEN for leaf in run.version.graph.leaves):
-            end(world, run, RunState.FAILED, TASK_FAILURE)
+            end(world, run, RunState.FAILED, RunCause.TASK_FAILURE)
         else:
-            end(world, run, RunState.SUCCESS, "success")
+            end(world, run, RunState.SUCCESS, RunCause.SUCCESS)
     elif unfinished == run.counts[TaskState.NONE] and not _awaits_outside(world, run):
-        end(world, run, RunState.FAILED, "all_tasks_deadlocked")
+        end(world, run, RunState.FAILED, RunCause.DEADLOCK)
 
 
 def _awaits_outside(world: World, run: Run) -> bool:

@@ -26,6 +26,19 @@ class RunState(StrEnum):
     FAILED = "failed"
 
 
+class RunCause(StrEnum):
+    """Why a run ended."""
+
+    SUCCESS = "success"
+    TASK_FAILURE = "task_failure"
+    FAIL_FAST = "fail_fast"
+    TIMED_OUT = "timed_out"
+    DEADLOCK = "all_tasks_deadlocked"
+    MARKED = "marked"
+    ABORTED = "aborted"
+    """Its `turbofan run` ended, or the scheduler could not work with it."""
+
+
 class RunType(StrEnum):
     MANUAL = "manual"
     SCHEDULED = "scheduled"

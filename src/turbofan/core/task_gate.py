@@ -11,8 +11,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from math import inf
 
-from turbofan.core.limits import Limit, Line, Pool
-from turbofan.core.model import Dag, Instance, Node, Run
+from turbofan.core.model import Dag, Instance, Limit, Line, Pool, Run, TaskNode
 from turbofan.core.reasons import Blocker
 from turbofan.core.spec import TaskSpec
 
@@ -116,7 +115,7 @@ class TaskGate:
         pool, instance = line.pool, line.first()
         if line is pool.heap[0]:
             pool.stalled_since = None
-            pool.passers = []
+            pool.overtakers = []
         else:
             line.passes -= 1
         self._take_limits(instance, (*line.limits, self.parallelism))
@@ -187,7 +186,7 @@ class TaskGate:
             line = pool.heap[0]
             obstacle = line.obstacle() if line.waiting else None
             if line.waiting and obstacle is None:
-                return line if line.slots <= pool.free else self._passer(pool, now)
+                return line if line.slots <= pool.free else self._overtaker(pool, now)
             heapq.heappop(pool.heap)
             if isinstance(obstacle, Limit):
                 heapq.heappush(obstacle.parked.setdefault(pool, []), line)
@@ -196,11 +195,11 @@ class TaskGate:
             self._hand_on(line)
         del self._busy[pool]
         pool.stalled_since = None
-        pool.passers = []
+        pool.overtakers = []
         return None
 
     @staticmethod
-    def _passer(pool: Pool, now: datetime) -> Line | None:
+    def _overtaker(pool: Pool, now: datetime) -> Line | None:
         """A line that may go ahead of the first one, which does not fit.
 
         A holder may be a sensor that waits for one of the tasks behind. So when no holder has
@@ -212,12 +211,12 @@ class TaskGate:
             pool.stalled_since = now
         elif now - pool.stalled_since >= PATIENCE:
             pool.stalled_since = now
-            pool.passers = sorted(pool.lines, reverse=True)
-            for line in pool.passers:
+            pool.overtakers = sorted(pool.lines, reverse=True)
+            for line in pool.overtakers:
                 line.passes = len(line.waiting)
-        while pool.passers and not (pool.passers[-1].passes and pool.passers[-1].waiting):
-            pool.passers.pop()
-        for line in reversed(pool.passers):
+        while pool.overtakers and not (pool.overtakers[-1].passes and pool.overtakers[-1].waiting):
+            pool.overtakers.pop()
+        for line in reversed(pool.overtakers):
             if line.passes and line.waiting and line.slots <= pool.free and not line.obstacle():
                 return line
         return None
@@ -231,9 +230,9 @@ class TaskGate:
             self._let_out(limit, pool)
 
     def _hand_on(self, line: Line) -> None:
-        sponsor, line.sponsor = line.sponsor, None
-        if sponsor:
-            self._let_out(sponsor, line.pool)
+        limit, line.let_out_by = line.let_out_by, None
+        if limit:
+            self._let_out(limit, line.pool)
 
     def _let_out(self, limit: Limit, pool: Pool) -> None:
         # One line at a time, or each freed place would wake every line that is parked here.
@@ -241,7 +240,7 @@ class TaskGate:
         while parked and limit.room > 0:
             line = heapq.heappop(parked)
             if line.waiting:
-                line.sponsor = limit
+                line.let_out_by = limit
                 self._line_up(line)
                 break
         if not parked:
@@ -276,7 +275,7 @@ class TaskGate:
             switches.append(self._queues[task.queue])
         return switches
 
-    def _limits(self, node: Node) -> list[Limit]:
+    def _limits(self, node: TaskNode) -> list[Limit]:
         task = node.vertex.spec
         if task.is_empty:
             return []

@@ -7,8 +7,7 @@ from datetime import datetime
 from itertools import islice
 
 from turbofan.core import readiness, run_gate
-from turbofan.core.limits import Limit, Line, Pool
-from turbofan.core.model import Dag, Instance, Node, Run
+from turbofan.core.model import Dag, Instance, Limit, Line, Pool, Run, TaskNode
 from turbofan.core.reasons import Blocker, Reason, Ref, Waiter
 from turbofan.core.rules import PENDING
 from turbofan.core.states import FINISHED, RunState, TaskState
@@ -24,7 +23,7 @@ class Explainer:
     def __init__(self, world: World) -> None:
         self._world = world
         self._places: dict[Pool, dict[Line, tuple[int, int]]] = {}
-        self._with_process: dict[Node, list[Instance]] = {}
+        self._with_process: dict[TaskNode, list[Instance]] = {}
         for instance in world.attempts.values():
             self._with_process.setdefault(instance.node, []).append(instance)
 
@@ -46,7 +45,7 @@ class Explainer:
                     found.append(Waiter(first.ref, first.state, reason, count))
         return found
 
-    def _alike(self, node: Node) -> list[tuple[Instance, int]]:
+    def _alike(self, node: TaskNode) -> list[tuple[Instance, int]]:
         """Instances of a map that are in one state wait alike, so the first speaks for all."""
         lined_up = [(line.first(), len(line.waiting)) for line in node.lines.values()]
         others = [i for i in self._with_process.get(node, ()) if i.state not in FINISHED]

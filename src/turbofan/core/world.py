@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from turbofan.core.effects import Effects
-from turbofan.core.model import UNMAPPED, Dag, Instance, Node, Run
+from turbofan.core.model import UNMAPPED, Dag, Instance, Run, TaskNode
 from turbofan.core.rules import BIT, PENDING
 from turbofan.core.states import FINISHED, TRANSITIONS, RunState, TaskState
 from turbofan.core.task_gate import TaskGate
@@ -34,7 +34,7 @@ class World:
         self.to_judge: deque[Instance] = deque()
         self.to_review: dict[Run, None] = {}
         self.to_admit: dict[Dag, None] = {}
-        self.growing: dict[Node, None] = {}
+        self.growing: dict[TaskNode, None] = {}
         self.asking_past: dict[Run, None] = {}
 
         self.instance_timers: Timers[tuple[int, str, int]] = Timers(self._is_due_at)
@@ -50,7 +50,7 @@ class World:
         node = run.nodes.get(key[1]) if run else None
         return node.instances.get(key[2]) if node else None
 
-    def create(self, node: Node, map_index: int) -> Instance:
+    def create(self, node: TaskNode, map_index: int) -> Instance:
         instance = Instance(node, map_index, max_tries=node.vertex.spec.retries)
         self.attach(instance)
         self.touch(instance)
@@ -97,7 +97,7 @@ class World:
         if when:
             self.instance_timers.set(when, instance.key)
 
-    def wake(self, node: Node) -> None:
+    def wake(self, node: TaskNode) -> None:
         if node.run.state is RunState.RUNNING and node.mask & PENDING:
             self.to_judge.extend(i for i in node.instances.values() if i.state in WAITING)
 
@@ -116,7 +116,7 @@ class World:
                 self.wake(run.node(watcher))
         if not old:
             return
-        for neighbour in map(run.node, vertex.lane_watchers):
+        for neighbour in map(run.node, vertex.group_watchers):
             if instance.map_index == UNMAPPED:
                 self.wake(neighbour)
                 continue

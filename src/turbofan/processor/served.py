@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from turbofan.core.spec import DagSource
-from turbofan.processor.versions import digest
+from turbofan.core.versions import digest
 from turbofan.worker.parses.hosts import Parse
 from turbofan.worker.parses.inputs import Inputs
 

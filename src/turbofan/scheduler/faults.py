@@ -1,6 +1,6 @@
 """Keeping a fault with the run or the DAG that it comes from.
 
-A scheduler that recovers from a failed turn would do the same work again, and fail again. So the
+A scheduler that recovers from a failure would do the same work again, and fail again. So the
 work that is done for one run or DAG names it, and one that is named twice is set aside.
 """
 
@@ -15,15 +15,15 @@ MEMORY_S = 300
 """Faults that are further apart than this are taken to be unrelated."""
 
 
-class Suspect(NamedTuple):
+class FaultSource(NamedTuple):
     dag_id: str
     run_id: str | None
 
 
 class Fault(Exception):
-    """The scheduler's own work failed, so the message in hand is not to blame."""
+    """The scheduler's own work failed, so the message that is being handled is not to blame."""
 
-    def __init__(self, cause: str, suspect: Suspect | None) -> None:
+    def __init__(self, cause: str, suspect: FaultSource | None) -> None:
         super().__init__(cause)
         self.suspect = suspect
 
@@ -39,7 +39,7 @@ class Blame:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         if isinstance(error, Exception) and not isinstance(error, Fault) and not is_outage(error):
-            suspect = Suspect(self._dag_id, self._run_id) if self._dag_id else None
+            suspect = FaultSource(self._dag_id, self._run_id) if self._dag_id else None
             raise Fault(f"a fault in Turbofan: {cause_of(error)}", suspect) from error
 
 
@@ -47,9 +47,9 @@ class Faults:
     """What one scheduler hands on to the next in the same process."""
 
     def __init__(self) -> None:
-        self.culprits: dict[Suspect, str] = {}
+        self.culprits: dict[FaultSource, str] = {}
         """To be set aside by the next recovery, each with its cause."""
-        self._suspects: set[Suspect] = set()
+        self._suspects: set[FaultSource] = set()
         self._last_at = -inf
 
     @property

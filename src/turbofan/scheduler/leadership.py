@@ -16,6 +16,8 @@ from turbofan.protocol.channel import Channel, TcpChannel
 from turbofan.scheduler.dialing import dial
 from turbofan.scheduler.faults import Fault, Faults
 from turbofan.scheduler.loop import Scheduler
+from turbofan.scheduler.runs.timetables import NewPlanner
+from turbofan.scheduler.state import SchedulerState
 from turbofan.store.cluster import lease
 from turbofan.store.cluster.lease import Deposed, Holder, Lease
 from turbofan.store.database import Database
@@ -29,29 +31,34 @@ COURTESY_S = 2.0
 RECOVERY_DELAYS_S = (0, 0.2, 1, 2)
 
 
-class Node:
+class Candidate:
     def __init__(
         self,
         database: Database,
-        serving: bool = False,
+        *,
+        new_planner: NewPlanner | None = None,
         executor: Executor | None = None,
         on_holder: Callable[[Holder | None, bool], None] = lambda *_: None,
     ) -> None:
-        """`on_holder` hears who has the lease, and whether that is this node."""
+        """A command, which schedules only until a server comes, gives `new_planner`.
+
+        `on_holder` hears who has the lease, and whether that is this process.
+        """
         self._database = database
-        self._serving = serving
+        self._new_planner = new_planner
+        self._serving = new_planner is None
         self._executor = executor
         self._on_holder = on_holder
         self._scheduler: Scheduler | None = None
         self._token = secrets.token_urlsafe(32)
         self._conversations: set[asyncio.Task[None]] = set()
-        self._has_campaigned = asyncio.Event()
+        self._has_tried_lease = asyncio.Event()
         self._complaint: str | None = None
         database.cipher  # noqa: B018 - fails now if the key is wrong
 
     async def dial(self) -> Channel:
         """Connect to whoever holds the lease."""
-        await self._has_campaigned.wait()
+        await self._has_tried_lease.wait()
         return await dial(self._database)
 
     async def run(self) -> None:
@@ -64,7 +71,7 @@ class Node:
         holder = Holder(ProcessId.of(), self._serving, host, port, self._token)
         try:
             while True:
-                term = await self._campaign(holder)
+                term = await self._take_lease(holder)
                 self._on_holder(holder, True)
                 await self._lead(term)
                 self._on_holder(None, False)
@@ -75,7 +82,7 @@ class Node:
             for conversation in self._conversations:
                 conversation.cancel()
 
-    async def _campaign(self, holder: Holder) -> int:
+    async def _take_lease(self, holder: Holder) -> int:
         seen: Lease | None = None
         seen_since = 0.0
         while True:
@@ -99,7 +106,7 @@ class Node:
                 # The holder could not have renewed either.
                 seen = None
                 self._complain(error)
-            self._has_campaigned.set()
+            self._has_tried_lease.set()
             is_server_leading = seen and seen.holder and seen.holder.serving
             await asyncio.sleep(SERVER_POLL_S if is_server_leading else COMMAND_POLL_S)
 
@@ -108,27 +115,31 @@ class Node:
             return lease.read(connection)
 
     async def _lead(self, term: int) -> None:
-        self._has_campaigned.set()
+        self._has_tried_lease.set()
         failures, faults = 0, Faults()
         try:
             while True:
-                self._scheduler = scheduler = Scheduler(
-                    self._database, term, faults, serving=self._serving, executor=self._executor
+                state = SchedulerState(
+                    self._database.settings,
+                    faults,
+                    executor=self._executor,
+                    new_planner=self._new_planner,
                 )
+                self._scheduler = scheduler = Scheduler(self._database, term, state)
                 try:
                     return await scheduler.run()
                 except Deposed:
                     log.warning("Another process has taken over the scheduling")
                     return None
                 except Unavailable as error:
-                    self._complain(error, again=scheduler.turns > 10)
+                    self._complain(error, again=scheduler.commits > 10)
                 except Exception as error:
-                    log.exception("A turn of the scheduler failed, so it recovers from the store")
+                    log.exception("The scheduler failed to commit, so it recovers from the store")
                     if isinstance(error, Fault):
                         faults.note(error)
                 finally:
                     self._scheduler = None
-                failures = 0 if scheduler.turns > 10 else failures + 1
+                failures = 0 if scheduler.commits > 10 else failures + 1
                 await asyncio.sleep(RECOVERY_DELAYS_S[min(failures, len(RECOVERY_DELAYS_S) - 1)])
         finally:
             with suppress(Unavailable), self._database.write() as connection:

@@ -1,72 +1,89 @@
-"""Everything that the scheduler keeps in memory. All of it can be rebuilt from the store."""
+"""The parts of one scheduler, and which of the others each is given.
 
-from __future__ import annotations
+They are all that it keeps in memory, and all can be rebuilt from the store. Only the loop, the
+effects and the recovery see the whole. A handler gets the parts that it names.
+"""
 
+import importlib
+import pkgutil
 import uuid
-from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from turbofan import clock
 from turbofan.core.engine import Engine
 from turbofan.executors.base import Executor
+from turbofan.scheduler import admin, runs, sdk, workers
 from turbofan.scheduler.admin.catalog import Catalog
 from turbofan.scheduler.admin.pools import Pools
 from turbofan.scheduler.admin.stats import Statistics
 from turbofan.scheduler.faults import Faults
+from turbofan.scheduler.handlers import bind_handlers
+from turbofan.scheduler.inbox import Inbox
+from turbofan.scheduler.runs.depends_on_past import PastRuns
+from turbofan.scheduler.runs.loading import RunLoader
 from turbofan.scheduler.runs.schedules import Schedules
-from turbofan.scheduler.runs.timetables import Plans
-from turbofan.scheduler.sdk.xcom_cache import Sequences
+from turbofan.scheduler.runs.timetables import NewPlanner, Timetables
+from turbofan.scheduler.runs.versions import Versions
+from turbofan.scheduler.sdk.registry import SdkRequests
+from turbofan.scheduler.sdk.xcom_cache import XComCache
+from turbofan.scheduler.transaction import SchedulerOptions
 from turbofan.scheduler.workers.callbacks import Callbacks
-from turbofan.scheduler.workers.deferrals import Triggers
+from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.dispatch import Dispatcher
+from turbofan.scheduler.workers.membership import Membership
 from turbofan.scheduler.workers.roster import Roster
-from turbofan.store.database import Database
+from turbofan.settings import Settings
 
-if TYPE_CHECKING:
-    from turbofan.core.model import Backfill
-    from turbofan.scheduler.turn import Envelope, Turn
+# Importing a module registers its handlers.
+for _package in (admin, runs, sdk, workers):
+    for _module in pkgutil.iter_modules(_package.__path__, f"{_package.__name__}."):
+        importlib.import_module(_module.name)
 
 
-class State:
+class SchedulerState:
     def __init__(
         self,
-        database: Database,
+        settings: Settings,
         faults: Faults,
         *,
-        serving: bool,
-        executor: Executor | None,
-        submit: Callable[[Envelope | Callable[[Turn], None]], None],
+        executor: Executor | None = None,
+        new_planner: NewPlanner | None = None,
     ) -> None:
-        config = database.settings.airflow
-        self.database = database
+        """A command that schedules gives `new_planner`. A server asks its workers instead."""
+        config = settings.airflow
+        self.options = SchedulerOptions(
+            serving=new_planner is None,
+            uses_schedules=config.flag("scheduler", "use_job_schedule", True),
+            clears_state_on_success=config.flag("state_store", "clear_on_success", False),
+        )
         self.faults = faults
-        self.serving = serving
-        self.submit = submit
-        """Gives the next turn a message to handle again, or a job."""
         self.revision = 0
-        self.stepping_down = False
-        self.clears_state_on_success = config.flag("state_store", "clear_on_success", False)
-        self.uses_schedules = config.flag("scheduler", "use_job_schedule", True)
 
         parallelism = max(config.integer("core", "parallelism", 32), 0)
         self.engine = Engine(clock.now(), parallelism, new_id=lambda: str(uuid.uuid4()))
-        self.catalog = Catalog()
+        self.inbox = Inbox()
         self.pools = Pools()
-        self.backfills: dict[int, Backfill] = {}
-        self.roster = Roster(tasks_go_to_broker=executor is not None)
-        self.dispatcher = Dispatcher(executor)
-        self.triggers = Triggers()
-        self.callbacks = Callbacks()
-        self.plans = Plans()
-        self.schedules = Schedules()
-        self.sequences = Sequences()
         self.statistics = Statistics()
-        self.awaiting: list[Envelope] = []
-        """Messages that wait for a run or a callback to end."""
-        self.past_changed: set[str] = set()
-        """The DAGs in which something happened that `depends_on_past` may be waiting for."""
+        self.xcom_cache = XComCache()
+        self.past_runs = PastRuns()
+        self.roster = Roster()
+        self.dispatcher = Dispatcher(self.roster, executor)
+        self.triggers = TriggerPlacement(self.roster)
+        self.callbacks = Callbacks(self.roster, self.inbox)
+        self.timetables = Timetables(self.roster, self.inbox, new_planner)
+        self.schedules = Schedules(self.timetables)
+        self.versions = Versions(self.roster)
+        self.loader = RunLoader(self.versions)
+        self.catalog = Catalog(self.versions, self.schedules)
+        self.membership = Membership(
+            self.roster,
+            self.inbox,
+            self.dispatcher,
+            self.triggers,
+            self.callbacks,
+            self.timetables,
+            self.schedules,
+        )
 
-    def wake_awaiting(self) -> None:
-        envelopes, self.awaiting = self.awaiting, []
-        for envelope in envelopes:
-            self.submit(envelope)
+        parts: dict[type, object] = {type(part): part for part in vars(self).values()}
+        self.sdk = parts[SdkRequests] = SdkRequests(parts)
+        self.handlers = bind_handlers(parts)

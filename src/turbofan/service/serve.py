@@ -66,7 +66,7 @@ async def _drain(worker: Child, grace_s: float, signals: asyncio.Queue[int]) -> 
 
 async def _schedule(settings: Settings, worker: Child, web: Child, listener: socket.socket) -> None:
     from turbofan.executors.base import Executor
-    from turbofan.scheduler.leadership import Node
+    from turbofan.scheduler.leadership import Candidate
     from turbofan.store.access import users
     from turbofan.store.cluster.lease import Holder
     from turbofan.store.database import Database
@@ -86,7 +86,7 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
 
         executor = Publisher(settings)
     try:
-        node = Node(database, serving=True, executor=executor, on_holder=on_holder)
+        candidate = Candidate(database, executor=executor, on_holder=on_holder)
         generated = users.ensure_admin(database)
         web.tell(News())
         host, port = listener.getsockname()[:2]
@@ -96,7 +96,7 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
             # Output that is not a terminal is likely to be kept in a journal.
             shown = f" {generated.password}, which is kept" if sys.stdout.isatty() else ""
             print(f"Log in as admin with the password{shown} in {generated.file}", flush=True)
-        await node.run()
+        await candidate.run()
     finally:
         if executor:
             executor.close()

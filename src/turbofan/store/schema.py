@@ -1,12 +1,14 @@
 """Creating the schema, and migrating an older one."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import sqlalchemy as sa
 
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.errors import Conflict
+from turbofan.settings import Settings
 from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.tables import cluster, metadata
 from turbofan.store.tables.identity import key_proof, schema_version
@@ -15,14 +17,23 @@ from turbofan.store.tables.logs import log_chunks  # noqa: F401
 if TYPE_CHECKING:
     from alembic.config import Config
 
-    from turbofan.store.database import Database
-
-VERSION = "0001"
+VERSION = "0002"
 """The newest migration. Stated here, so that opening a current store need not load Alembic."""
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-def bring_up_to_date(database: "Database") -> str:
+class _Store(Protocol):
+    """A `Database` that is being opened."""
+
+    name: str
+    settings: Settings
+
+    def read(self) -> AbstractContextManager[sa.Connection]: ...
+
+    def write(self) -> AbstractContextManager[sa.Connection]: ...
+
+
+def bring_up_to_date(database: _Store) -> str:
     """Returns the proof of the store's key."""
     with database.read() as connection:
         if (version := _version(database, connection)) == VERSION:
@@ -49,7 +60,7 @@ def alembic_config(connection: sa.Connection) -> "Config":
     return config
 
 
-def _version(database: "Database", connection: sa.Connection) -> str | None:
+def _version(database: _Store, connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table(schema_version.name):
         return None
     version: str | None = connection.scalar(sa.select(schema_version.c.version_num))
@@ -65,7 +76,7 @@ def _proof(connection: sa.Connection) -> str:
     return str(connection.scalar(sa.select(key_proof.c.token)))
 
 
-def _create(database: "Database", connection: sa.Connection, proof: str) -> None:
+def _create(database: _Store, connection: sa.Connection, proof: str) -> None:
     if tables := sorted(sa.inspect(connection).get_table_names()):
         raise Conflict(
             f"The database {database.name} is not a Turbofan store, and has other tables "

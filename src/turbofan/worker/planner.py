@@ -7,6 +7,7 @@ import msgspec
 
 from turbofan.errors import TurbofanError
 from turbofan.protocol.work import Plan, Planned, SlotsBetween
+from turbofan.settings import Settings
 from turbofan.worker.process.zygote import Child, Zygote
 
 TIMEOUT_S = 30.0
@@ -17,7 +18,7 @@ CUSTOM_LIFE_S = 1.0
 
 
 @dataclass
-class _Lane:
+class _PlannerProcess:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     child: Child | None = None
     retirement: asyncio.TimerHandle | None = None
@@ -39,7 +40,7 @@ class Planner:
     def __init__(self, zygote: Zygote, timeout_s: float = TIMEOUT_S) -> None:
         self._zygote = zygote
         self._timeout_s = timeout_s
-        self._lanes: dict[tuple[str, bool], _Lane] = {}
+        self._processes: dict[tuple[str, bool], _PlannerProcess] = {}
 
     async def plan(self, order: Plan) -> Planned:
         """Never raises: a timetable's failure is in the answer."""
@@ -47,10 +48,10 @@ class Planner:
         custom = "" if kind.startswith("airflow.timetables.") else kind
         many = order.question.limit if isinstance(order.question, SlotsBetween) else 0
         timeout_s = self._timeout_s + many * TIMEOUT_PER_SLOT_S
-        lane = self._lanes.setdefault((custom, many > 0), _Lane())
-        async with lane.lock:
+        process = self._processes.setdefault((custom, many > 0), _PlannerProcess())
+        async with process.lock:
             try:
-                answer = await self._ask(lane, order, timeout_s)
+                answer = await self._ask(process, order, timeout_s)
             except TimeoutError:
                 cause = f"The timetable {kind} did not answer within {timeout_s:g} s."
             except ConnectionError:
@@ -59,21 +60,21 @@ class Planner:
                 cause = str(error)
             else:
                 loop = asyncio.get_running_loop()
-                if not lane.ends_at or not (custom or many):
-                    lane.ends_at = loop.time() + (CUSTOM_LIFE_S if custom or many else IDLE_S)
-                lane.retirement = loop.call_at(lane.ends_at, lane.end)
+                if not process.ends_at or not (custom or many):
+                    process.ends_at = loop.time() + (CUSTOM_LIFE_S if custom or many else IDLE_S)
+                process.retirement = loop.call_at(process.ends_at, process.end)
                 return answer
         return Planned(order.plan, error=cause)
 
     async def close(self) -> None:
-        for lane in self._lanes.values():
-            lane.end()
+        for process in self._processes.values():
+            process.end()
 
-    async def _ask(self, lane: _Lane, order: Plan, timeout_s: float) -> Planned:
-        if lane.retirement:
-            lane.retirement.cancel()
-        was_idle = lane.child is not None
-        child = lane.child = lane.child or await self._zygote.spawn(
+    async def _ask(self, process: _PlannerProcess, order: Plan, timeout_s: float) -> Planned:
+        if process.retirement:
+            process.retirement.cancel()
+        was_idle = process.child is not None
+        child = process.child = process.child or await self._zygote.spawn(
             "turbofan.bridge.helpers.timetables:main"
         )
         try:
@@ -81,8 +82,19 @@ class Planner:
             async with asyncio.timeout(timeout_s):
                 return msgspec.msgpack.decode(await child.channel.receive(), type=Planned)
         except BaseException as error:
-            lane.end()
+            process.end()
             # A process that died while it waited says nothing about this question.
             if was_idle and isinstance(error, ConnectionError):
-                return await self._ask(lane, order, timeout_s)
+                return await self._ask(process, order, timeout_s)
             raise
+
+
+class StandalonePlanner(Planner):
+    """A planner with a zygote of its own, for a command that schedules and has no worker."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(Zygote(settings))
+
+    async def close(self) -> None:
+        await super().close()
+        await self._zygote.close()

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.authoring import HEADER, Forks, Parser
 from turbofan.core.spec import AssetCondition, AssetSpec, Combined, GroupSpec, Output, ParamSpec
-from turbofan.processor.versions import digest
+from turbofan.core.versions import digest
 
 
 def test_a_task_keeps_its_scheduling_arguments_whether_classic_or_mapped(parser):

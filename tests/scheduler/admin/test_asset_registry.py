@@ -33,7 +33,7 @@ def update(bench, instance, number, asset=ORDERS):
     outcome = Succeeded(
         [{"type": "Asset", **key}], [{"dest_asset_key": key, "extra": {"n": number}}]
     )
-    assets.record_events(bench.turn, instance, outcome)
+    assets.record_events(bench.tx, instance, outcome)
 
 
 def consumed(bench, dag_id="consumer"):
@@ -52,7 +52,7 @@ def inactive(bench, instance):
 def test_the_second_asset_of_a_name_is_inactive_until_the_first_is_given_up(bench):
     first, second = producer(bench, "first", ORDERS), producer(bench, "second", MOVED)
     assert (inactive(bench, first), inactive(bench, second)) == ([], [MOVED.uri])
-    assets.unregister(bench.turn, "first")
+    assets.unregister(bench.tx, "first")
     assert bench.ask(second, "GetAssetByName", name="orders")["uri"] == MOVED.uri
 
 
@@ -68,7 +68,7 @@ def test_a_file_that_is_only_run_neither_displaces_a_served_asset_nor_is_schedul
     served = producer(bench, "served", ORDERS)
     schedule = ScheduleSpec(assets=AssetCondition("all", (ORDERS,)))
     draft = DagSpec("draft", (task("t", outlets=(MOVED,)),), schedule=schedule)
-    assets.register(bench.turn, draft, served=False)
+    assets.register(bench.tx, draft, served=False)
     assert inactive(bench, served) == []
     assert [use.dag_id for use in USES.fetch(bench.connection)] == ["served"]
 
@@ -88,7 +88,7 @@ def test_a_consumer_whose_file_broke_for_a_while_loses_nothing_that_it_had_queue
     source = producer(bench, "producer", ORDERS, other)
     consumer(bench, ORDERS, other)
     update(bench, source, 1)
-    assets.unregister(bench.turn, "consumer")
+    assets.unregister(bench.tx, "consumer")
     consumer(bench, ORDERS, other)
     update(bench, source, 2, other)
     assert consumed(bench) == [[1, 2]]
@@ -102,7 +102,7 @@ def test_one_update_through_two_aliases_is_one_event_and_an_undeclared_alias_is_
         [{"type": "AssetAlias", "name": name} for name in ("exports", "files")],
         [event | {"source_alias_name": name} for name in ("exports", "files", "undeclared")],
     )
-    assets.record_events(bench.turn, source, outcome)
+    assets.record_events(bench.tx, source, outcome)
     assert consumed(bench) == [[1]]
     (seen,) = bench.ask(source, "GetAssetEventByAssetAlias", alias_name="files")["asset_events"]
     assert [run["dag_id"] for run in seen["created_dagruns"]] == ["consumer"]

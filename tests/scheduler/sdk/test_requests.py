@@ -68,13 +68,13 @@ def test_a_batch_of_large_values_is_cut_short(bench):
     assert [value[0] for value in batch] == ["1", "2"]
 
 
-def test_a_lane_is_told_its_whole_width_while_the_map_still_grows(bench):
+def test_a_task_in_a_mapped_group_is_told_the_whole_width_while_the_map_still_grows(bench):
     bench.serve(task("s"), task("t", "s", length=Output("s"), mapped_group="group"))
     run = bench.run()
     source = run.nodes["s"].instances[-1]
     xcom(bench, source, "SetXCom", task_id="s", key="return_value", value=[], mapped_length=250)
     bench.engine.mark(run, [source], TaskState.SUCCESS, "marked")
-    bench.turn.flush()
+    bench.tx.flush()
     instances = run.nodes["t"].instances
     question = {"dag_id": "dag", "task_ids": ["t"], "run_ids": [run.run_id]}
     assert len(instances) < 250

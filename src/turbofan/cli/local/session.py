@@ -1,4 +1,4 @@
-"""A scheduler node and a worker that live as long as one command."""
+"""A scheduler, if there is none, and a worker that live as long as one command."""
 
 import asyncio
 import logging
@@ -18,9 +18,10 @@ from turbofan.protocol.commands import AwaitOwnRuns, AwaitRun, MarkRun, TriggerR
 from turbofan.protocol.dags import ParsedFile
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import Changes, WorkerInfo
-from turbofan.scheduler.leadership import Node
+from turbofan.scheduler.leadership import Candidate
 from turbofan.store.database import Database
 from turbofan.store.queries.runs import RUNS, Run
+from turbofan.worker.planner import StandalonePlanner
 from turbofan.worker.worker import Worker
 
 R = TypeVar("R")
@@ -39,8 +40,8 @@ class Session:
         """The DAG and id of the run that this session triggered."""
         self.interrupted = False
         self._launch = launch
-        self._node = Node(self.database)
-        self.link = Link(self._node.dial)
+        self._candidate = Candidate(self.database, new_planner=StandalonePlanner)
+        self.link = Link(self._candidate.dial)
         self.worker = Worker(self.settings, self.info, self.link, launch.zygote, on_changes)
 
     def run(self, work: Work[R]) -> R | None:
@@ -81,7 +82,10 @@ class Session:
             return RUNS.where(owner=self.info.id, state=["queued", "running"]).fetch(connection)
 
     async def _supervise(self, work: Work[R]) -> R | None:
-        services = [asyncio.create_task(self.worker.run()), asyncio.create_task(self._node.run())]
+        services = [
+            asyncio.create_task(self.worker.run()),
+            asyncio.create_task(self._candidate.run()),
+        ]
         job = asyncio.create_task(work())
         for number in stop_signals():
             asyncio.get_running_loop().add_signal_handler(number, self._interrupt, job)

@@ -1,11 +1,12 @@
 """Takes in the logs that are kept in the store."""
 
 from turbofan.protocol.logs import AppendLog
-from turbofan.scheduler.turn import Turn, handles
+from turbofan.scheduler.handlers import handles
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.tasks import logs
 
 
-@handles(AppendLog, read_only=True)
-def append_log(turn: Turn, chunk: AppendLog) -> None:
+@handles(AppendLog, read_only=True, reads_runs=False)
+def append_log(tx: Transaction, chunk: AppendLog) -> None:
     """Also from a try that has been given up: its last lines say what it did meanwhile."""
-    logs.append(turn.connection, chunk)
+    logs.append(tx.connection, chunk)

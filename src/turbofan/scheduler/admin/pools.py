@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET
 
 from turbofan.core.effects import Effects
-from turbofan.core.limits import Pool
+from turbofan.core.model import Pool
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.core.states import TaskState
 from turbofan.core.why import Explainer
@@ -22,8 +22,9 @@ from turbofan.protocol.commands import (
     PoolUse,
     PutPools,
 )
-from turbofan.scheduler.turn import Turn, handles
-from turbofan.store.cluster import roster
+from turbofan.scheduler.handlers import handles
+from turbofan.scheduler.transaction import Transaction
+from turbofan.store.cluster import pools as pool_rows
 from turbofan.store.dags import catalog
 
 MAX_NAME = 256
@@ -57,40 +58,39 @@ class Pools:
         self.settings: dict[str, PoolSettings] = {}
         self.history: defaultdict[str, _History] = defaultdict(_History)
 
-    def load(self, turn: Turn) -> None:
-        for pool in roster.all_pools(turn.connection):
-            self._apply(turn, pool)
+    def load(self, tx: Transaction) -> None:
+        for pool in pool_rows.read_all(tx.connection):
+            self._apply(tx, pool)
 
-    def put(self, turn: Turn, pool: PoolSettings) -> None:
-        roster.put_pool(turn.connection, pool)
-        self._apply(turn, pool)
+    def put(self, tx: Transaction, pool: PoolSettings) -> None:
+        pool_rows.put(tx.connection, pool)
+        self._apply(tx, pool)
 
-    def delete(self, turn: Turn, name: str, successor: str | None = None) -> None:
-        roster.delete_pool(turn.connection, name)
+    def delete(self, tx: Transaction, name: str, successor: str | None = None) -> None:
+        pool_rows.delete(tx.connection, name)
         del self.settings[name]
         history = self.history.pop(name, None)
         if history and successor:
             self.history[successor] = history
-        turn.engine.delete_pool(name, successor=successor)
+        tx.engine.delete_pool(name, successor=successor)
 
     def get(self, name: str) -> PoolSettings:
         if name not in self.settings:
             raise NotFound(f"There is no pool '{name}'. List the pools: turbofan pools list")
         return self.settings[name]
 
-    def observe(self, turn: Turn, effects: Effects) -> None:
+    def observe(self, tx: Transaction, effects: Effects) -> None:
         for name in {instance.spec.pool for instance in effects.instances}:
-            self.history[name].record(turn.now, turn.engine.world.gate.pool(name).used)
+            self.history[name].record(tx.now, tx.engine.pool(name).used)
 
-    def _apply(self, turn: Turn, pool: PoolSettings) -> None:
+    def _apply(self, tx: Transaction, pool: PoolSettings) -> None:
         self.settings[pool.name] = pool
-        self.history[pool.name].record(turn.now, turn.engine.world.gate.pool(pool.name).used)
-        turn.engine.set_pool(pool.name, pool.slots, pool.include_deferred)
+        self.history[pool.name].record(tx.now, tx.engine.pool(pool.name).used)
+        tx.engine.set_pool(pool.name, pool.slots, pool.include_deferred)
 
 
 @handles(PutPools)
-def put_pools(turn: Turn, command: PutPools) -> None:
-    pools = turn.state.pools
+def put_pools(tx: Transaction, command: PutPools, *, pools: Pools) -> None:
     names = Counter(pool.name for pool in command.pools)
     for pool in command.pools:
         _check(pool)
@@ -99,12 +99,11 @@ def put_pools(turn: Turn, command: PutPools) -> None:
     for pool in command.pools:
         if command.if_exists == "resize" and pool.name in pools.settings:
             pool = msgspec.structs.replace(pools.settings[pool.name], slots=pool.slots)
-        pools.put(turn, pool)
+        pools.put(tx, pool)
 
 
 @handles(EditPool)
-def edit_pool(turn: Turn, command: EditPool) -> None:
-    pools = turn.state.pools
+def edit_pool(tx: Transaction, command: EditPool, *, pools: Pools) -> None:
     changes = {
         "name": command.new_name,
         "slots": command.slots,
@@ -119,37 +118,36 @@ def edit_pool(turn: Turn, command: EditPool) -> None:
             raise Invalid(f"{DEFAULT_POOL} cannot be renamed.")
         if pool.name in pools.settings:
             raise Conflict(f"Pool '{pool.name}' exists already. Use another name.")
-        pools.delete(turn, command.name, successor=pool.name)
-    pools.put(turn, pool)
+        pools.delete(tx, command.name, successor=pool.name)
+    pools.put(tx, pool)
 
 
 @handles(DeletePool)
-def delete_pool(turn: Turn, command: DeletePool) -> None:
-    if turn.state.pools.get(command.name).name == DEFAULT_POOL:
+def delete_pool(tx: Transaction, command: DeletePool, *, pools: Pools) -> None:
+    if pools.get(command.name).name == DEFAULT_POOL:
         raise Invalid(f"{DEFAULT_POOL} cannot be deleted.")
-    turn.state.pools.delete(turn, command.name)
+    pools.delete(tx, command.name)
 
 
 @handles(GetPools, read_only=True)
-def get_pools(turn: Turn, query: GetPools) -> list[PoolUse]:
-    turn.flush()
-    gate = turn.engine.world.gate
+def get_pools(tx: Transaction, query: GetPools, *, pools: Pools) -> list[PoolUse]:
+    gate = tx.engine.world.gate
     in_use = (name for name, pool in gate.pools.items() if pool.holders or pool.lines)
-    names = {*turn.state.pools.settings, *catalog.pools_named(turn.connection), *in_use}
+    names = {*pools.settings, *catalog.pools_named(tx.connection), *in_use}
     return [
-        _use(turn, gate.pool(name), query.detail)
+        _use(tx, pools, tx.engine.pool(name), query.detail)
         for name in sorted(names)
         if query.name in (None, name)
     ]
 
 
-def _use(turn: Turn, pool: Pool, detail: bool) -> PoolUse:
+def _use(tx: Transaction, pools: Pools, pool: Pool, detail: bool) -> PoolUse:
     held: Counter[TaskState] = Counter()
     for holder in pool.holders:
         held[holder.state] += holder.slots_held
     use = PoolUse(
         pool.name,
-        turn.state.pools.settings.get(pool.name),
+        pools.settings.get(pool.name),
         occupied_slots=pool.used,
         running_slots=pool.used
         - sum(held[s] for s in (TaskState.QUEUED, TaskState.DEFERRED, TaskState.SCHEDULED)),
@@ -160,11 +158,11 @@ def _use(turn: Turn, pool: Pool, detail: bool) -> PoolUse:
     )
     if not detail:
         return use
-    explainer = Explainer(turn.engine.world)
+    explainer = Explainer(tx.engine.world)
     in_turn = explainer.places(pool)
     lines = [*in_turn, *sorted(line for line in pool.lines if line not in in_turn)][:LISTED]
-    history = turn.state.pools.history[pool.name]
-    history.record(turn.now, pool.used)
+    history = pools.history[pool.name]
+    history.record(tx.now, pool.used)
     return msgspec.structs.replace(
         use,
         holders=tuple(

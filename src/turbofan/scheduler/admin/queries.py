@@ -17,21 +17,26 @@ from turbofan.protocol.commands import (
     WorkerStatus,
 )
 from turbofan.scheduler.admin.catalog import require_dag
-from turbofan.scheduler.recovery import find_run
+from turbofan.scheduler.admin.stats import Statistics
+from turbofan.scheduler.handlers import handles
+from turbofan.scheduler.inbox import Inbox, NotYet
 from turbofan.scheduler.runs.create import run_id_for
-from turbofan.scheduler.turn import NotYet, Turn, handles
-from turbofan.scheduler.workers.roster import attempts_of
+from turbofan.scheduler.runs.loading import find_run
+from turbofan.scheduler.runs.schedules import Schedules
+from turbofan.scheduler.transaction import Transaction
+from turbofan.scheduler.workers.callbacks import Callbacks
+from turbofan.scheduler.workers.deferrals import TriggerPlacement
+from turbofan.scheduler.workers.roster import Roster, attempts_of
 
 MAX_WAITERS = 2000
 NOT_CREATED = "not_created"
 
 
 @handles(Why, read_only=True)
-def why(turn: Turn, query: Why) -> list[Waiter]:
-    turn.flush()
-    require_dag(turn, query.dag_id)
-    explainer = Explainer(turn.engine.world)
-    live = turn.engine.world.dag(query.dag_id).runs
+def why(tx: Transaction, query: Why, *, schedules: Schedules) -> list[Waiter]:
+    require_dag(tx, query.dag_id)
+    explainer = Explainer(tx.engine.world)
+    live = tx.engine.dag(query.dag_id).runs
     if query.run_id is None:
         runs = sorted(live.values(), key=lambda r: (r.state is RunState.QUEUED, r.slot.run_after))
     elif run := live.get(query.run_id):
@@ -39,9 +44,11 @@ def why(turn: Turn, query: Why) -> list[Waiter]:
             raise NotFound(f"Run '{run.run_id}' has no task '{query.task_id}'.")
         runs = [run]
     else:
-        find_run(turn, query.dag_id, query.run_id)
+        find_run(tx, query.dag_id, query.run_id)
         return []
-    waiters = _next_scheduled(turn, explainer, query.dag_id) if query.run_id is None else []
+    waiters = (
+        _next_scheduled(tx, schedules, explainer, query.dag_id) if query.run_id is None else []
+    )
     for run in runs:
         waiters += explainer.waiters(run, query.task_id, query.map_index)
         if len(waiters) >= MAX_WAITERS:
@@ -49,17 +56,19 @@ def why(turn: Turn, query: Why) -> list[Waiter]:
     return waiters
 
 
-def _next_scheduled(turn: Turn, explainer: Explainer, dag_id: str) -> list[Waiter]:
-    """A scheduled run is not created until it can start, so it has to be spoken for."""
-    timeline = turn.state.schedules.timelines.get(dag_id)
-    if timeline is None:
+def _next_scheduled(
+    tx: Transaction, schedules: Schedules, explainer: Explainer, dag_id: str
+) -> list[Waiter]:
+    """A scheduled run is not created until it can start, so no run can give this reason."""
+    followed = schedules.followed.get(dag_id)
+    if followed is None:
         return []
-    slot = timeline.upcoming
-    if timeline.error:
-        reason = Reason(Blocker.NOT_DUE, f"its timetable failed: {timeline.error}")
+    slot = followed.upcoming
+    if followed.error:
+        reason = Reason(Blocker.NOT_DUE, f"its timetable failed: {followed.error}")
     else:
-        may_be_due = slot.run_after <= turn.now if slot else timeline.answered_at is None
-        no_room = explainer.no_room_reason(turn.engine.world.dag(dag_id))
+        may_be_due = slot.run_after <= tx.now if slot else followed.answered_at is None
+        no_room = explainer.no_room_reason(tx.engine.dag(dag_id))
         if not may_be_due or no_room is None:
             return []
         reason = no_room
@@ -68,33 +77,35 @@ def _next_scheduled(turn: Turn, explainer: Explainer, dag_id: str) -> list[Waite
 
 
 @handles(AwaitRun, read_only=True)
-def await_run(turn: Turn, query: AwaitRun) -> RunState:
-    turn.flush()
-    _hold_if(turn, query.run_id in turn.engine.world.dag(query.dag_id).runs)
-    return RunState(find_run(turn, query.dag_id, query.run_id).state)
+def await_run(tx: Transaction, query: AwaitRun, *, inbox: Inbox) -> RunState:
+    _hold_if(tx, inbox, query.run_id in tx.engine.dag(query.dag_id).runs)
+    return RunState(find_run(tx, query.dag_id, query.run_id).state)
 
 
 @handles(AwaitOwnRuns, read_only=True)
-def await_own_runs(turn: Turn, query: AwaitOwnRuns) -> None:
-    turn.flush()
-    callbacks = turn.state.callbacks.pending.values()
-    runs = (*turn.engine.world.runs.values(), *(callback.run for callback in callbacks))
-    _hold_if(turn, turn.actor is not None and any(run.owner == turn.actor for run in runs))
+def await_own_runs(
+    tx: Transaction, query: AwaitOwnRuns, *, inbox: Inbox, callbacks: Callbacks
+) -> None:
+    pending = callbacks.pending.values()
+    runs = (*tx.engine.world.runs.values(), *(callback.run for callback in pending))
+    _hold_if(tx, inbox, tx.actor is not None and any(run.owner == tx.actor for run in runs))
 
 
-def _hold_if(turn: Turn, is_early: bool) -> None:
-    if is_early and turn.envelope:
-        turn.state.awaiting.append(turn.envelope)
+def _hold_if(tx: Transaction, inbox: Inbox, is_early: bool) -> None:
+    if is_early and tx.envelope:
+        inbox.hold(tx.envelope)
         raise NotYet
 
 
 @handles(GetStats, read_only=True)
-def get_stats(turn: Turn, query: GetStats) -> Stats:
-    return turn.state.statistics.report(turn.engine.world)
+def get_stats(tx: Transaction, query: GetStats, *, statistics: Statistics) -> Stats:
+    return statistics.report(tx.engine.world)
 
 
 @handles(GetWorkers, read_only=True)
-def get_workers(turn: Turn, query: GetWorkers) -> list[WorkerStatus]:
+def get_workers(
+    tx: Transaction, query: GetWorkers, *, roster: Roster, triggers: TriggerPlacement
+) -> list[WorkerStatus]:
     return [
         WorkerStatus(
             worker.id,
@@ -104,9 +115,9 @@ def get_workers(turn: Turn, query: GetWorkers) -> list[WorkerStatus]:
             worker.info.queues,
             connected=worker.sender is not None,
             draining=worker.draining,
-            attempts=len(attempts_of(turn, worker)),
-            triggers=turn.state.triggers.load[worker.id],
-            seen_at=turn.now - timedelta(seconds=time.monotonic() - worker.seen_at),
+            attempts=len(attempts_of(tx, worker)),
+            triggers=triggers.load[worker.id],
+            seen_at=tx.now - timedelta(seconds=time.monotonic() - worker.seen_at),
         )
-        for worker in turn.state.roster.workers.values()
+        for worker in roster.workers.values()
     ]

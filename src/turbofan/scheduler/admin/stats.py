@@ -4,7 +4,7 @@ import bisect
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from turbofan.core.effects import Effects, Launch
+from turbofan.core.effects import Effects, LaunchAttempt
 from turbofan.core.states import FINISHED
 from turbofan.core.world import World
 from turbofan.protocol.commands import Histogram, Stats
@@ -23,7 +23,7 @@ class Statistics:
 
     def observe(self, effects: Effects) -> None:
         for command in effects.commands:
-            if isinstance(command, Launch):
+            if isinstance(command, LaunchAttempt):
                 self._span("task_wait", command.instance.scheduled_at, command.instance.queued_at)
         for instance in effects.finished:
             if instance.state in FINISHED:

@@ -12,7 +12,7 @@ from turbofan.core.spec import AssetCondition, AssetSpec, DagSpec, RunSlot
 from turbofan.core.states import RunType
 from turbofan.protocol.work import InstanceKey
 from turbofan.scheduler.runs import create
-from turbofan.scheduler.turn import Turn
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.assets import assets, events
 from turbofan.store.assets.assets import Asset, Use
 
@@ -23,57 +23,57 @@ _KINDS: dict[str, Literal["asset", "name_ref", "uri_ref"]] = {
 }
 
 
-def register(turn: Turn, spec: DagSpec, served: bool) -> None:
+def register(tx: Transaction, spec: DagSpec, served: bool) -> None:
     """Take in a new or changed DAG. Only a served one is scheduled by assets."""
     uses = list(_uses(spec))
     if not served:
         for use in uses:
             if use.asset.kind == "asset":
-                assets.ensure(turn.connection, use.asset, turn.now)
+                assets.ensure(tx.connection, use.asset, tx.now)
         return
-    assets.replace_uses(turn.connection, spec.dag_id, uses, turn.now)
+    assets.replace_uses(tx.connection, spec.dag_id, uses, tx.now)
     schedule = spec.schedule
     if schedule.assets is None:
-        events.drop_consumer(turn.connection, spec.dag_id)
+        events.drop_consumer(tx.connection, spec.dag_id)
     else:
-        events.set_consumer(turn.connection, spec.dag_id, schedule.assets, schedule.catchup)
+        events.set_consumer(tx.connection, spec.dag_id, schedule.assets, schedule.catchup)
 
 
-def unregister(turn: Turn, dag_id: str) -> None:
+def unregister(tx: Transaction, dag_id: str) -> None:
     """The DAG is no longer served. What it had queued waits for it to come back."""
-    assets.replace_uses(turn.connection, dag_id, (), turn.now)
-    events.suspend_consumer(turn.connection, dag_id)
+    assets.replace_uses(tx.connection, dag_id, (), tx.now)
+    events.suspend_consumer(tx.connection, dag_id)
 
 
-def record_events(turn: Turn, instance: Instance, outcome: Succeeded) -> None:
+def record_events(tx: Transaction, instance: Instance, outcome: Succeeded) -> None:
     if not outcome.outlets:
         return
     run = instance.run
     source = InstanceKey(run.dag_id, run.run_id, instance.spec.task_id, instance.map_index)
     woken: set[str] = set()
-    for asset, extra, aliases in _updates(turn, outcome):
-        events.add(turn.connection, asset, extra, source, aliases, turn.now)
-        woken.update(events.enqueue(turn.connection, asset, aliases, turn.now))
+    for asset, extra, aliases in _updates(tx, outcome):
+        events.add(tx.connection, asset, extra, source, aliases, tx.now)
+        woken.update(events.enqueue(tx.connection, asset, aliases, tx.now))
     for dag_id in sorted(woken):
-        create_due_runs(turn, dag_id)
+        create_due_runs(tx, dag_id)
 
 
-def create_due_runs(turn: Turn, dag_id: str) -> None:
+def create_due_runs(tx: Transaction, dag_id: str) -> None:
     """Make one run of all that the DAG has queued, if that meets its condition and it has room."""
-    waiting = events.waiting(turn.connection, dag_id)
-    if waiting is None or not turn.state.uses_schedules or not turn.engine.has_room(dag_id):
+    waiting = events.waiting(tx.connection, dag_id)
+    if waiting is None or not tx.options.uses_schedules or not tx.engine.has_room(dag_id):
         return
-    if _is_met(turn.connection, waiting.condition, waiting.updated):
+    if _is_met(tx.connection, waiting.condition, waiting.updated):
         slot = RunSlot(run_after=max(waiting.updated.values()))
         run = create.create_run(
-            turn,
+            tx,
             dag_id,
             run_id=create.run_id_for(RunType.ASSET_TRIGGERED, slot),
             run_type=RunType.ASSET_TRIGGERED,
             slot=slot,
             triggered_by="asset",
         )
-        events.consume(turn.connection, dag_id, run.id)
+        events.consume(tx.connection, dag_id, run.id)
 
 
 def consumed_events(connection: Connection, run_pk: int) -> list[dict[str, Any]]:
@@ -99,7 +99,7 @@ def _uses(spec: DagSpec) -> Iterator[Use]:
         yield from (Use("outlet", task.task_id, asset) for asset in task.outlets)
 
 
-def _updates(turn: Turn, outcome: Succeeded) -> list[tuple[Asset, dict[str, Any], list[str]]]:
+def _updates(tx: Transaction, outcome: Succeeded) -> list[tuple[Asset, dict[str, Any], list[str]]]:
     """Each asset that a task updated, with the event's extra and the aliases that it came by."""
     extras = {
         (event["dest_asset_key"]["name"], event["dest_asset_key"]["uri"]): event["extra"]
@@ -110,7 +110,7 @@ def _updates(turn: Turn, outcome: Succeeded) -> list[tuple[Asset, dict[str, Any]
         asset.id: asset
         for outlet in outcome.outlets
         if outlet["type"] in _KINDS
-        for asset in assets.resolve(turn.connection, _spec_of(outlet))
+        for asset in assets.resolve(tx.connection, _spec_of(outlet))
         if asset.is_active
     }
     declared = {outlet["name"] for outlet in outcome.outlets if outlet["type"] == "AssetAlias"}
@@ -120,7 +120,7 @@ def _updates(turn: Turn, outcome: Succeeded) -> list[tuple[Asset, dict[str, Any]
         if (alias := event.get("source_alias_name", "")) in declared:
             key, asset_extra = event["dest_asset_key"], event.get("dest_asset_extra") or {}
             spec = AssetSpec("asset", key["name"], key["uri"], "asset", asset_extra)
-            asset = assets.ensure(turn.connection, spec, turn.now)
+            asset = assets.ensure(tx.connection, spec, tx.now)
             identity = msgspec.json.encode((spec, event["extra"]), order="sorted")
             aliases = aliased.setdefault(identity, (asset, event["extra"], []))[2]
             if alias not in aliases:

@@ -9,10 +9,16 @@ from turbofan.core.states import RunState, RunType
 from turbofan.errors import Conflict, Invalid
 from turbofan.protocol.commands import BackfillPlan, ControlBackfill, CreateBackfill, ImportDag
 from turbofan.protocol.work import SlotsBetween
-from turbofan.scheduler import recovery
-from turbofan.scheduler.admin.catalog import pause, require_dag
-from turbofan.scheduler.runs import clear, create, params, timetables
-from turbofan.scheduler.turn import Turn, handles
+from turbofan.scheduler.admin.catalog import Catalog, require_dag
+from turbofan.scheduler.handlers import handles
+from turbofan.scheduler.runs import clear, create, params
+from turbofan.scheduler.runs.depends_on_past import PastRuns
+from turbofan.scheduler.runs.loading import RunLoader
+from turbofan.scheduler.runs.schedules import Schedules
+from turbofan.scheduler.runs.timetables import Timetables
+from turbofan.scheduler.runs.versions import Versions
+from turbofan.scheduler.transaction import Transaction
+from turbofan.scheduler.workers.roster import Roster
 from turbofan.store.dags import catalog
 from turbofan.store.runs import backfills, state_reads
 from turbofan.store.runs.state_reads import RunRow
@@ -29,27 +35,33 @@ _RUN_AGAIN = {
 
 
 @handles(CreateBackfill)
-def create_backfill(turn: Turn, command: CreateBackfill) -> BackfillPlan:
-    turn.flush()
+def create_backfill(
+    tx: Transaction,
+    command: CreateBackfill,
+    *,
+    loader: RunLoader,
+    roster: Roster,
+    versions: Versions,
+    timetables: Timetables,
+) -> BackfillPlan:
     dag_id = command.dag_id
-    work = _work(turn, command)
+    work = _work(tx, versions, timetables, command)
     slots = tuple(slot for slot, _ in work)
     if command.dry_run:
         return BackfillPlan(None, slots)
-    if running := backfills.unfinished(turn.connection, dag_id):
+    if running := backfills.unfinished(tx.connection, dag_id):
         raise Conflict(f"Backfill {running[0]} of DAG '{dag_id}' is not done. Wait, or cancel it.")
 
-    backfill = recovery.load_backfill(turn, backfills.create(turn.connection, command, turn.now))
+    backfill = loader.backfill(tx, backfills.create(tx.connection, command, tx.now))
     for slot, existing in work:
         if existing:
-            run = recovery.load_run(turn, dag_id, existing.run_id)
-            run.backfill, run.run_type = backfill, RunType.BACKFILL
-            run.conf = command.conf or run.conf
-            clear.clear(turn, run, edits.clearable(run.instances()), latest=True)
-            turn.engine.mark_run(run, RunState.QUEUED, "cleared")
+            run = loader.load(tx, dag_id, existing.run_id)
+            tx.engine.join_backfill(run, backfill, command.conf)
+            clear.clear(tx, roster, run, edits.clearable(run.instances()), latest=True)
+            tx.engine.mark_run(run, RunState.QUEUED, "cleared")
         else:
             create.create_run(
-                turn,
+                tx,
                 dag_id,
                 run_id=create.run_id_for(RunType.BACKFILL, slot),
                 run_type=RunType.BACKFILL,
@@ -60,31 +72,33 @@ def create_backfill(turn: Turn, command: CreateBackfill) -> BackfillPlan:
                 backfill=backfill,
             )
     if not work:
-        backfills.complete_if_done(turn.connection, backfill.id, turn.now)
+        backfills.complete_if_done(tx.connection, backfill.id, tx.now)
     return BackfillPlan(backfill.id, slots)
 
 
-def _work(turn: Turn, command: CreateBackfill) -> list[tuple[RunSlot, RunRow | None]]:
+def _work(
+    tx: Transaction, versions: Versions, timetables: Timetables, command: CreateBackfill
+) -> list[tuple[RunSlot, RunRow | None]]:
     """The slots to run, each with the run that it has already, if any."""
     dag_id = command.dag_id
-    spec = create.find_version(turn, dag_id, None)[0].graph.spec
+    spec = versions.find(tx, dag_id, None)[0].graph.spec
     if not spec.schedule.is_timed or spec.schedule.summary in ("@once", "@continuous"):
         raise Invalid(f"DAG '{dag_id}' has no periodic schedule, so it cannot be backfilled.")
     if command.from_date > command.to_date:
         raise Invalid("The backfill ends before it starts.")
-    if command.from_date > turn.now:
+    if command.from_date > tx.now:
         raise Invalid("The backfill lies wholly in the future.")
     if not 1 <= command.max_active_runs < 2**31:
         raise Invalid("A backfill's max_active_runs must be at least 1.")
     if command.run_backwards and any(task.depends_on_past for task in spec.tasks):
         raise Invalid(f"DAG '{dag_id}' uses depends_on_past, so it cannot be run backwards.")
     create.check_run_type(spec, RunType.BACKFILL)
-    params.check(turn.settings, spec, command.conf)
+    params.check(tx.settings, spec, command.conf)
 
     most = min(MAX_RUNS, max(MAX_INSTANCES // (runs.first_size(spec) or 1), 1))
     question = SlotsBetween(command.from_date, command.to_date, most + 1)
-    slots = timetables.slots_for_message(turn, spec.schedule, question, None)
-    slots = tuple(slot for slot in slots if slot.run_after <= turn.now)
+    slots = timetables.slots_for_message(tx, spec.schedule, question, None)
+    slots = tuple(slot for slot in slots if slot.run_after <= tx.now)
     if len(slots) > most:
         raise Invalid(
             f"A backfill of DAG '{dag_id}' may have at most {most:,} runs. Split the range."
@@ -92,46 +106,51 @@ def _work(turn: Turn, command: CreateBackfill) -> list[tuple[RunSlot, RunRow | N
     work: list[tuple[RunSlot, RunRow | None]] = []
     for slot in reversed(slots) if command.run_backwards else slots:
         existing = state_reads.run_by_date(
-            turn.connection, dag_id, slot.logical_date
-        ) or state_reads.run_by_id(
-            turn.connection, dag_id, create.run_id_for(RunType.BACKFILL, slot)
-        )
+            tx.connection, dag_id, slot.logical_date
+        ) or state_reads.run_by_id(tx.connection, dag_id, create.run_id_for(RunType.BACKFILL, slot))
         if existing is None or (
             existing.state in _RUN_AGAIN[command.reprocess_behavior]
-            and existing.id not in turn.engine.world.runs
+            and existing.id not in tx.engine.world.runs
         ):
             work.append((slot, existing))
     return work
 
 
 @handles(ControlBackfill)
-def control_backfill(turn: Turn, command: ControlBackfill) -> None:
+def control_backfill(tx: Transaction, command: ControlBackfill, *, loader: RunLoader) -> None:
     """Cancelling fails the runs that have not started. Those that have go on."""
-    backfill = recovery.load_backfill(turn, command.backfill_id)
-    row = backfills.find(turn.connection, backfill.id)
+    backfill = loader.backfill(tx, command.backfill_id)
+    row = backfills.find(tx.connection, backfill.id)
     assert row
     if row.completed_at:
         raise Conflict(f"Backfill {backfill.id} has ended.")
     if command.action == "cancel":
-        for run in list(turn.engine.world.dag(row.dag_id).runs.values()):
+        for run in list(tx.engine.dag(row.dag_id).runs.values()):
             if run.backfill is backfill and run.state is RunState.QUEUED:
-                turn.engine.mark_run(run, RunState.FAILED, "its backfill was cancelled")
-        backfills.update(turn.connection, backfill.id, turn.now, completed_at=turn.now)
+                tx.engine.mark_run(run, RunState.FAILED, "its backfill was cancelled")
+        backfills.update(tx.connection, backfill.id, tx.now, completed_at=tx.now)
     is_paused = command.action == "pause"
-    turn.engine.pause_backfill(row.dag_id, backfill, is_paused)
-    backfills.update(turn.connection, backfill.id, turn.now, is_paused=is_paused)
+    tx.engine.pause_backfill(row.dag_id, backfill, is_paused)
+    backfills.update(tx.connection, backfill.id, tx.now, is_paused=is_paused)
 
 
-def complete_if_done(turn: Turn, run: Run) -> None:
+def complete_if_done(tx: Transaction, loader: RunLoader, run: Run) -> None:
     backfill, dag = run.backfill, run.dag
     if backfill and backfill not in dag.active and (backfill, None) not in dag.queues:
-        turn.state.backfills.pop(backfill.id, None)
-        backfills.complete_if_done(turn.connection, backfill.id, turn.now)
+        loader.backfills.pop(backfill.id, None)
+        backfills.complete_if_done(tx.connection, backfill.id, tx.now)
 
 
 @handles(ImportDag)
-def import_dag(turn: Turn, command: ImportDag) -> int:
-    dag_id, connection = command.dag_id, turn.connection
+def import_dag(
+    tx: Transaction,
+    command: ImportDag,
+    *,
+    served: Catalog,
+    schedules: Schedules,
+    past_runs: PastRuns,
+) -> int:
+    dag_id, connection = command.dag_id, tx.connection
     catalog.ensure_dag(connection, dag_id)
     added = 0
     for run in command.runs:
@@ -139,14 +158,14 @@ def import_dag(turn: Turn, command: ImportDag) -> int:
             state_reads.run_by_id(connection, dag_id, run.run_id)
             or state_reads.run_by_date(connection, dag_id, run.slot.logical_date)
         ):
-            backfills.import_run(connection, dag_id, run, turn.now, turn.revision)
+            backfills.import_run(connection, dag_id, run, tx.now, tx.revision)
             added += 1
-    known = msgspec.convert(require_dag(turn, dag_id).last_slot, RunSlot | None)
+    known = msgspec.convert(require_dag(tx, dag_id).last_slot, RunSlot | None)
     slots = filter(None, (known, command.last_scheduled))
     last = max(slots, key=lambda slot: slot.run_after, default=None)
     catalog.update_dag(connection, dag_id, last_slot=last)
-    if latest := turn.engine.world.dag(dag_id).latest:
-        turn.state.schedules.follow(turn, dag_id, latest.graph.spec.schedule, last)
-    pause(turn, dag_id, command.is_paused)
-    turn.state.past_changed.add(dag_id)
+    if latest := tx.engine.dag(dag_id).latest:
+        schedules.follow(tx, dag_id, latest.graph.spec.schedule, last)
+    served.pause(tx, dag_id, command.is_paused)
+    past_runs.changed.add(dag_id)
     return added

@@ -14,8 +14,12 @@ from turbofan.core.why import unfit_text
 from turbofan.errors import Conflict, Invalid, NotFound
 from turbofan.protocol.commands import TriggerRun
 from turbofan.protocol.work import ManualSlot
-from turbofan.scheduler.runs import params, timetables
-from turbofan.scheduler.turn import Caller, Turn, handles
+from turbofan.scheduler.handlers import handles
+from turbofan.scheduler.runs import params
+from turbofan.scheduler.runs.timetables import Timetables
+from turbofan.scheduler.runs.versions import Versions
+from turbofan.scheduler.sdk.registry import Caller
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.runs import state_reads, state_writes
 
 MAX_RUN_ID = 250
@@ -24,7 +28,7 @@ _RESERVED = (RunType.SCHEDULED, RunType.BACKFILL, RunType.ASSET_TRIGGERED)
 
 
 def create_run(
-    turn: Turn,
+    tx: Transaction,
     dag_id: str,
     *,
     run_id: str,
@@ -36,45 +40,52 @@ def create_run(
     backfill: Backfill | None = None,
 ) -> Run:
     """Queue a run of a served DAG."""
-    dag = turn.engine.world.dag(dag_id)
+    dag = tx.engine.dag(dag_id)
     assert dag.latest
     run = Run(0, dag, run_id, run_type, dag.latest, slot, conf=conf or {}, user=user)
     run.backfill = backfill
-    return _add(turn, run, triggered_by=triggered_by)
+    return _add(tx, run, triggered_by=triggered_by)
 
 
 @handles(TriggerRun)
-def trigger_run(turn: Turn, command: TriggerRun, parent: Caller | None = None) -> str:
+def trigger_run(
+    tx: Transaction,
+    command: TriggerRun,
+    parent: Caller | None = None,
+    *,
+    versions: Versions,
+    timetables: Timetables,
+) -> str:
     """`parent` is the task that triggers the run, if one does."""
     dag_id = command.dag_id
-    version, owner = find_version(turn, dag_id, parent.run.owner if parent else turn.actor)
+    version, owner = versions.find(tx, dag_id, parent.run.owner if parent else tx.actor)
     if command.only_task:
         version = _narrowed(version, command.only_task, command.only_map_index)
     spec = version.graph.spec
-    _check(turn, command, spec)
+    _check(tx, command, spec)
     if owner and not parent:
-        _check_pools(turn, spec)
+        _check_pools(tx, spec)
 
-    slot = _slot(turn, command, spec, owner)
+    slot = _slot(tx, timetables, command, spec, owner)
     run_id = command.run_id or run_id_for(command.run_type, slot)
-    existing = state_reads.run_by_id(turn.connection, dag_id, run_id)
+    existing = state_reads.run_by_id(tx.connection, dag_id, run_id)
     if existing and parent and existing.triggering_attempt == parent.attempt_id:
         return run_id
     if existing and not command.run_id:
         run_id, existing = f"{run_id}_{secrets.token_hex(4)}", None
     if existing:
         raise Conflict(f"DAG '{dag_id}' already has a run '{run_id}'. Clear it, or use another id.")
-    if twin := state_reads.run_by_date(turn.connection, dag_id, slot.logical_date, owner):
+    if twin := state_reads.run_by_date(tx.connection, dag_id, slot.logical_date, owner):
         raise Conflict(
             f"DAG '{dag_id}' already has a run for {twin.logical_date.isoformat()}: "
             f"'{twin.run_id}'. Clear it, or use another logical date."
         )
 
-    run = Run(0, turn.engine.world.dag(dag_id), run_id, command.run_type, version, slot)
+    run = Run(0, tx.engine.dag(dag_id), run_id, command.run_type, version, slot)
     run.conf, run.user, run.owner = command.conf, command.user, owner
     run.fresh_after = command.fresh_after
     _add(
-        turn,
+        tx,
         run,
         command.only_map_index if command.only_task else UNMAPPED,
         note=command.note,
@@ -82,27 +93,10 @@ def trigger_run(turn: Turn, command: TriggerRun, parent: Caller | None = None) -
         triggering_attempt=parent.attempt_id if parent else None,
         only_task=command.only_task,
     )
-    source = command.xcoms_from and state_reads.run_by_id(
-        turn.connection, dag_id, command.xcoms_from
-    )
+    source = command.xcoms_from and state_reads.run_by_id(tx.connection, dag_id, command.xcoms_from)
     if source and command.only_task:
-        state_writes.copy_xcoms(turn.connection, source.id, run.id, but_of=command.only_task)
+        state_writes.copy_xcoms(tx.connection, source.id, run.id, but_of=command.only_task)
     return run_id
-
-
-def find_version(turn: Turn, dag_id: str, owner: str | None) -> tuple[Version, str | None]:
-    """The DAG as a `turbofan run` has it, or else as it is served, with whose it is."""
-    worker = turn.state.roster.workers.get(owner) if owner else None
-    if worker and dag_id in worker.own_dags:
-        version_id, source = worker.own_dags[dag_id]
-        return Version(version_id, turn.state.catalog.graph(turn, version_id), source), owner
-    dag = turn.engine.world.dags.get(dag_id)
-    if dag is None or dag.latest is None:
-        raise NotFound(
-            f"No served file has a DAG '{dag_id}'. See `turbofan dags list` and "
-            "`turbofan dags list-import-errors`, or run a file directly with `turbofan run`."
-        )
-    return dag.latest, None
 
 
 def run_id_for(run_type: RunType, slot: RunSlot) -> str:
@@ -129,17 +123,17 @@ def _narrowed(version: Version, task_id: str, map_index: int) -> Version:
     return Version(version.id, version.graph.alone(task_id), version.source)
 
 
-def _add(turn: Turn, run: Run, map_index: int = UNMAPPED, **columns: Any) -> Run:
-    run.id = state_writes.insert_run(turn.connection, run, turn.now, turn.revision, **columns)
-    turn.engine.add_run(run, map_index)
+def _add(tx: Transaction, run: Run, map_index: int = UNMAPPED, **columns: Any) -> Run:
+    run.id = state_writes.insert_run(tx.connection, run, tx.now, tx.revision, **columns)
+    tx.engine.add_run(run, map_index)
     return run
 
 
-def _check(turn: Turn, command: TriggerRun, spec: DagSpec) -> None:
+def _check(tx: Transaction, command: TriggerRun, spec: DagSpec) -> None:
     check_run_type(spec, command.run_type)
-    params.check(turn.settings, spec, command.conf)
+    params.check(tx.settings, spec, command.conf)
     if command.run_id is not None:
-        _check_run_id(turn, command.run_id)
+        _check_run_id(tx, command.run_id)
     dates = (command.logical_date, command.run_after, *(command.data_interval or ()))
     if any(date and date.tzinfo is None for date in dates):
         raise Invalid("A run's dates need a time zone, as in 2026-01-01T00:00:00+00:00.")
@@ -158,8 +152,8 @@ def _check(turn: Turn, command: TriggerRun, spec: DagSpec) -> None:
         )
 
 
-def _check_run_id(turn: Turn, run_id: str) -> None:
-    pattern = turn.settings.airflow.get("scheduler", "allowed_run_id_pattern", RUN_ID_PATTERN)
+def _check_run_id(tx: Transaction, run_id: str) -> None:
+    pattern = tx.settings.airflow.get("scheduler", "allowed_run_id_pattern", RUN_ID_PATTERN)
     is_usual = re.fullmatch(RUN_ID_PATTERN, run_id) or (pattern and re.match(pattern, run_id))
     if len(run_id) > MAX_RUN_ID or ".." in run_id or not run_id.isprintable() or not is_usual:
         raise Invalid(
@@ -170,10 +164,10 @@ def _check_run_id(turn: Turn, run_id: str) -> None:
         raise Invalid(f"Run ids that start with '{reserved}__' are kept for {reserved} runs.")
 
 
-def _check_pools(turn: Turn, spec: DagSpec) -> None:
+def _check_pools(tx: Transaction, spec: DagSpec) -> None:
     """Under a server a task waits for its pool to be fixed. A command would only seem to hang."""
     for task in sorted(spec.tasks, key=lambda task: -task.pool_slots):
-        pool = turn.engine.world.gate.pool(task.pool)
+        pool = tx.engine.pool(task.pool)
         if not pool.exists or task.pool_slots > pool.size:
             option = shlex.quote(f"{task.pool}={task.pool_slots}")
             raise Invalid(
@@ -182,10 +176,12 @@ def _check_pools(turn: Turn, spec: DagSpec) -> None:
             )
 
 
-def _slot(turn: Turn, command: TriggerRun, spec: DagSpec, owner: str | None) -> RunSlot:
+def _slot(
+    tx: Transaction, timetables: Timetables, command: TriggerRun, spec: DagSpec, owner: str | None
+) -> RunSlot:
     date = command.logical_date
     interval: tuple[datetime | None, datetime | None] = command.data_interval or (date, date)
     if date and not command.data_interval and spec.schedule.has_intervals:
-        (inferred,) = timetables.slots_for_message(turn, spec.schedule, ManualSlot(date), owner)
+        (inferred,) = timetables.slots_for_message(tx, spec.schedule, ManualSlot(date), owner)
         interval = inferred.data_interval_start, inferred.data_interval_end
-    return RunSlot(command.run_after or turn.now, date, *interval)
+    return RunSlot(command.run_after or tx.now, date, *interval)

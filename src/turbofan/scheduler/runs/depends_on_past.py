@@ -1,44 +1,45 @@
 """`depends_on_past`: telling the core about previous runs, which it may no longer hold."""
 
-from turbofan.core.model import Node, Run
+from turbofan.core.model import Run, TaskNode
 from turbofan.scheduler.faults import Blame
-from turbofan.scheduler.turn import Turn
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.runs import backfills, state_reads
 from turbofan.store.runs.state_reads import RunRow
 
 
-def answer(turn: Turn) -> bool:
-    """Returns whether the core was told anything."""
-    world = turn.engine.world
-    asking, world.asking_past = world.asking_past, {}
-    changed, turn.state.past_changed = turn.state.past_changed, set()
-    for dag_id in changed:
-        for active in world.dag(dag_id).active.values():
-            asking.update((run, None) for run in active if run.past_waiters)
-    for run in asking:
-        with Blame(run.dag_id, run.run_id):
-            _answer(turn, run)
-    return bool(asking)
+class PastRuns:
+    def __init__(self) -> None:
+        self.changed: set[str] = set()
+        """The DAGs in which something happened that `depends_on_past` may be waiting for."""
+
+    def answer(self, tx: Transaction) -> bool:
+        """Returns whether the core was told anything."""
+        changed, self.changed = self.changed, set()
+        asking = tx.engine.take_past_questions(changed)
+        for run in asking:
+            with Blame(run.dag_id, run.run_id):
+                _answer(tx, run)
+        return bool(asking)
 
 
-def _answer(turn: Turn, run: Run) -> None:
-    is_first = _opens_backfill(turn, run)
-    previous = None if is_first else state_reads.previous_run(turn.connection, run)
+def _answer(tx: Transaction, run: Run) -> None:
+    is_first = _opens_backfill(tx, run)
+    previous = None if is_first else state_reads.previous_run(tx.connection, run)
     unmet = {
         node.vertex.spec.task_id
         for node in run.past_waiters
-        if previous and not _is_met(turn, node, previous)
+        if previous and not _is_met(tx, node, previous)
     }
-    turn.engine.set_past(run, previous.run_id if previous else None, unmet)
+    tx.engine.set_past(run, previous.run_id if previous else None, unmet)
 
 
-def _opens_backfill(turn: Turn, run: Run) -> bool:
-    first = run.backfill and backfills.first_date(turn.connection, run.backfill.id)
+def _opens_backfill(tx: Transaction, run: Run) -> bool:
+    first = run.backfill and backfills.first_date(tx.connection, run.backfill.id)
     return first is not None and first == run.slot.logical_date
 
 
-def _is_met(turn: Turn, node: Node, previous: RunRow) -> bool:
-    task, connection = node.vertex.spec, turn.connection
+def _is_met(tx: Transaction, node: TaskNode, previous: RunRow) -> bool:
+    task, connection = node.vertex.spec, tx.connection
     if not state_reads.has_task(connection, previous.id, task.task_id):
         if task.start_date and previous.logical_date < task.start_date:
             return True

@@ -6,36 +6,50 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from turbofan.core.spec import RunSlot, ScheduleSpec
 from turbofan.errors import Invalid
 from turbofan.protocol.work import ManualSlot, NextSlot, Plan, Planned, SlotsBetween
-from turbofan.scheduler.turn import NotYet, Turn, handles
-from turbofan.scheduler.workers.roster import Worker
-
-if TYPE_CHECKING:
-    from turbofan.worker.planner import Planner
-    from turbofan.worker.process.zygote import Zygote
+from turbofan.scheduler.connections import KnownWorker
+from turbofan.scheduler.handlers import handles
+from turbofan.scheduler.inbox import Inbox, NotYet
+from turbofan.scheduler.transaction import Transaction
+from turbofan.scheduler.workers.roster import Roster
+from turbofan.settings import Settings
 
 Question = NextSlot | ManualSlot | SlotsBetween
+
+
+class OwnPlanner(Protocol):
+    """Answers in place of a worker, for a command that schedules because no server does."""
+
+    async def plan(self, order: Plan) -> Planned: ...
+
+    async def close(self) -> None: ...
+
+
+NewPlanner = Callable[[Settings], OwnPlanner]
 
 
 @dataclass
 class _Asked:
     order: Plan
     owner: str | None
-    on_answer: Callable[[Turn, Planned], None]
+    on_answer: Callable[[Transaction, Planned], None]
     worker: str | None = None
 
 
-class Plans:
-    def __init__(self) -> None:
+class Timetables:
+    def __init__(self, roster: Roster, inbox: Inbox, new_planner: NewPlanner | None) -> None:
+        self._roster = roster
+        self._inbox = inbox
+        self._new_planner = new_planner
         # A worker may send again an answer that it owed an earlier scheduler.
         self._ids = itertools.count(secrets.randbits(60))
         self._asked: dict[int, _Asked] = {}
         self._unsent: list[_Asked] = []
-        self._own: tuple[Zygote, Planner] | None = None
+        self._own: OwnPlanner | None = None
         self._own_work: set[asyncio.Task[None]] = set()
 
     def ask(
@@ -43,83 +57,74 @@ class Plans:
         schedule: ScheduleSpec,
         question: Question,
         owner: str | None,
-        on_answer: Callable[[Turn, Planned], None],
+        on_answer: Callable[[Transaction, Planned], None],
     ) -> None:
         asked = _Asked(Plan(next(self._ids), schedule, question), owner, on_answer)
         self._asked[asked.order.plan] = asked
         self._unsent.append(asked)
 
-    def assign(self, turn: Turn) -> None:
+    def slots_for_message(
+        self, tx: Transaction, schedule: ScheduleSpec, question: Question, owner: str | None
+    ) -> tuple[RunSlot, ...]:
+        """Ask for the current message, which is handled again once the answer is there."""
+        envelope = tx.envelope
+        assert envelope
+        if planned := envelope.plans.get(question):
+            if planned.error:
+                raise Invalid(planned.error)
+            return planned.slots
+
+        def resume(tx: Transaction, planned: Planned) -> None:
+            envelope.plans[question] = planned
+            # A worker that has reconnected has sent the message again.
+            if envelope.sender.is_open:
+                self._inbox.submit(envelope)
+
+        self.ask(schedule, question, owner, resume)
+        raise NotYet
+
+    def assign(self, tx: Transaction) -> None:
         unsent, self._unsent = self._unsent, []
-        roster = turn.state.roster
+        roster = self._roster
         for asked in unsent:
             if workers := roster.takers(asked.owner):
                 asked.worker = workers[0].id
-                roster.order(turn, asked.worker, asked.order)
+                roster.order(tx, asked.worker, asked.order)
             elif asked.owner and asked.owner not in roster.workers:
                 del self._asked[asked.order.plan]
-            elif turn.state.serving or asked.owner:
+            elif self._new_planner is None or asked.owner:
                 self._unsent.append(asked)
             else:
-                self._plan_alone(turn, asked.order)
+                self._plan_alone(self._new_planner, tx, asked.order)
 
-    def take_back(self, worker: Worker) -> None:
+    def take_back(self, worker: KnownWorker) -> None:
         for asked in self._asked.values():
             if asked.worker == worker.id:
                 asked.worker = None
                 self._unsent.append(asked)
 
-    def answer(self, turn: Turn, planned: Planned) -> None:
+    def answer(self, tx: Transaction, planned: Planned) -> None:
         if asked := self._asked.pop(planned.plan, None):
-            asked.on_answer(turn, planned)
+            asked.on_answer(tx, planned)
 
     async def close(self) -> None:
         for task in self._own_work:
             task.cancel()
         if self._own:
-            zygote, planner = self._own
-            await planner.close()
-            await zygote.close()
+            await self._own.close()
 
-    def _plan_alone(self, turn: Turn, order: Plan) -> None:
+    def _plan_alone(self, new_planner: NewPlanner, tx: Transaction, order: Plan) -> None:
         """With no server, a command that needs a timetable gets a process for it."""
-        if self._own is None:
-            from turbofan.worker.planner import Planner
-            from turbofan.worker.process.zygote import Zygote
-
-            zygote = Zygote(turn.settings)
-            self._own = zygote, Planner(zygote)
-        planner, submit = self._own[1], turn.state.submit
+        planner = self._own = self._own or new_planner(tx.settings)
 
         async def plan() -> None:
-            submit(partial(self.answer, planned=await planner.plan(order)))
+            self._inbox.submit(partial(self.answer, planned=await planner.plan(order)))
 
         task = asyncio.create_task(plan())
         self._own_work.add(task)
         task.add_done_callback(self._own_work.discard)
 
 
-def slots_for_message(
-    turn: Turn, schedule: ScheduleSpec, question: Question, owner: str | None
-) -> tuple[RunSlot, ...]:
-    """Ask on behalf of the message in hand, which is handled again once the answer is there."""
-    envelope = turn.envelope
-    assert envelope
-    if planned := envelope.plans.get(question):
-        if planned.error:
-            raise Invalid(planned.error)
-        return planned.slots
-
-    def resume(turn: Turn, planned: Planned) -> None:
-        envelope.plans[question] = planned
-        # A worker that has reconnected has sent the message again.
-        if envelope.sender.is_open:
-            turn.state.submit(envelope)
-
-    turn.state.plans.ask(schedule, question, owner, resume)
-    raise NotYet
-
-
-@handles(Planned, read_only=True)
-def planned(turn: Turn, message: Planned) -> None:
-    turn.state.plans.answer(turn, message)
+@handles(Planned, read_only=True, reads_runs=False)
+def planned(tx: Transaction, message: Planned, *, timetables: Timetables) -> None:
+    timetables.answer(tx, message)

@@ -8,8 +8,8 @@ from msgspec import Struct
 from turbofan.core.spec import AssetSpec
 from turbofan.errors import NotFound
 from turbofan.protocol.work import InstanceKey
-from turbofan.scheduler.sdk.registry import OK, Reply, answers, missing
-from turbofan.scheduler.turn import Caller, Turn
+from turbofan.scheduler.sdk.registry import OK, Caller, Reply, answers, missing
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.assets import assets
 from turbofan.store.assets import events as asset_events
 from turbofan.store.assets.assets import Asset
@@ -57,37 +57,37 @@ class _Removal(_OfAsset):
 
 
 @answers(_OfAsset, names=("GetAssetByName", "GetAssetByUri"))
-def get_asset(turn: Turn, caller: Caller, request: _OfAsset) -> Reply:
-    if asset := _find(turn, request):
+def get_asset(tx: Transaction, caller: Caller, request: _OfAsset) -> Reply:
+    if asset := _find(tx, request):
         return {"type": "AssetResult", **_describe(asset)}
     detail = {"name": request.name} if request.name else {"uri": request.uri}
     return missing("ASSET_NOT_FOUND", **detail)
 
 
 @answers(GetAssetsByAlias)
-def get_members(turn: Turn, caller: Caller, request: GetAssetsByAlias) -> Reply:
-    members = assets.resolve(turn.connection, AssetSpec("alias", request.alias_name))
+def get_members(tx: Transaction, caller: Caller, request: GetAssetsByAlias) -> Reply:
+    members = assets.resolve(tx.connection, AssetSpec("alias", request.alias_name))
     return {"type": "AssetsByAliasResult", "assets": [_describe(asset) for asset in members]}
 
 
 @answers(GetAssetEventByAsset)
-def get_asset_events(turn: Turn, caller: Caller, request: GetAssetEventByAsset) -> Reply:
-    return _events(turn, _find(turn, request), request)
+def get_asset_events(tx: Transaction, caller: Caller, request: GetAssetEventByAsset) -> Reply:
+    return _events(tx, _find(tx, request), request)
 
 
 @answers(GetAssetEventByAssetAlias)
-def get_alias_events(turn: Turn, caller: Caller, request: GetAssetEventByAssetAlias) -> Reply:
-    return _events(turn, request.alias_name, request)
+def get_alias_events(tx: Transaction, caller: Caller, request: GetAssetEventByAssetAlias) -> Reply:
+    return _events(tx, request.alias_name, request)
 
 
-@answers(ValidateInletsAndOutlets)
-def validate(turn: Turn, caller: Caller, request: ValidateInletsAndOutlets) -> Reply:
+@answers(ValidateInletsAndOutlets, reads_runs=False)
+def validate(tx: Transaction, caller: Caller, request: ValidateInletsAndOutlets) -> Reply:
     task = caller.instance and caller.instance.spec
     named = (*task.inlets, *task.outlets) if task else ()
     inactive = [
         {"type": "Asset", "name": spec.name, "uri": spec.uri}
         for spec in named
-        if spec.kind == "asset" and not assets.ensure(turn.connection, spec, turn.now).is_active
+        if spec.kind == "asset" and not assets.ensure(tx.connection, spec, tx.now).is_active
     ]
     return {"type": "InactiveAssetsResult", "inactive_assets": inactive}
 
@@ -97,50 +97,49 @@ def _by_name_or_uri(verb: str) -> tuple[str, ...]:
 
 
 @answers(_AtKey, names=_by_name_or_uri("Get"))
-def get_state(turn: Turn, caller: Caller, request: _AtKey) -> Reply:
-    asset = _find(turn, request)
-    if entry := asset and assets.find_state(turn.connection, asset.id, request.key):
+def get_state(tx: Transaction, caller: Caller, request: _AtKey) -> Reply:
+    asset = _find(tx, request)
+    if entry := asset and assets.find_state(tx.connection, asset.id, request.key):
         return {"type": "AssetStateStoreResult", "value": entry.value}
     return missing("ASSET_STORE_NOT_FOUND", key=request.key)
 
 
 @answers(_Write, names=_by_name_or_uri("Set"))
-def set_state(turn: Turn, caller: Caller, request: _Write) -> Reply:
+def set_state(tx: Transaction, caller: Caller, request: _Write) -> Reply:
     writer = InstanceKey(caller.run.dag_id, caller.run.run_id, caller.task_id, caller.map_index)
-    asset = _get(turn, request)
-    assets.put_state(turn.connection, asset.id, request.key, request.value, turn.now, writer)
+    asset = _get(tx, request)
+    assets.put_state(tx.connection, asset.id, request.key, request.value, tx.now, writer)
     return OK
 
 
 @answers(_Removal, names=_by_name_or_uri("Delete") + _by_name_or_uri("Clear"))
-def delete_state(turn: Turn, caller: Caller, request: _Removal) -> Reply:
-    assets.delete_state(turn.connection, _get(turn, request).id, request.key)
+def delete_state(tx: Transaction, caller: Caller, request: _Removal) -> Reply:
+    assets.delete_state(tx.connection, _get(tx, request).id, request.key)
     return OK
 
 
-def _find(turn: Turn, request: _OfAsset) -> Asset | None:
+def _find(tx: Transaction, request: _OfAsset) -> Asset | None:
     if request.name and request.uri:
         spec = AssetSpec("asset", request.name, request.uri)
     elif request.name:
         spec = AssetSpec("name_ref", name=request.name)
     else:
         spec = AssetSpec("uri_ref", uri=request.uri or "")
-    return next(iter(assets.resolve(turn.connection, spec)), None)
+    return next(iter(assets.resolve(tx.connection, spec)), None)
 
 
-def _get(turn: Turn, request: _OfAsset) -> Asset:
-    asset = _find(turn, request)
+def _get(tx: Transaction, request: _OfAsset) -> Asset:
+    asset = _find(tx, request)
     if asset is None:
         raise NotFound(f"No DAG declares an asset {request.name or request.uri!r}.")
     return asset
 
 
-def _events(turn: Turn, of: Asset | str | None, window: _Window) -> Reply:
+def _events(tx: Transaction, of: Asset | str | None, window: _Window) -> Reply:
     events = []
     if of is not None:
-        turn.flush()
         events = asset_events.history(
-            turn.connection, of, window.after, window.before, window.ascending, window.limit or None
+            tx.connection, of, window.after, window.before, window.ascending, window.limit or None
         )
     return {"type": "AssetEventsResult", "asset_events": [_describe_event(e) for e in events]}
 

@@ -1,73 +1,104 @@
-"""Finds the function that answers a request. A request is a struct with the SDK's name for it."""
+"""Finds the function that answers a request. A request is a struct with the SDK's name for it.
+
+Such a function takes the transaction, the caller and the request. It asks for other parts of the
+scheduler, and says `reads_runs=False`, just as a handler does: see `scheduler/handlers.py`.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from turbofan.core.model import Instance, Run
 from turbofan.errors import Invalid
-from turbofan.scheduler.turn import Caller, Turn
+from turbofan.scheduler.handlers import Parts, bind
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.tasks.taskdata import Owner
 
 Reply = dict[str, Any] | None
-R = TypeVar("R", bound=Struct)
-Answerer = Callable[[Turn, Caller, R], Reply]
-OpenAnswerer = Callable[[Turn, Caller | None, R], Reply]
+F = TypeVar("F", bound=Callable[..., Reply])
 
 OK: Reply = {"type": "OKResponse", "ok": True}
 
 
-class _Entry(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The attempt, trigger or callback behind an SDK request."""
+
+    attempt_id: str
+    run: Run
+    task_id: str
+    map_index: int
+    instance: Instance | None
+    """`None` for a callback."""
+
+
+class _Answer(NamedTuple):
     request: type[Struct]
     function: Callable[..., Reply]
     needs_caller: bool
+    reads_runs: bool
 
 
-ANSWERS: dict[str, _Entry] = {}
+ANSWERS: dict[str, _Answer] = {}
 
 
-def answers(request: type[R], names: tuple[str, ...] = ()) -> Callable[[Answerer[R]], Answerer[R]]:
+def answers(
+    request: type[Struct], names: tuple[str, ...] = (), *, reads_runs: bool = True
+) -> Callable[[F], F]:
     """Register the answer to a request from a task, a trigger or a callback.
 
     With `names`, the struct stands for several of the SDK's requests.
     """
 
-    def register(function: Answerer[R]) -> Answerer[R]:
+    def register(function: F) -> F:
         for name in names or (request.__name__,):
-            ANSWERS[name] = _Entry(request, function, needs_caller=True)
+            ANSWERS[name] = _Answer(request, function, needs_caller=True, reads_runs=reads_runs)
         return function
 
     return register
 
 
-def answers_anyone(request: type[R]) -> Callable[[OpenAnswerer[R]], OpenAnswerer[R]]:
+def answers_anyone(request: type[Struct], *, reads_runs: bool = True) -> Callable[[F], F]:
     """Register the answer to a request that a DAG file may also make while it is parsed."""
 
-    def register(function: OpenAnswerer[R]) -> OpenAnswerer[R]:
-        ANSWERS[request.__name__] = _Entry(request, function, needs_caller=False)
+    def register(function: F) -> F:
+        name = request.__name__
+        ANSWERS[name] = _Answer(request, function, needs_caller=False, reads_runs=reads_runs)
         return function
 
     return register
 
 
-def answer(turn: Turn, caller: Caller | None, body: dict[str, Any]) -> Reply:
-    name = str(body.get("type"))
-    if name not in ANSWERS:
-        raise Invalid(
-            f"Turbofan does not support the request {name!r}. See docs/airflow-compatibility.md."
-        )
-    entry = ANSWERS[name]
-    try:
-        request = msgspec.convert(body, entry.request)
-    except msgspec.ValidationError as error:
-        raise Invalid(f"Malformed {name}: {error}") from None
-    if entry.needs_caller and caller is None:
-        raise Invalid(
-            f"{name} cannot be used while a DAG file is parsed, which may only use Variables "
-            "and Connections, and read XComs. Move the call into a task."
-        )
-    return entry.function(turn, caller, request)
+class SdkRequests:
+    def __init__(self, parts: Parts) -> None:
+        self._answers = {
+            name: answer._replace(function=bind(answer.function, parts))
+            for name, answer in ANSWERS.items()
+        }
+
+    def answer(self, tx: Transaction, caller: Caller | None, body: dict[str, Any]) -> Reply:
+        name = str(body.get("type"))
+        if name not in self._answers:
+            raise Invalid(
+                f"Turbofan does not support the request {name!r}. "
+                "See docs/airflow-compatibility.md."
+            )
+        answer = self._answers[name]
+        try:
+            request = msgspec.convert(body, answer.request)
+        except msgspec.ValidationError as error:
+            raise Invalid(f"Malformed {name}: {error}") from None
+        if answer.needs_caller and caller is None:
+            raise Invalid(
+                f"{name} cannot be used while a DAG file is parsed, which may only use Variables "
+                "and Connections, and read XComs. Move the call into a task."
+            )
+        if answer.reads_runs:
+            tx.flush()
+        return answer.function(tx, caller, request)
 
 
 def missing(error: str, **detail: Any) -> Reply:

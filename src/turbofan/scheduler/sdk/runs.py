@@ -11,8 +11,12 @@ from turbofan.errors import Conflict, NotFound
 from turbofan.protocol.commands import TriggerRun
 from turbofan.scheduler.runs import clear, create
 from turbofan.scheduler.runs.assets import consumed_events
-from turbofan.scheduler.sdk.registry import OK, Reply, answers, missing
-from turbofan.scheduler.turn import Caller, Turn
+from turbofan.scheduler.runs.loading import RunLoader
+from turbofan.scheduler.runs.timetables import Timetables
+from turbofan.scheduler.runs.versions import Versions
+from turbofan.scheduler.sdk.registry import OK, Caller, Reply, answers, missing
+from turbofan.scheduler.transaction import Transaction
+from turbofan.scheduler.workers.roster import Roster
 from turbofan.store.tasks import history
 from turbofan.store.tasks.history import Among, RunFacts
 
@@ -56,8 +60,8 @@ class TriggerDagRun(GetDagRun):
 
 
 @answers(GetDag)
-def get_dag(turn: Turn, caller: Caller, request: GetDag) -> Reply:
-    dag = history.find_dag(turn.connection, request.dag_id)
+def get_dag(tx: Transaction, caller: Caller, request: GetDag) -> Reply:
+    dag = history.find_dag(tx.connection, request.dag_id)
     if dag is None:
         raise NotFound(f"DAG {request.dag_id!r} does not exist.")
     source = dag.source or {}
@@ -76,40 +80,48 @@ def get_dag(turn: Turn, caller: Caller, request: GetDag) -> Reply:
 
 
 @answers(GetDagRun)
-def get_run(turn: Turn, caller: Caller, request: GetDagRun) -> Reply:
-    return {"type": "DagRunResult", **_describe(turn, _run(turn, request))}
+def get_run(tx: Transaction, caller: Caller, request: GetDagRun) -> Reply:
+    return {"type": "DagRunResult", **_describe(tx, _run(tx, request))}
 
 
 @answers(GetDagRunState)
-def get_run_state(turn: Turn, caller: Caller, request: GetDagRunState) -> Reply:
-    return {"type": "DagRunStateResult", "state": _run(turn, request).state}
+def get_run_state(tx: Transaction, caller: Caller, request: GetDagRunState) -> Reply:
+    return {"type": "DagRunStateResult", "state": _run(tx, request).state}
 
 
 @answers(GetPreviousDagRun)
-def get_previous(turn: Turn, caller: Caller, request: GetPreviousDagRun) -> Reply:
-    turn.flush()
-    run = history.previous_run(turn.connection, request.dag_id, request.logical_date, request.state)
-    return {"type": "PreviousDagRunResult", "dag_run": run and _describe(turn, run)}
+def get_previous(tx: Transaction, caller: Caller, request: GetPreviousDagRun) -> Reply:
+    run = history.previous_run(tx.connection, request.dag_id, request.logical_date, request.state)
+    return {"type": "PreviousDagRunResult", "dag_run": run and _describe(tx, run)}
 
 
 @answers(GetPrevSuccessfulDagRun)
-def get_previous_success(turn: Turn, caller: Caller, request: GetPrevSuccessfulDagRun) -> Reply:
-    turn.flush()
+def get_previous_success(
+    tx: Transaction, caller: Caller, request: GetPrevSuccessfulDagRun
+) -> Reply:
     date = caller.run.slot.logical_date
-    run = date and history.previous_run(turn.connection, caller.run.dag_id, date, RunState.SUCCESS)
+    run = date and history.previous_run(tx.connection, caller.run.dag_id, date, RunState.SUCCESS)
     fields = ("data_interval_start", "data_interval_end", "start_date", "end_date")
     return {"type": "PrevSuccessfulDagRunResult"} | {f: run and getattr(run, f) for f in fields}
 
 
 @answers(GetDRCount)
-def count_runs(turn: Turn, caller: Caller, request: GetDRCount) -> Reply:
-    turn.flush()
+def count_runs(tx: Transaction, caller: Caller, request: GetDRCount) -> Reply:
     among = Among(request.dag_id, request.run_ids, request.logical_dates)
-    return {"type": "DRCount", "count": history.count_runs(turn.connection, among, request.states)}
+    return {"type": "DRCount", "count": history.count_runs(tx.connection, among, request.states)}
 
 
 @answers(TriggerDagRun)
-def trigger(turn: Turn, caller: Caller, request: TriggerDagRun) -> Reply:
+def trigger(
+    tx: Transaction,
+    caller: Caller,
+    request: TriggerDagRun,
+    *,
+    loader: RunLoader,
+    roster: Roster,
+    versions: Versions,
+    timetables: Timetables,
+) -> Reply:
     command = TriggerRun(
         dag_id=request.dag_id,
         run_id=request.run_id,
@@ -122,24 +134,31 @@ def trigger(turn: Turn, caller: Caller, request: TriggerDagRun) -> Reply:
         triggered_by="operator",
     )
     try:
-        create.trigger_run(turn, command, parent=caller)
+        create.trigger_run(tx, command, caller, versions=versions, timetables=timetables)
     except Conflict:
         if not request.reset_dag_run:
             return missing("DAGRUN_ALREADY_EXISTS")
-        clear.reset_run(turn, request.dag_id, request.run_id, parent=caller)
+        clear.reset_run(
+            tx,
+            request.dag_id,
+            request.run_id,
+            caller,
+            loader=loader,
+            roster=roster,
+            versions=versions,
+        )
     return OK
 
 
-def _run(turn: Turn, request: GetDagRun) -> RunFacts:
-    turn.flush()
-    run = history.find_run(turn.connection, request.dag_id, request.run_id)
+def _run(tx: Transaction, request: GetDagRun) -> RunFacts:
+    run = history.find_run(tx.connection, request.dag_id, request.run_id)
     if run is None:
         raise NotFound(f"DAG {request.dag_id!r} has no run {request.run_id!r}.")
     return run
 
 
-def _describe(turn: Turn, run: RunFacts) -> dict[str, Any]:
+def _describe(tx: Transaction, run: RunFacts) -> dict[str, Any]:
     fields = asdict(run)
-    fields["consumed_asset_events"] = consumed_events(turn.connection, fields.pop("id"))
+    fields["consumed_asset_events"] = consumed_events(tx.connection, fields.pop("id"))
     fields["triggering_user_name"] = fields.pop("triggering_user")
     return fields | {"partition_key": None}

@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from turbofan.errors import NotFound
-from turbofan.scheduler.sdk.registry import OK, Reply, answers_anyone, missing
-from turbofan.scheduler.turn import Caller, Turn
+from turbofan.scheduler.sdk.registry import OK, Caller, Reply, answers_anyone, missing
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.secrets import connections, variables
 
 
@@ -35,9 +35,9 @@ class DeleteVariable(Struct):
     key: str
 
 
-@answers_anyone(GetConnection)
-def get_connection(turn: Turn, caller: Caller | None, request: GetConnection) -> Reply:
-    found = connections.find(turn.connection, turn.database.cipher, request.conn_id)
+@answers_anyone(GetConnection, reads_runs=False)
+def get_connection(tx: Transaction, caller: Caller | None, request: GetConnection) -> Reply:
+    found = connections.find(tx.connection, tx.cipher, request.conn_id)
     if found is None:
         return missing("CONNECTION_NOT_FOUND", conn_id=request.conn_id)
     fields = asdict(found)
@@ -45,30 +45,30 @@ def get_connection(turn: Turn, caller: Caller | None, request: GetConnection) ->
     return {"type": "ConnectionResult", **fields}
 
 
-@answers_anyone(GetVariable)
-def get_variable(turn: Turn, caller: Caller | None, request: GetVariable) -> Reply:
-    found = variables.find(turn.connection, turn.database.cipher, request.key)
+@answers_anyone(GetVariable, reads_runs=False)
+def get_variable(tx: Transaction, caller: Caller | None, request: GetVariable) -> Reply:
+    found = variables.find(tx.connection, tx.cipher, request.key)
     if found is None:
         return missing("VARIABLE_NOT_FOUND", key=request.key)
     return {"type": "VariableResult", "key": found.key, "value": found.value}
 
 
 @answers_anyone(GetVariableKeys)
-def get_variable_keys(turn: Turn, caller: Caller | None, request: GetVariableKeys) -> Reply:
-    keys = variables.keys(turn.connection, request.prefix or "")
+def get_variable_keys(tx: Transaction, caller: Caller | None, request: GetVariableKeys) -> Reply:
+    keys = variables.keys(tx.connection, request.prefix or "")
     page = keys[request.offset : request.offset + request.limit]
     return {"type": "VariableKeysResult", "keys": page, "total_entries": len(keys)}
 
 
 @answers_anyone(PutVariable)
-def put_variable(turn: Turn, caller: Caller | None, request: PutVariable) -> Reply:
+def put_variable(tx: Transaction, caller: Caller | None, request: PutVariable) -> Reply:
     variable = variables.Variable(request.key, request.value, request.description)
-    variables.put(turn.connection, turn.database.cipher, [variable])
+    variables.put(tx.connection, tx.cipher, [variable])
     return None
 
 
 @answers_anyone(DeleteVariable)
-def delete_variable(turn: Turn, caller: Caller | None, request: DeleteVariable) -> Reply:
+def delete_variable(tx: Transaction, caller: Caller | None, request: DeleteVariable) -> Reply:
     with suppress(NotFound):
-        variables.delete(turn.connection, request.key)
+        variables.delete(tx.connection, request.key)
     return OK

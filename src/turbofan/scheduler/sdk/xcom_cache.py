@@ -40,7 +40,7 @@ class _Recent(OrderedDict[Name, T], Generic[T]):
             self.popitem(last=False)
 
 
-class Sequences:
+class XComCache:
     """A cache, which is right as long as every write of an XCom goes through the scheduler."""
 
     def __init__(self) -> None:

@@ -9,16 +9,23 @@ from msgspec import Struct
 from turbofan.core.model import Instance
 from turbofan.errors import Invalid
 from turbofan.protocol.work import InstanceKey
-from turbofan.scheduler.sdk.registry import Reply, answers, answers_anyone, missing, owner_of
-from turbofan.scheduler.sdk.xcom_cache import SMALL_BYTES
-from turbofan.scheduler.turn import Caller, Turn
+from turbofan.scheduler.sdk.registry import (
+    Caller,
+    Reply,
+    answers,
+    answers_anyone,
+    missing,
+    owner_of,
+)
+from turbofan.scheduler.sdk.xcom_cache import SMALL_BYTES, XComCache
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.tasks import taskdata
 from turbofan.store.tasks.history import find_run_pk
 from turbofan.store.tasks.taskdata import Owner
 
 RETURN_KEY = "return_value"
 BATCH_BYTES = 1024 * 1024
-MAX_FORESEEN = 8
+MAX_PREFETCHED = 8
 
 
 class _OfTask(Struct):
@@ -74,107 +81,120 @@ class GetXComSequenceSlice(_OfTask):
     include_prior_dates: bool = False
 
 
-@answers_anyone(GetXCom)
-def get_xcom(turn: Turn, caller: Caller | None, request: GetXCom) -> Reply:
+@answers_anyone(GetXCom, reads_runs=False)
+def get_xcom(tx: Transaction, caller: Caller | None, request: GetXCom) -> Reply:
     read = taskdata.latest_xcom if request.include_prior_dates else taskdata.get_xcom
-    owner = _owner(turn, caller, request)
-    value = owner and read(turn.connection, owner, request.key)
+    owner = _owner(tx, caller, request)
+    value = owner and read(tx.connection, owner, request.key)
     return {"type": "XComResult", "key": request.key, "value": value}
 
 
-@answers(SetXCom)
-def set_xcom(turn: Turn, caller: Caller, request: SetXCom) -> Reply:
+@answers(SetXCom, reads_runs=False)
+def set_xcom(tx: Transaction, caller: Caller, request: SetXCom, *, cache: XComCache) -> Reply:
     value = taskdata.encode("XCom", request.key, request.value)
-    _check_length(turn, request)
+    _check_length(tx, request)
     key = InstanceKey(request.dag_id, request.run_id, request.task_id, _map_index(request))
     own = InstanceKey(caller.run.dag_id, caller.run.run_id, caller.task_id, caller.map_index)
     if key == own and caller.instance is not None:
         owner = owner_of(caller)
         if request.key == RETURN_KEY:
-            turn.engine.record_output(caller.instance, request.mapped_length)
+            tx.engine.record_output(caller.instance, request.mapped_length)
     else:
-        turn.flush()
-        owner = taskdata.get_owner(turn.connection, key)
-    taskdata.put_xcom(turn.connection, owner, request.key, value, turn.now, request.dag_result)
-    turn.sequences.forget(owner.run, owner.task_id, request.key)
+        tx.flush()
+        owner = taskdata.get_owner(tx.connection, key)
+    taskdata.put_xcom(tx.connection, owner, request.key, value, tx.now, request.dag_result)
+    cache.forget(owner.run, owner.task_id, request.key)
     if request.key == RETURN_KEY and owner.map_index < 0:
-        turn.sequences.remember((owner.run, owner.task_id, RETURN_KEY), value)
+        cache.remember((owner.run, owner.task_id, RETURN_KEY), value)
     return None
 
 
-@answers(DeleteXCom)
-def delete_xcom(turn: Turn, caller: Caller, request: DeleteXCom) -> Reply:
-    if owner := _owner(turn, caller, request):
-        taskdata.delete_xcom(turn.connection, owner, request.key)
-        turn.sequences.forget(owner.run, owner.task_id, request.key)
+@answers(DeleteXCom, reads_runs=False)
+def delete_xcom(tx: Transaction, caller: Caller, request: DeleteXCom, *, cache: XComCache) -> Reply:
+    if owner := _owner(tx, caller, request):
+        taskdata.delete_xcom(tx.connection, owner, request.key)
+        cache.forget(owner.run, owner.task_id, request.key)
     return None
 
 
-@answers_anyone(GetXComCount)
-def get_count(turn: Turn, caller: Caller | None, request: GetXComCount) -> Reply:
-    run = _run_pk(turn, caller, request)
-    return {"type": "XComCountResponse", "len": len(_indexes(turn, run, request)) if run else 0}
+@answers_anyone(GetXComCount, reads_runs=False)
+def get_count(
+    tx: Transaction, caller: Caller | None, request: GetXComCount, *, cache: XComCache
+) -> Reply:
+    run = _run_pk(tx, caller, request)
+    return {
+        "type": "XComCountResponse",
+        "len": len(_indexes(tx, cache, run, request)) if run else 0,
+    }
 
 
-@answers_anyone(GetXComSequenceItem)
-def get_item(turn: Turn, caller: Caller | None, request: GetXComSequenceItem) -> Reply:
-    if run := _run_pk(turn, caller, request):
-        indexes = _indexes(turn, run, request)
+@answers_anyone(GetXComSequenceItem, reads_runs=False)
+def get_item(
+    tx: Transaction, caller: Caller | None, request: GetXComSequenceItem, *, cache: XComCache
+) -> Reply:
+    if run := _run_pk(tx, caller, request):
+        indexes = _indexes(tx, cache, run, request)
         if -len(indexes) <= request.offset < len(indexes):
             owner = Owner(run, request.task_id, indexes[request.offset])
-            value = taskdata.get_xcom(turn.connection, owner, request.key)
+            value = taskdata.get_xcom(tx.connection, owner, request.key)
             return {"type": "XComSequenceIndexResult", "root": value}
     return missing("XCOM_NOT_FOUND", **msgspec.structs.asdict(request))
 
 
-@answers_anyone(GetXComSequenceSlice)
-def get_slice(turn: Turn, caller: Caller | None, request: GetXComSequenceSlice) -> Reply:
+@answers_anyone(GetXComSequenceSlice, reads_runs=False)
+def get_slice(
+    tx: Transaction, caller: Caller | None, request: GetXComSequenceSlice, *, cache: XComCache
+) -> Reply:
     part = slice(request.start, request.stop, request.step or 1)
-    run = _run_pk(turn, caller, request)
+    run = _run_pk(tx, caller, request)
     if run is None:
         values = []
     elif request.include_prior_dates:
-        values = taskdata.xcoms_up_to(turn.connection, run, request.task_id, request.key)[part]
+        values = taskdata.xcoms_up_to(tx.connection, run, request.task_id, request.key)[part]
     else:
-        indexes = _indexes(turn, run, request)[part]
-        values = taskdata.xcoms_at(turn.connection, run, request.task_id, request.key, indexes)
+        indexes = _indexes(tx, cache, run, request)[part]
+        values = taskdata.xcoms_at(tx.connection, run, request.task_id, request.key, indexes)
         if part.step < 0:
             values.reverse()
     return {"type": "XComSequenceSliceResult", "root": values}
 
 
-@answers_anyone(GetXComBatch)
-def get_batch(turn: Turn, caller: Caller | None, request: GetXComBatch) -> Reply:
+@answers_anyone(GetXComBatch, reads_runs=False)
+def get_batch(
+    tx: Transaction, caller: Caller | None, request: GetXComBatch, *, cache: XComCache
+) -> Reply:
     values = []
-    if run := _run_pk(turn, caller, request):
-        indexes = _indexes(turn, run, request)[request.offset : request.offset + request.limit]
+    if run := _run_pk(tx, caller, request):
+        indexes = _indexes(tx, cache, run, request)[request.offset : request.offset + request.limit]
         values = taskdata.xcoms_at(
-            turn.connection, run, request.task_id, request.key, indexes, BATCH_BYTES
+            tx.connection, run, request.task_id, request.key, indexes, BATCH_BYTES
         )
     return {"type": "XComBatch", "values": values}
 
 
-@answers_anyone(GetXComElement)
-def get_element(turn: Turn, caller: Caller | None, request: GetXComElement) -> Reply:
-    run = _run_pk(turn, caller, request)
-    items = (
-        turn.sequences.elements(turn.connection, run, request.task_id, request.key) if run else []
-    )
+@answers_anyone(GetXComElement, reads_runs=False)
+def get_element(
+    tx: Transaction, caller: Caller | None, request: GetXComElement, *, cache: XComCache
+) -> Reply:
+    run = _run_pk(tx, caller, request)
+    items = cache.elements(tx.connection, run, request.task_id, request.key) if run else []
     return _element(items, items[request.index % len(items)] if items else msgspec.Raw(b"null"))
 
 
-def foresee(turn: Turn, instance: Instance) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+def prefetch(
+    cache: XComCache, instance: Instance
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Requests that a task may well make for its arguments, with replies that are at hand."""
     run, vertex, index = instance.run, instance.node.vertex, instance.map_index
-    for parent in vertex.parents[:MAX_FORESEEN]:
+    for parent in vertex.parents[:MAX_PREFETCHED]:
         task_id = parent.spec.task_id
         name = (run.id, task_id, RETURN_KEY)
         asked = {"dag_id": run.dag_id, "run_id": run.run_id, "task_id": task_id, "key": RETURN_KEY}
         if parent in vertex.sources:
-            items = turn.sequences.known_elements(name)
+            items = cache.known_elements(name)
             if items and len(item := items[index % len(items)]) <= SMALL_BYTES:
                 yield asked | {"type": "GetXComElement", "index": index}, _element(items, item)
-        elif value := turn.sequences.known_value(name):
+        elif value := cache.known_value(name):
             yield (
                 asked | {"type": "GetXCom", "map_index": None, "include_prior_dates": False},
                 {"type": "XComResult", "key": RETURN_KEY, "value": msgspec.json.decode(value)},
@@ -185,10 +205,10 @@ def _element(items: list[msgspec.Raw], item: msgspec.Raw) -> dict[str, Any]:
     return {"type": "XComElement", "length": len(items), "value": msgspec.json.decode(item)}
 
 
-def _check_length(turn: Turn, request: SetXCom) -> None:
+def _check_length(tx: Transaction, request: SetXCom) -> None:
     if request.mapped_length is None:
         return
-    limit = turn.settings.airflow.integer("core", "max_map_length", 1024)
+    limit = tx.settings.airflow.integer("core", "max_map_length", 1024)
     if request.mapped_length > limit:
         raise Invalid(
             f"Task {request.task_id!r} returned {request.mapped_length:,} values to map over, and "
@@ -196,14 +216,14 @@ def _check_length(turn: Turn, request: SetXCom) -> None:
         )
 
 
-def _run_pk(turn: Turn, caller: Caller | None, request: _OfTask) -> int | None:
+def _run_pk(tx: Transaction, caller: Caller | None, request: _OfTask) -> int | None:
     if caller and (request.dag_id, request.run_id) == (caller.run.dag_id, caller.run.run_id):
         return caller.run.id
-    return find_run_pk(turn.connection, request.dag_id, request.run_id)
+    return find_run_pk(tx.connection, request.dag_id, request.run_id)
 
 
-def _owner(turn: Turn, caller: Caller | None, request: _OfInstance) -> Owner | None:
-    run = _run_pk(turn, caller, request)
+def _owner(tx: Transaction, caller: Caller | None, request: _OfInstance) -> Owner | None:
+    run = _run_pk(tx, caller, request)
     return None if run is None else Owner(run, request.task_id, _map_index(request))
 
 
@@ -211,5 +231,5 @@ def _map_index(request: _OfInstance) -> int:
     return -1 if request.map_index is None else max(request.map_index, -1)
 
 
-def _indexes(turn: Turn, run: int, request: _OfTask) -> Sequence[int]:
-    return turn.sequences.indexes(turn.connection, run, request.task_id, request.key)
+def _indexes(tx: Transaction, cache: XComCache, run: int, request: _OfTask) -> Sequence[int]:
+    return cache.indexes(tx.connection, run, request.task_id, request.key)

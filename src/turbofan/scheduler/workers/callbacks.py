@@ -10,10 +10,12 @@ from turbofan.core.effects import Notify
 from turbofan.core.model import UNMAPPED, Instance, Run
 from turbofan.core.states import TaskState
 from turbofan.protocol.work import Grant, InstanceKey, RunCallback
-from turbofan.scheduler.turn import Turn
+from turbofan.scheduler.connections import KnownWorker
+from turbofan.scheduler.inbox import Inbox
+from turbofan.scheduler.transaction import Transaction
 from turbofan.scheduler.workers import grants
-from turbofan.scheduler.workers.roster import Worker
-from turbofan.store.cluster import roster
+from turbofan.scheduler.workers.roster import Roster
+from turbofan.store.runs import callbacks
 
 MAX_AT_ONCE = 32
 """Each gets a process, and a thousand triggers or runs can end in one moment."""
@@ -29,24 +31,26 @@ class Callback:
 
 
 class Callbacks:
-    def __init__(self) -> None:
+    def __init__(self, roster: Roster, inbox: Inbox) -> None:
+        self._roster = roster
+        self._inbox = inbox
         self.pending: dict[str, Callback] = {}
 
-    def load(self, turn: Turn, find_run: Callable[[int], Run]) -> None:
-        for run_pk, body in roster.all_callbacks(turn.connection):
+    def load(self, tx: Transaction, find_run: Callable[[int], Run]) -> None:
+        for run_pk, body in callbacks.read_all(tx.connection):
             order, grant, claimant = msgspec.convert(body, tuple[RunCallback, Grant, str | None])
             self.pending[order.callback] = Callback(
                 order, grant, find_run(run_pk), claimant, claimed=claimant is not None
             )
 
-    def add(self, turn: Turn, notify: Notify) -> None:
+    def add(self, tx: Transaction, notify: Notify) -> None:
         run, callback_id = notify.run, str(uuid.uuid4())
-        instance = notify.instance or _most_telling(run)
+        instance = notify.instance or _context_instance(run)
         if instance:
-            key, grant = grants.key_of(instance), grants.for_instance(turn, callback_id, instance)
+            key, grant = grants.key_of(instance), grants.for_instance(tx, callback_id, instance)
         else:
             key = InstanceKey(run.dag_id, run.run_id, next(iter(run.nodes), ""), UNMAPPED)
-            grant = grants.for_run(turn, callback_id, run, key.task_id)
+            grant = grants.for_run(tx, callback_id, run, key.task_id)
         if notify.instance:
             grant.ti["try_number"] = notify.try_number
         order = RunCallback(
@@ -54,65 +58,65 @@ class Callbacks:
             key,
             grant.ti["try_number"],
             run.version.source,
-            grants.fresh_after(turn, run, None),
+            grants.fresh_after(tx, run, None),
             of_run=notify.instance is None,
             state=str(notify.state),
             cause=notify.cause,
         )
         self.pending[callback_id] = Callback(order, grant, run)
-        roster.put_callback(turn.connection, callback_id, run.id, (order, grant, None))
+        callbacks.put(tx.connection, callback_id, run.id, (order, grant, None))
 
-    def assign(self, turn: Turn) -> None:
-        workers = turn.state.roster
+    def assign(self, tx: Transaction) -> None:
+        workers = self._roster
         room = MAX_AT_ONCE - sum(each.worker is not None for each in self.pending.values())
         for callback_id, callback in list(self.pending.items()):
             owner = callback.run.owner
             if owner and owner not in workers.workers:
-                self.end(turn, callback_id)
+                self.end(tx, callback_id)
             elif callback.worker is None and room > 0 and (takers := workers.takers(owner)):
                 room -= 1
                 callback.worker = takers[0].id
-                workers.order(turn, callback.worker, callback.order)
+                workers.order(tx, callback.worker, callback.order)
 
-    def claim(self, turn: Turn, callback_id: str, worker: Worker) -> Grant | None:
+    def claim(self, tx: Transaction, callback_id: str, worker: KnownWorker) -> Grant | None:
         callback = self.pending[callback_id]
         if callback.worker not in (None, worker.id):
             return None
         callback.worker, callback.claimed = worker.id, True
         body = (callback.order, callback.grant, worker.id)
-        roster.put_callback(turn.connection, callback_id, callback.run.id, body)
+        callbacks.put(tx.connection, callback_id, callback.run.id, body)
         return callback.grant
 
-    def gone(self, turn: Turn, callback_id: str, worker: Worker) -> None:
+    def gone(self, tx: Transaction, callback_id: str, worker: KnownWorker) -> None:
         callback = self.pending[callback_id]
         if callback.worker != worker.id:
             return
         if callback.claimed:
-            self.end(turn, callback_id)
+            self.end(tx, callback_id)
         else:
             callback.worker = None
 
-    def reconcile(self, turn: Turn, worker: Worker, held: set[str]) -> set[str]:
+    def reconcile(self, tx: Transaction, worker: KnownWorker, held: set[str]) -> set[str]:
         """Settle the callbacks that a worker no longer has. Returns those that it rightly has."""
         for callback_id, callback in list(self.pending.items()):
             if callback_id not in held:
-                self.gone(turn, callback_id, worker)
+                self.gone(tx, callback_id, worker)
             elif callback.worker is None:
                 callback.worker = worker.id
         return held & self.pending.keys()
 
-    def forget_runs(self, turn: Turn, run_pks: set[int]) -> None:
+    def forget_runs(self, tx: Transaction, run_pks: set[int]) -> None:
         for callback_id, callback in list(self.pending.items()):
             if callback.run.id in run_pks:
-                self.end(turn, callback_id)
+                self.end(tx, callback_id)
 
-    def end(self, turn: Turn, callback_id: str) -> None:
+    def end(self, tx: Transaction, callback_id: str) -> None:
         del self.pending[callback_id]
-        roster.delete_callback(turn.connection, callback_id)
-        turn.state.wake_awaiting()
+        callbacks.delete(tx.connection, callback_id)
+        self._inbox.release_held()
 
 
-def _most_telling(run: Run) -> Instance | None:
+def _context_instance(run: Run) -> Instance | None:
     """The task instance whose context a DAG's callback gets: the last to fail, or else to end."""
 
     def rank(instance: Instance) -> tuple[bool, float]:

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
-from turbofan.core.effects import Launch
+from turbofan.core.effects import LaunchAttempt
 from turbofan.core.model import Attempt
 from turbofan.executors.base import Executor
 from turbofan.protocol.work import Kill, Start
-from turbofan.scheduler.turn import Turn
+from turbofan.scheduler.transaction import Transaction
 from turbofan.scheduler.workers.grants import fresh_after, key_of
-from turbofan.scheduler.workers.roster import attempts_of
+from turbofan.scheduler.workers.roster import Roster, attempts_of
 
 FIRST_RESEND_S = 10
 LONGEST_RESEND_S = 120
@@ -25,13 +25,15 @@ class _Sent:
 
 
 class Dispatcher:
-    def __init__(self, executor: Executor | None) -> None:
+    def __init__(self, roster: Roster, executor: Executor | None) -> None:
+        self.uses_broker = executor is not None
+        self._roster = roster
         self._executor = executor
         self._unclaimed: dict[str, _Sent] = {}
 
-    def launch(self, turn: Turn, launch: Launch) -> None:
+    def launch(self, tx: Transaction, launch: LaunchAttempt) -> None:
         instance, attempt = launch.instance, launch.attempt
-        run, roster = instance.run, turn.state.roster
+        run, roster = instance.run, self._roster
         if instance.attempt is not attempt:
             return
         start = Start(
@@ -40,42 +42,42 @@ class Dispatcher:
             instance.try_number,
             instance.spec.queue,
             run.version.source,
-            fresh_after(turn, run, instance),
-            ready_at=instance.scheduled_at or turn.now,
-            sent_at=turn.now,
+            fresh_after(tx, run, instance),
+            ready_at=instance.scheduled_at or tx.now,
+            sent_at=tx.now,
             reuse_process=instance.spec.reuse_process,
         )
         if self._executor and not run.owner:
             self._unclaimed[attempt.id] = _Sent(start, time.monotonic())
-            turn.after_commit.append(partial(self._executor.send, start))
+            tx.after_commit.append(partial(self._executor.send, start))
             return
-        # The gate has seen to it that there is one.
+        # The task gate admits an instance only while it has a worker.
         workers = roster.takers(run.owner)
         if len(workers) > 1:
-            workers.sort(key=lambda worker: len(attempts_of(turn, worker)))
-        attempt.worker = workers[0].id
-        roster.order(turn, attempt.worker, start)
+            workers.sort(key=lambda worker: len(attempts_of(tx, worker)))
+        tx.engine.assign(attempt, workers[0].id)
+        roster.order(tx, workers[0].id, start)
 
-    def kill(self, turn: Turn, attempt: Attempt) -> None:
+    def kill(self, tx: Transaction, attempt: Attempt) -> None:
         if attempt.worker and attempt.revoked:
-            turn.state.roster.order(turn, attempt.worker, Kill(attempt.id, attempt.revoked))
+            self._roster.order(tx, attempt.worker, Kill(attempt.id, attempt.revoked))
 
-    def resend_unclaimed(self, turn: Turn) -> None:
+    def resend_unclaimed(self, tx: Transaction) -> None:
         """A broker may lose a message. One that only waits its turn is harmless twice."""
         now = time.monotonic()
-        for sent in self._still_unclaimed(turn):
+        for sent in self._still_unclaimed(tx):
             if self._executor and now - sent.at >= sent.patience_s:
                 sent.at, sent.patience_s = now, min(2 * sent.patience_s, LONGEST_RESEND_S)
-                turn.after_commit.append(partial(self._executor.send, sent.start))
+                tx.after_commit.append(partial(self._executor.send, sent.start))
 
-    def recall(self, turn: Turn, served_queues: Collection[str]) -> None:
+    def recall(self, tx: Transaction, served_queues: Collection[str]) -> None:
         """Take back what waits on a queue that has no worker, so that it holds no slots."""
-        for sent in self._still_unclaimed(turn):
+        for sent in self._still_unclaimed(tx):
             if sent.start.queue not in served_queues:
-                turn.engine.gone(sent.start.attempt, "its queue has no worker")
+                tx.engine.gone(sent.start.attempt, "its queue has no worker")
 
-    def _still_unclaimed(self, turn: Turn) -> list[_Sent]:
-        live = turn.engine.world.attempts
+    def _still_unclaimed(self, tx: Transaction) -> list[_Sent]:
+        live = tx.engine.world.attempts
         self._unclaimed = {
             attempt_id: sent
             for attempt_id, sent in self._unclaimed.items()

@@ -9,8 +9,9 @@ from turbofan.core.outcomes import Crashed, Fired
 from turbofan.core.states import RunType
 from turbofan.protocol.work import Grant, InstanceKey
 from turbofan.scheduler.runs.assets import consumed_events
-from turbofan.scheduler.sdk.xcoms import foresee
-from turbofan.scheduler.turn import Turn
+from turbofan.scheduler.sdk.xcom_cache import XComCache
+from turbofan.scheduler.sdk.xcoms import prefetch
+from turbofan.scheduler.transaction import Transaction
 from turbofan.store.tasks import taskdata
 
 
@@ -19,37 +20,37 @@ def key_of(instance: Instance) -> InstanceKey:
     return InstanceKey(run.dag_id, run.run_id, instance.task_id, instance.map_index)
 
 
-def fresh_after(turn: Turn, run: Run, instance: Instance | None) -> datetime:
+def fresh_after(tx: Transaction, run: Run, instance: Instance | None) -> datetime:
     times = (run.fresh_after, instance.fresh_after if instance else None)
     # A clock that was set back must not make every parse look too old.
-    return min(max(filter(None, times), default=turn.now), turn.now)
+    return min(max(filter(None, times), default=tx.now), tx.now)
 
 
-def for_attempt(turn: Turn, attempt_id: str, instance: Instance) -> Grant:
-    grant = for_instance(turn, attempt_id, instance)
-    grant.foreseen.extend(foresee(turn, instance))
+def for_attempt(tx: Transaction, cache: XComCache, attempt_id: str, instance: Instance) -> Grant:
+    grant = for_instance(tx, attempt_id, instance)
+    grant.foreseen.extend(prefetch(cache, instance))
     if instance.deferral:
         grant.context.update(_resumption(instance.deferral), start_date=instance.start_date)
     elif instance.try_number > 1 or instance.reschedules:
-        keys = taskdata.xcom_keys_to_clear(turn.connection, *instance.key)
+        keys = taskdata.xcom_keys_to_clear(tx.connection, *instance.key)
         grant.context["xcom_keys_to_clear"] = list(keys)
     return grant
 
 
-def for_instance(turn: Turn, attempt_id: str, instance: Instance) -> Grant:
+def for_instance(tx: Transaction, attempt_id: str, instance: Instance) -> Grant:
     ti = _task_instance(attempt_id, instance.run, instance.task_id, instance)
     context = {
-        "dag_run": _dag_run(turn, instance.run),
+        "dag_run": _dag_run(tx, instance.run),
         "max_tries": instance.max_tries,
         "should_retry": instance.try_number <= instance.max_tries,
         "task_reschedule_count": instance.reschedules,
     }
-    return Grant(ti, context, instance.start_date or turn.now)
+    return Grant(ti, context, instance.start_date or tx.now)
 
 
-def for_run(turn: Turn, callback_id: str, run: Run, task_id: str) -> Grant:
-    context = {"dag_run": _dag_run(turn, run), "max_tries": 0}
-    return Grant(_task_instance(callback_id, run, task_id, None), context, turn.now)
+def for_run(tx: Transaction, callback_id: str, run: Run, task_id: str) -> Grant:
+    context = {"dag_run": _dag_run(tx, run), "max_tries": 0}
+    return Grant(_task_instance(callback_id, run, task_id, None), context, tx.now)
 
 
 def _task_instance(id: str, run: Run, task_id: str, instance: Instance | None) -> dict[str, Any]:
@@ -65,7 +66,7 @@ def _task_instance(id: str, run: Run, task_id: str, instance: Instance | None) -
     }
 
 
-def _dag_run(turn: Turn, run: Run) -> dict[str, Any]:
+def _dag_run(tx: Transaction, run: Run) -> dict[str, Any]:
     by_assets = run.run_type is RunType.ASSET_TRIGGERED
     return {
         "dag_id": run.dag_id,
@@ -81,7 +82,7 @@ def _dag_run(turn: Turn, run: Run) -> dict[str, Any]:
         "state": run.state.value,
         "conf": run.conf,
         "triggering_user_name": run.user,
-        "consumed_asset_events": consumed_events(turn.connection, run.id) if by_assets else [],
+        "consumed_asset_events": consumed_events(tx.connection, run.id) if by_assets else [],
         "partition_key": None,
     }
 

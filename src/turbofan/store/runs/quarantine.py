@@ -4,7 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
+from turbofan.core.states import FINISHED, RUN_FINISHED, RunCause, RunState, TaskState
 from turbofan.store.tables.runs import callbacks, runs, task_instances
 
 
@@ -21,6 +21,12 @@ def fail_run(connection: Connection, run_pk: int, cause: str, now: datetime, rev
         of_run.where(task_instances.c.attempt.is_not(None)).values(**idle),
         runs.update()
         .where(runs.c.id == run_pk, runs.c.state.not_in(RUN_FINISHED))
-        .values(state=RunState.FAILED.value, verdict=None, revision=revision, **ended),
+        .values(
+            state=RunState.FAILED.value,
+            verdict=None,
+            cause_code=RunCause.ABORTED.value,
+            revision=revision,
+            **ended,
+        ),
     )
     return sum(connection.execute(statement).rowcount for statement in statements) > 0

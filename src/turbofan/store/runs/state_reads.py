@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, bindparam, exists, func, select
 
 from turbofan.core.model import Attempt, Backfill, Dag, Deferral, Instance, Run, Version
 from turbofan.core.spec import RunSlot
-from turbofan.core.states import RunState, RunType, TaskState
+from turbofan.core.states import RunCause, RunState, RunType, TaskState
 from turbofan.procs.identity import ProcessId
 from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.tables.runs import runs, task_instances
@@ -128,6 +128,7 @@ def to_run(row: RunRow, dag: Dag, version: Version, backfill: Backfill | None) -
         backfill=backfill,
         owner=row.owner,
         verdict=RunState(row.verdict) if row.verdict else None,
+        cause_code=RunCause(row.cause_code) if row.cause_code else None,
     )
 
 

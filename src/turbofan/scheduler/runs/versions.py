@@ -1,0 +1,57 @@
+"""The versions of DAGs. All the runs of one version share its graph."""
+
+from weakref import WeakValueDictionary
+
+from turbofan.core.graph import Graph
+from turbofan.core.model import Version
+from turbofan.core.spec import DagSpec
+from turbofan.core.versions import digest
+from turbofan.errors import NotFound
+from turbofan.protocol.dags import ParsedFile
+from turbofan.scheduler.transaction import Transaction
+from turbofan.scheduler.workers.roster import Roster
+from turbofan.store.dags import catalog
+from turbofan.store.dags.specs import load_spec
+
+
+class Versions:
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self._graphs: WeakValueDictionary[int, Graph] = WeakValueDictionary()
+
+    def graph(self, tx: Transaction, version_id: int) -> Graph:
+        graph = self._graphs.get(version_id)
+        if graph is None:
+            graph = self._graphs[version_id] = Graph(load_spec(tx.connection, version_id))
+        return graph
+
+    def store(
+        self, tx: Transaction, spec: DagSpec, parsed: ParsedFile, current: int | None
+    ) -> Version:
+        version_id = catalog.store_version(
+            tx.connection,
+            spec,
+            parsed.code,
+            digest(spec, parsed.code),
+            parsed.source,
+            tx.now,
+            current,
+        )
+        graph = self._graphs.get(version_id)
+        if graph is None or graph.spec != spec:
+            graph = self._graphs[version_id] = Graph(spec)
+        return Version(version_id, graph, parsed.source)
+
+    def find(self, tx: Transaction, dag_id: str, owner: str | None) -> tuple[Version, str | None]:
+        """The DAG as a `turbofan run` has it, or else as it is served, with whose it is."""
+        worker = self._roster.workers.get(owner) if owner else None
+        if worker and dag_id in worker.own_dags:
+            version_id, source = worker.own_dags[dag_id]
+            return Version(version_id, self.graph(tx, version_id), source), owner
+        dag = tx.engine.world.dags.get(dag_id)
+        if dag is None or dag.latest is None:
+            raise NotFound(
+                f"No served file has a DAG '{dag_id}'. See `turbofan dags list` and "
+                "`turbofan dags list-import-errors`, or run a file directly with `turbofan run`."
+            )
+        return dag.latest, None

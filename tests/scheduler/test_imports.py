@@ -1,0 +1,17 @@
+from graphlib import TopologicalSorter
+
+import grimp
+import pytest
+
+
+@pytest.fixture(scope="module")
+def imports():
+    """Type-only imports and those inside functions count."""
+    return grimp.build_graph("turbofan", cache_dir=None)
+
+
+@pytest.mark.parametrize("package", ["turbofan.core", "turbofan.scheduler", "turbofan.store"])
+def test_no_modules_import_each_other_in_a_circle(imports, package):
+    modules = imports.find_descendants(package)
+    graph = {module: imports.find_modules_directly_imported_by(module) for module in modules}
+    assert set(TopologicalSorter(graph).static_order()) >= modules
