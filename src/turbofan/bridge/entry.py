@@ -6,10 +6,8 @@ starts, such as that of `@task.external_python`, also gets Airflow 2's modules a
 
 import os
 
+import turbofan.stream.entry  # noqa: F401
 from turbofan.bridge import patches
-from turbofan.bridge.patches import stream
-
-stream.install()
 
 if os.environ.get(patches.MARKER):
     from turbofan.bridge.patches.airflow2 import imports

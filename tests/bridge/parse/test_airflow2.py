@@ -154,5 +154,8 @@ def test_stock_airflow_gains_stream_and_nothing_else(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    loaded = ["", ".entry", ".patches", ".patches.hooks", ".patches.stream"]
-    assert result.stdout.splitlines()[0] == str([f"turbofan.bridge{name}" for name in loaded])
+    of_bridge = ["", ".entry", ".patches", ".patches.hooks", ".patches.stream", ".sdk"]
+    loaded = [f"turbofan.bridge{name}" for name in of_bridge]
+    assert result.stdout.splitlines()[0] == str(
+        [*loaded, "turbofan.stream", "turbofan.stream.entry"]
+    )

@@ -26,7 +26,7 @@ def main(sock: socket.socket) -> None:
 def _fetch(request: Fetch) -> Fetched:
     os.environ["AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH"] = request.storage
     os.environ["GIT_TERMINAL_PROMPT"] = "0"
-    from airflow.sdk._shared.module_loading import import_string
+    from turbofan.bridge.sdk import import_string
 
     bundle_class = import_string(request.classpath)
     bundle = bundle_class(name=request.name, version=request.version, **request.kwargs)

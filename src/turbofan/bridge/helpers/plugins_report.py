@@ -6,7 +6,8 @@ from multiprocessing.connection import Connection
 
 import msgspec
 from airflow.sdk.listener import get_listener_manager
-from airflow.sdk.plugins_manager import _get_plugins
+
+from turbofan.bridge import sdk
 
 WEB_PARTS = (
     "appbuilder_menu_items",
@@ -26,7 +27,7 @@ def main(sock: socket.socket) -> None:
 
 
 def findings() -> Iterator[tuple[str, str]]:
-    plugins, errors = _get_plugins()
+    plugins, errors = sdk.get_plugins()
     for source, error in errors.items():
         yield f"plugin {source}", f"It failed to load: {error}"
     for plugin in plugins:

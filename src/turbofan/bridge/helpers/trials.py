@@ -6,13 +6,14 @@ from multiprocessing.connection import Connection
 
 import msgspec
 from airflow.sdk import BaseHook
-from airflow.sdk.api.datamodels._generated import DagRun, TIRunContext
 from airflow.sdk.execution_time.context import set_current_context
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from msgspec.structs import asdict
 
 from turbofan import clock
+from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import load_file
+from turbofan.bridge.sdk import DagRun, TIRunContext
 from turbofan.protocol.trials import Connect, Render, Verdict
 
 
@@ -49,7 +50,7 @@ def _render(order: Render) -> Verdict:
         try_number=1,
         task=task,
         start_date=clock.now(),
-        _ti_context_from_server=TIRunContext(dag_run=run, max_tries=task.retries or 0),
+        **{sdk.RUN_CONTEXT_ARGUMENT: TIRunContext(dag_run=run, max_tries=task.retries or 0)},
     )
     context = instance.get_template_context()
     with set_current_context(context):

@@ -1,4 +1,4 @@
-"""Every change that Turbofan makes to Airflow's classes. Each module gives its reasons.
+"""Every change that Turbofan makes to Airflow. `table` lists them, and each module says why.
 
 Stock Airflow imports this package too (see `bridge.entry`), so it loads nothing by itself.
 """
@@ -7,32 +7,15 @@ import importlib
 import os
 from functools import cache
 
-MODULES = (
-    "airflow2.arguments",
-    "airflow2.context",
-    "airflow2.imports",
-    "causes",
-    "cron",
-    "dags",
-    "groups",
-    "items",
-    "log_text",
-    "params",
-    "partitions",
-    "runner",
-    "sequences",
-    "steering",
-    "stream",
-)
-
 MARKER = "TURBOFAN_PATCHED"
 """In the environment of Turbofan's processes and of all that they start."""
 
 
 @cache
 def apply() -> None:
-    """Patch Airflow for a process of Turbofan's. Each module's `apply` runs once."""
+    """Patch Airflow for a process of Turbofan's."""
     os.environ[MARKER] = "1"
     importlib.import_module("airflow")
-    for name in MODULES:
-        importlib.import_module(f"{__name__}.{name}").apply()
+    from turbofan.bridge.patches import table
+
+    table.apply()

@@ -5,20 +5,17 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from airflow.sdk._shared.secrets_masker import redact
-from airflow.sdk.execution_time import task_runner
+from turbofan.bridge.sdk import redact
 
 MAX_CHARS = 300
 
 
-def apply() -> None:
-    runner: Any = task_runner
-    runner._run_task_and_map_outcome = _adding_cause(runner._run_task_and_map_outcome, 1)
-    runner._handle_handler_failure = _adding_cause(runner._handle_handler_failure, 0)
+def of_task(run_task: Callable[..., Any]) -> Callable[..., Any]:
+    return _adding_cause(run_task, report_at=1)
 
 
-def with_cause(report: Any, error: BaseException) -> dict[str, Any]:
-    return {**report.model_dump(), "cause": _summary(error)}
+def of_handler(handle_failure: Callable[..., Any]) -> Callable[..., Any]:
+    return _adding_cause(handle_failure, report_at=0)
 
 
 def _adding_cause(function: Callable[..., Any], report_at: int) -> Callable[..., Any]:
@@ -26,7 +23,7 @@ def _adding_cause(function: Callable[..., Any], report_at: int) -> Callable[...,
     def call(*args: Any) -> tuple[Any, ...]:
         *result, error = function(*args)
         if error is not None:
-            result[report_at] = with_cause(result[report_at], error)
+            result[report_at] = {**result[report_at].model_dump(), "cause": _summary(error)}
         return *result, error
 
     return call

@@ -5,27 +5,20 @@ task's argument, the nearest group, the groups around it, the DAG.
 """
 
 import functools
-import importlib
 import inspect
 from typing import Any
 
-from airflow.sdk.definitions.taskgroup import MappedTaskGroup, TaskGroup
+from airflow.sdk.definitions.taskgroup import TaskGroup
 
 OPTIONS = ("pool", "pool_slots")
 
 
-def apply() -> None:
-    # attrs writes a separate `__init__` for each class.
-    _accept_pools(TaskGroup)
-    _accept_pools(MappedTaskGroup)
-    # `@task_group` checks its arguments against a signature that it took at import.
-    decorator: Any = importlib.import_module("airflow.sdk.definitions.decorators.task_group")
-    decorator.task_group_sig = inspect.signature(TaskGroup.__init__)
+def current_signature(_: inspect.Signature) -> inspect.Signature:
+    """`@task_group` checks its arguments against a signature that it took at import."""
+    return inspect.signature(TaskGroup.__init__)
 
 
-def _accept_pools(group_class: Any) -> None:
-    init = group_class.__init__
-
+def with_pool(init: Any) -> Any:
     @functools.wraps(init)
     def __init__(self: TaskGroup, *args: Any, **kwargs: Any) -> None:
         given = {name: value for name in OPTIONS if (value := kwargs.pop(name, None)) is not None}
@@ -39,7 +32,7 @@ def _accept_pools(group_class: Any) -> None:
     vars(__init__)["__signature__"] = signature.replace(
         parameters=[*signature.parameters.values(), *added]
     )
-    group_class.__init__ = __init__
+    return __init__
 
 
 def _check(group_id: object, pool: object = "default_pool", pool_slots: object = 1) -> None:

@@ -7,17 +7,35 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from turbofan.bridge import sdk
+
 Patch = Callable[[Any], None]
+Wrapper = Callable[[Any], Any]
+"""Takes an attribute's present value, and returns the one to put in its place."""
 
 _waiting: dict[str, list[Patch]] = {}
+_applied: set[tuple[str, Wrapper]] = set()
 
 
-def after_import(name: str, patch: Patch) -> None:
-    """Call `patch(module)` now if the module is loaded, or else as soon as it is."""
+def patch(path: str, *wrappers: Wrapper) -> None:
+    """Wrap the attribute at `module:attribute`, the first wrapper outermost, and each only once."""
+    new = [wrapper for wrapper in wrappers if (path, wrapper) not in _applied]
+    _applied.update((path, wrapper) for wrapper in new)
+
+    def wrap(_: ModuleType) -> None:
+        owner, name = sdk.locate(path)
+        for wrapper in reversed(new):
+            setattr(owner, name, wrapper(getattr(owner, name)))
+
+    after_import(path.partition(":")[0], wrap)
+
+
+def after_import(name: str, action: Patch) -> None:
+    """Call `action(module)` now if the module is loaded, or else as soon as it is."""
     if name in sys.modules:
-        patch(sys.modules[name])
+        action(sys.modules[name])
         return
-    _waiting.setdefault(name, []).append(patch)
+    _waiting.setdefault(name, []).append(action)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
 
@@ -52,8 +70,8 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for patch in _waiting.pop(module.__spec__.name, ()):
-            patch(module)
+        for action in _waiting.pop(module.__spec__.name, ()):
+            action(module)
 
 
 _FINDER = _Finder()

@@ -6,23 +6,11 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from turbofan.bridge.patches.hooks import after_import
-
 _PICKING = "turbofan.picking"
 """In the context, says that only the length and one item of a resolved list will be used."""
 
 
-def apply() -> None:
-    after_import("airflow.sdk.definitions._internal.expandinput", _patch_inputs)
-    after_import("airflow.sdk.definitions.xcom_arg", _patch_resolving)
-
-
-def _patch_inputs(module: Any) -> None:
-    for kind in (module.DictOfListsExpandInput, module.ListOfDictsExpandInput):
-        kind.resolve = _picking(kind.resolve)
-
-
-def _picking(resolve: Any) -> Any:
+def picking(resolve: Any) -> Any:
     @functools.wraps(resolve)
     def pick(self: Any, context: Any) -> Any:
         return resolve(self, ChainMap({_PICKING: True}, context))
@@ -30,9 +18,7 @@ def _picking(resolve: Any) -> Any:
     return pick
 
 
-def _patch_resolving(module: Any) -> None:
-    resolve = module.PlainXComArg.resolve
-
+def fetching_one_item(resolve: Any) -> Any:
     @functools.wraps(resolve)
     def resolve_lazily(self: Any, context: Any) -> Any:
         if _PICKING in context and _has_one_plain_xcom(self.operator):
@@ -41,7 +27,7 @@ def _patch_resolving(module: Any) -> None:
                 return items
         return resolve(self, context)
 
-    module.PlainXComArg.resolve = resolve_lazily
+    return resolve_lazily
 
 
 def _has_one_plain_xcom(source: Any) -> bool:

@@ -11,9 +11,7 @@ from typing import Any
 from structlog.processors import JSONRenderer
 
 
-def apply() -> None:
-    render = JSONRenderer.__call__
-
+def accepting_any_text(render: Any) -> Any:
     @functools.wraps(render)
     def render_any_text(self: JSONRenderer, logger: Any, name: str, event_dict: Any) -> Any:
         try:
@@ -23,4 +21,4 @@ def apply() -> None:
             text = json.dumps(event_dict, default=str, ensure_ascii=False, skipkeys=True)
             return render(self, logger, name, json.loads(text.encode(errors="replace")))
 
-    JSONRenderer.__call__ = render_any_text  # type: ignore[method-assign]
+    return render_any_text

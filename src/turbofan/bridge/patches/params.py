@@ -7,17 +7,16 @@ and task, which is a third of a small task's time.
 import functools
 from typing import Any
 
-from airflow.sdk.definitions._internal.types import NOTSET, is_arg_set
 from airflow.sdk.definitions.param import Param
 
+from turbofan.bridge.sdk import NOTSET, is_arg_set
 
-def apply() -> None:
-    resolve = Param.resolve
 
+def without_empty_check(resolve: Any) -> Any:
     @functools.wraps(resolve)
     def resolve_quickly(self: Param, value: Any = NOTSET, suppress_exception: bool = False) -> Any:
         if self.schema == {} and value is NOTSET and is_arg_set(self.value):
             return self.value
         return resolve(self, value, suppress_exception)
 
-    Param.resolve = resolve_quickly  # type: ignore[method-assign]
+    return resolve_quickly

@@ -5,15 +5,9 @@ In Airflow such an event schedules only partitioned DAGs, so dropping its key wo
 
 from typing import Any, NoReturn
 
-from turbofan.bridge.patches.hooks import after_import
 
-
-def apply() -> None:
-    after_import("airflow.sdk.execution_time.context", _patch)
-
-
-def _patch(module: Any) -> None:
-    module.OutletEventAccessor.add_partitions = _refuse
+def refused(_: Any) -> Any:
+    return _refuse
 
 
 def _refuse(self: object, keys: object) -> NoReturn:

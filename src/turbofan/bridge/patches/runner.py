@@ -1,23 +1,26 @@
-"""Changes to the SDK's task runner."""
+"""Changes to the SDK's task runner: where Turbofan steps in, and what it spares each task.
+
+A task's return value is stored in the same commit as its success, which saves a round trip to the
+scheduler. So its XCom is not sent by itself, but kept in the task instance's `Supervision` and
+added to the report of the success.
+"""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.configuration import conf
-from airflow.sdk.definitions import context
 from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import SetXCom
+from airflow.sdk.execution_time.xcom import XCom
 
-from turbofan.bridge.parse import read_tracking
+from turbofan.protocol import control
 
-on_prepare: Callable[[], None] | None = None
-"""Called once, just after the runner has installed its SIGTERM handler, so as to replace it."""
-on_execute: Callable[[], None] | None = None
-"""Called once, just before the task's own code, which is where its start-up time ends."""
-on_result: Callable[[], None] | None = None
-"""Called once, when the task's own code is over and its return value is about to be pushed."""
-
+_SUPERVISION = "turbofan_supervision"
 _PER_TASK_SETTINGS = {
     (section, key): f"AIRFLOW__{section}__{key}".upper()
     for section, key in (
@@ -35,29 +38,114 @@ _PER_TASK_SETTINGS = {
 }
 
 
-def apply() -> None:
-    task_runner._prepare = _after("on_prepare", task_runner._prepare)
-    task_runner._execute_task = _after("on_execute", task_runner._execute_task)
-    task_runner._push_xcom_if_needed = _after("on_result", task_runner._push_xcom_if_needed)
+@dataclass(slots=True)
+class Supervision:
+    """Turbofan's part in one attempt. A task instance without one runs as it does on Airflow."""
 
-    # The runner builds an adapter for each rendered field, which is half of a small task's time.
-    task_runner.TypeAdapter = functools.cache(task_runner.TypeAdapter)  # type: ignore[assignment,attr-defined]
+    on_prepare: Callable[[Any], None]
+    """Called just after the runner has installed its SIGTERM handler, so as to replace it."""
+    on_execute: Callable[[Any], None]
+    """Called just before the task's own code, which is where its start-up time ends."""
+    is_returning: bool = False
+    """While the runner pushes the return value, which the task and its callbacks may push too."""
+    result: dict[str, Any] | None = None
+    """The `SetXCom` of the return value."""
 
-    # Each look-up searches several layers of defaults, and the runner makes eight for each task.
-    conf.get = _remembering(conf.get)
-
-    # A file that asks which task it is being parsed for may leave the other tasks out. The
-    # function that it calls is bound in many places, but each call makes one of these.
-    make = context.AirflowParsingContext.__new__
-
-    def make_and_note(*args: Any, **kwargs: Any) -> Any:
-        read_tracking.cannot_check("calls get_parsing_context()")
-        return make(*args, **kwargs)
-
-    context.AirflowParsingContext.__new__ = make_and_note  # type: ignore[method-assign]
+    def attach(self, ti: Any) -> None:
+        ti.__pydantic_private__[_SUPERVISION] = self
 
 
-def _remembering(get: Callable[..., Any]) -> Any:
+def supervision_of(ti: Any) -> Supervision | None:
+    found: Supervision | None = getattr(ti, "__pydantic_private__", {}).get(_SUPERVISION)
+    return found
+
+
+def announcing_preparation(prepare: Any) -> Any:
+    @functools.wraps(prepare)
+    def announce(ti: Any, log: Any, context: Any) -> Any:
+        if supervision := supervision_of(ti):
+            supervision.on_prepare(ti)
+        return prepare(ti, log, context)
+
+    return announce
+
+
+def announcing_execution(execute: Any) -> Any:
+    @functools.wraps(execute)
+    def announce(context: Any, ti: Any, log: Any) -> Any:
+        if supervision := supervision_of(ti):
+            supervision.on_execute(ti)
+        return execute(context=context, ti=ti, log=log)
+
+    return announce
+
+
+def noting_return(push_result: Any) -> Any:
+    @functools.wraps(push_result)
+    def note(result: Any, ti: Any, log: Any) -> None:
+        if not (supervision := supervision_of(ti)):
+            push_result(result, ti, log)
+            return
+        supervision.is_returning = True
+        try:
+            push_result(result, ti, log)
+        finally:
+            supervision.is_returning = False
+
+    return note
+
+
+def keeping_result(push: Any) -> Any:
+    @functools.wraps(push)
+    def push_or_keep(ti: Any, key: str, value: Any, *, mapped_length: int | None = None) -> None:
+        supervision = supervision_of(ti) if key == BaseXCom.XCOM_RETURN_KEY else None
+        if not (supervision and supervision.is_returning and _result_can_wait()):
+            push(ti, key, value, mapped_length=mapped_length)
+            return
+        owner = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id", "map_index")}
+        stored: Any = XCom.serialize_value(value=value, key=key, **owner)
+        supervision.result = SetXCom(
+            key=key,
+            value=stored,
+            dag_result=ti.task.returns_dag_result,
+            mapped_length=mapped_length,
+            **owner,
+        ).model_dump()
+
+    return push_or_keep
+
+
+def _result_can_wait() -> bool:
+    has_own_set = inspect.getattr_static(XCom, "set") is not vars(BaseXCom)["set"]
+    # With this setting the runner clears the task's state before it knows that the success stands.
+    return not has_own_set and not conf.getboolean("state_store", "clear_on_success")
+
+
+def sending_result(run_task: Any) -> Any:
+    @functools.wraps(run_task)
+    def run_and_send(ti: Any, context: Any, log: Any) -> tuple[Any, Any, BaseException | None]:
+        state, report, error = run_task(ti, context, log)
+        if not (supervision := supervision_of(ti)) or not (result := supervision.result):
+            return state, report, error
+        supervision.result = None
+        comms: Any = task_runner.SUPERVISOR_COMMS
+        if state != "success":
+            comms.send(result)
+            return state, report, error
+        # If this is refused, the runner fails the task with the refusal.
+        comms.send(report.model_dump() | {control.RESULT_FIELD: result})
+        return state, None, None
+
+    return run_and_send
+
+
+def cached(type_adapter: Any) -> Any:
+    """The runner builds an adapter for each rendered field: half of a small task's time."""
+    return functools.cache(type_adapter)
+
+
+def remembering_settings(get: Callable[..., Any]) -> Any:
+    """Each look-up searches several layers of defaults, and the runner makes eight for a task."""
     known: dict[tuple[Any, ...], Any] = {}
 
     @functools.wraps(get)
@@ -71,14 +159,3 @@ def _remembering(get: Callable[..., Any]) -> Any:
         return known[question]
 
     return look_up
-
-
-def _after(hook_name: str, function: Callable[..., Any]) -> Any:
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        hook, globals()[hook_name] = globals()[hook_name], None
-        if hook:
-            hook()
-        return function(*args, **kwargs)
-
-    return call

@@ -4,28 +4,24 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from turbofan.bridge.patches.hooks import after_import
+from turbofan.bridge import sdk
 
 MAX_BATCH = 1024
 
 
-def apply() -> None:
-    after_import("airflow.sdk.execution_time.lazy_sequence", _patch)
+def in_batches(_: Any) -> Any:
+    return _iterate
 
 
-def _patch(module: Any) -> None:
-    module.LazyXComSequence.__iter__ = _in_batches
-
-
-def _in_batches(sequence: Any) -> Iterator[Any]:
+def _iterate(sequence: Any) -> Iterator[Any]:
     """The scheduler cuts a batch of large values short, and the next is at most twice as long."""
     from airflow.sdk.execution_time import task_runner, xcom
 
-    source = sequence._xcom_arg
+    source, ti = sdk.source_and_reader(sequence)
     request = {
         "type": "GetXComBatch",
         "dag_id": source.operator.dag_id,
-        "run_id": sequence._ti.run_id,
+        "run_id": ti.run_id,
         "task_id": source.operator.task_id,
         "key": source.key,
     }

@@ -11,53 +11,49 @@ The map then needs that task's results as a sequence, even when there is only on
 import functools
 from typing import Any
 
-from turbofan.bridge.patches.hooks import after_import
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
 
 CHOICE_KEY = "skipmixin_key"
 
 
-def apply() -> None:
-    after_import("airflow.sdk.execution_time.task_runner", _patch_pushes)
-    after_import("airflow.sdk.definitions.xcom_arg", _patch_resolving)
-
-
-def _patch_pushes(runner: Any) -> None:
-    push, push_result = runner._xcom_push, runner._push_xcom_if_needed
-
+def reporting_choice(push: Any) -> Any:
     @functools.wraps(push)
     def push_and_report(ti: Any, key: str, value: Any, **options: Any) -> None:
         push(ti, key, value, **options)
         if key == CHOICE_KEY:
-            runner.SUPERVISOR_COMMS.send({**value, "type": "RecordChoice"})
+            comms: Any = task_runner.SUPERVISOR_COMMS
+            comms.send({**value, "type": "RecordChoice"})
 
+    return push_and_report
+
+
+def counting_groups_as_maps(push_result: Any) -> Any:
     @functools.wraps(push_result)
-    def push_result_of_lane(result: Any, ti: Any, log: Any) -> None:
+    def push(result: Any, ti: Any, log: Any) -> None:
         ti.is_mapped = ti.is_mapped or ti.task.get_closest_mapped_task_group() is not None
         push_result(result, ti, log)
 
-    runner._xcom_push = push_and_report
-    runner._push_xcom_if_needed = push_result_of_lane
+    return push
 
 
-def _patch_resolving(module: Any) -> None:
-    resolve = module.PlainXComArg.resolve
-
+def resolving_group_results(resolve: Any) -> Any:
     @functools.wraps(resolve)
-    def resolve_lanes(self: Any, context: Any) -> Any:
+    def resolve_to_sequence(self: Any, context: Any) -> Any:
         ti = context["ti"]
-        if _expands_over_lanes(ti, self.operator):
-            return module.LazyXComSequence(xcom_arg=self, ti=ti)
+        if _expands_over_group(ti, self.operator):
+            return LazyXComSequence(xcom_arg=self, ti=ti)
         return resolve(self, context)
 
-    module.PlainXComArg.resolve = resolve_lanes
+    return resolve_to_sequence
 
 
-def _expands_over_lanes(ti: Any, source: Any) -> bool:
-    lanes = source.get_closest_mapped_task_group()
-    if lanes is None:
+def _expands_over_group(ti: Any, source: Any) -> bool:
+    source_group = source.get_closest_mapped_task_group()
+    if source_group is None:
         return False
     group = ti.task.get_closest_mapped_task_group()
-    if group is lanes:
+    if group is source_group:
         return False
     own_id = ti.task_id if group is None else group.group_id
     return any(mapped.node_id == own_id for mapped in source.iter_mapped_dependants())

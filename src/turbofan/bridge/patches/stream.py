@@ -1,7 +1,8 @@
-"""What `.stream()` needs of Airflow. This is the only patch that stock Airflow gets.
+"""What `.stream()` needs of Airflow. These are the only patches that stock Airflow gets.
 
-`install` runs while Airflow is being imported, so it only leaves hooks. All else waits until a
-DAG file declares a stream or a task reads a stream's results.
+`install` runs while Airflow is being imported, and patches as little as it can. On stock Airflow
+the rest waits until a DAG file declares a stream or a task reads a stream's results. What a stream
+then does is the business of the `stream` package, which gives `install` its `Streams`.
 """
 
 import functools
@@ -9,17 +10,33 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
-from turbofan.bridge.patches.hooks import after_import
+from turbofan.bridge import sdk
+from turbofan.bridge.patches.hooks import patch
 
 MARKER = "turbofan_stream"
 """The only key of an XCom value that stands for a stream's results."""
 
 _TASK_RUNNER = "airflow.sdk.execution_time.task_runner"
-_XCOM = "airflow.sdk.execution_time.xcom"
+_XCOM = "airflow.sdk.execution_time.xcom:XCom"
 
+
+class Streams(Protocol):
+    def stream(self, partial: Any, arguments: dict[str, Any]) -> Any: ...
+    def stream_kwargs(
+        self, partial: Any, kwargs: Any, strict: bool, given: dict[str, Any]
+    ) -> Any: ...
+    def from_reference(self, reference: Any) -> Any: ...
+    def to_stored(self, value: Any, owner: dict[str, Any]) -> Any: ...
+    def join_shards(self, values: Any) -> Any: ...
+    def refuse_gaps(self, zipped: Any) -> None: ...
+    def spare_chunks(self, ti_id: Any, xcom_keys: list[str]) -> list[str]: ...
+
+
+_streams: Streams
 _on_turbofan = False
+_in_use = False
 
 
 def on_turbofan() -> bool:
@@ -27,142 +44,130 @@ def on_turbofan() -> bool:
     return _on_turbofan
 
 
-def apply() -> None:
+def note_turbofan() -> None:
     global _on_turbofan
     _on_turbofan = True
-    install()
-    after_import(_XCOM, lambda module: _join_shards(module.XCom))
 
 
-@functools.cache
-def install() -> None:
-    after_import("airflow.sdk.definitions.mappedoperator", lambda m: _add_to(m.OperatorPartial))
-    after_import("airflow.sdk.bases.decorator", lambda m: _add_to(m._TaskDecorator))
-    after_import(_XCOM, lambda module: _read_results(module.XCom))
+def install(streams: Streams) -> None:
+    """These come before the patches of `table`, so each is the innermost of its row."""
+    global _streams
+    _streams = streams
+    patch("airflow.sdk.definitions.mappedoperator:OperatorPartial", with_stream_methods)
+    patch(sdk.PATHS["TaskDecorator"], with_stream_methods)
+    patch(f"{_XCOM}.deserialize_value", reading_results)
 
 
 @functools.cache
 def prepare() -> None:
-    """Patch a process in which streams or their results have turned up."""
-    _write_results(importlib.import_module(_XCOM).XCom)
-    _resolve_arguments(importlib.import_module("airflow.sdk.definitions.xcom_arg"))
+    """Streams or their results have turned up in this process."""
+    global _in_use
+    _in_use = True
     if not on_turbofan():
-        after_import(_TASK_RUNNER, _keep_chunks_between_tries)
+        patch(f"{_XCOM}.serialize_value", writing_results)
+        patch("airflow.sdk.definitions.xcom_arg:ZipXComArg.resolve", refusing_gaps)
+        patch(sdk.PATHS["run_task_and_map_outcome"], _keeping_chunks)
 
 
-def _add_to(partial_class: Any) -> None:
+def with_stream_methods(partial_class: Any) -> Any:
     def stream(self: Any, /, **arguments: Any) -> Any:
         """Like `expand()`, but all the items run inside one task instance."""
-        from turbofan.stream.declare import declare
-
-        return declare.stream(self, arguments)
+        return _streams.stream(self, arguments)
 
     def stream_kwargs(self: Any, /, kwargs: Any, *, strict: bool = True, **options: Any) -> Any:
         """Like `expand_kwargs()`, but all the items run inside one task instance."""
-        from turbofan.stream.declare import declare
-
-        return declare.stream_kwargs(self, kwargs, strict, options)
+        return _streams.stream_kwargs(self, kwargs, strict, options)
 
     partial_class.stream = stream
     partial_class.stream_kwargs = stream_kwargs
+    return partial_class
 
 
 # Results are stored as a plain dict that says where their chunks are. It is converted outside
 # the XCom backend, since a custom one need not know how to store any class of ours.
 
 
-def _read_results(backend: Any) -> None:
-    deserialize = backend.deserialize_value
-
+def reading_results(deserialize: Any) -> Any:
     @functools.wraps(deserialize)
     def deserialize_value(result: Any) -> Any:
         value = deserialize(result)
         # Stock Airflow's API server calls this too, and could not fetch the chunks.
         if type(value) is dict and MARKER in value and len(value) == 1 and _is_in_task():
-            from turbofan.stream.storage.results import from_reference
-
             prepare()
-            return from_reference(value[MARKER])
+            return _streams.from_reference(value[MARKER])
         return value
 
-    backend.deserialize_value = staticmethod(deserialize_value)
+    return staticmethod(deserialize_value)
 
 
 def _is_in_task() -> bool:
     return hasattr(sys.modules.get(_TASK_RUNNER), "SUPERVISOR_COMMS")
 
 
-def _write_results(backend: Any) -> None:
-    from turbofan.stream.storage.results import StoredSequence
-
-    serialize = backend.serialize_value
-
+def writing_results(serialize: Any) -> Any:
     @functools.wraps(serialize)
     def serialize_value(value: Any, **owner: Any) -> Any:
-        if isinstance(value, StoredSequence):
-            # A task that passes results on gets a copy, which outlives a clear of the stream.
-            value = {MARKER: value.reference()} if value.belongs_to(owner) else list(value)
-        return serialize(value=value, **owner)
+        return serialize(value=_streams.to_stored(value, owner) if _in_use else value, **owner)
 
-    backend.serialize_value = staticmethod(serialize_value)
+    return staticmethod(serialize_value)
 
 
-def _join_shards(backend: Any) -> None:
+def joining_shards(get_all: Any) -> Any:
     """`xcom_pull` of a sharded stream gives one sequence, and not one for each shard."""
-    get_all, aget_all = backend.get_all, backend.aget_all
-
-    def join(values: Any) -> Any:
-        results = sys.modules.get("turbofan.stream.storage.results")
-        return results.join_shards(values) if results and values else values
-
-    async def aget_joined(**query: Any) -> Any:
-        return join(await aget_all(**query))
-
-    backend.get_all = staticmethod(lambda **query: join(get_all(**query)))
-    backend.aget_all = staticmethod(aget_joined)
+    return staticmethod(lambda **query: _joined(get_all(**query)))
 
 
-def _resolve_arguments(module: Any) -> None:
-    from turbofan.stream.run.inputs import refuse_gaps
+def joining_shards_async(get_all: Any) -> Any:
+    async def get_joined(**query: Any) -> Any:
+        return _joined(await get_all(**query))
 
-    resolve_plain, resolve_zip = module.PlainXComArg.resolve, module.ZipXComArg.resolve
+    return staticmethod(get_joined)
 
-    @functools.wraps(resolve_plain)
+
+def _joined(values: Any) -> Any:
+    return _streams.join_shards(values) if _in_use and values else values
+
+
+def resolving_shards(resolve: Any) -> Any:
+    """Shards have map indexes, though their operator is not a mapped one."""
+
+    @functools.wraps(resolve)
     def resolve_shards(self: Any, context: Any) -> Any:
-        """Shards have map indexes, though their operator is not a mapped one."""
         task = self.operator
-        if on_turbofan() and hasattr(task, "stream_options"):
+        if hasattr(task, "stream_options"):
             is_alone = task.get_closest_mapped_task_group() is None
             joined = context["ti"].xcom_pull(task.task_id, key=self.key) if is_alone else None
             if joined is not None:
                 return joined
-        return resolve_plain(self, context)
+        return resolve(self, context)
 
-    @functools.wraps(resolve_zip)
+    return resolve_shards
+
+
+def refusing_gaps(resolve: Any) -> Any:
+    """Airflow zips by position, which failed and skipped items would shift."""
+
+    @functools.wraps(resolve)
     def resolve_without_gaps(self: Any, context: Any) -> Any:
-        """Airflow zips by position, which failed and skipped items would shift."""
-        zipped = resolve_zip(self, context)
-        refuse_gaps(zipped)
+        zipped = resolve(self, context)
+        if _in_use:
+            _streams.refuse_gaps(zipped)
         return zipped
 
-    module.PlainXComArg.resolve = resolve_shards
-    module.ZipXComArg.resolve = resolve_without_gaps
+    return resolve_without_gaps
 
 
-def _keep_chunks_between_tries(task_runner: Any) -> None:
+def _keeping_chunks(run: Any) -> Any:
     """Stock Airflow deletes a task's XComs as each try starts, a stream's results included."""
-    run = task_runner._run_task_and_map_outcome
 
     @functools.wraps(run)
     def run_keeping_chunks(ti: Any, *args: Any, **kwargs: Any) -> Any:
         if hasattr(ti.task, "stream_options"):
-            from turbofan.stream.storage.checkpoints import spare_chunks
-
-            grant = ti._ti_context_from_server
-            grant.xcom_keys_to_clear = spare_chunks(ti.id, grant.xcom_keys_to_clear or [])
+            grant = sdk.run_context(ti)
+            grant.xcom_keys_to_clear = _streams.spare_chunks(ti.id, grant.xcom_keys_to_clear or [])
         return run(ti, *args, **kwargs)
 
-    task_runner._run_task_and_map_outcome = run_keeping_chunks
+    return run_keeping_chunks
 
 
 class _ContextStack:
@@ -187,19 +192,16 @@ class _ContextStack:
 @contextmanager
 def contexts_from(own_stack: Callable[[], list[Any] | None]) -> Iterator[None]:
     """Give each item its own `get_current_context()`. Airflow has one stack for the process."""
-    modules: list[Any] = [
-        importlib.import_module("airflow.sdk.definitions._internal.contextmanager"),
-        importlib.import_module("airflow.sdk.execution_time.context"),
-    ]
-    shared = modules[0]._CURRENT_CONTEXT
+    places = [sdk.locate(sdk.PATHS[name]) for name in ("context_stack", "imported_context_stack")]
+    shared = sdk.context_stack
     stack = _ContextStack(lambda: own_stack() or shared)
-    for module in modules:
-        module._CURRENT_CONTEXT = stack
+    for module, name in places:
+        setattr(module, name, stack)
     try:
         yield
     finally:
-        for module in modules:
-            module._CURRENT_CONTEXT = shared
+        for module, name in places:
+            setattr(module, name, shared)
 
 
 class _ThreadedComms:

@@ -14,9 +14,8 @@ from typing import Any, NoReturn
 
 from setproctitle import setproctitle
 
+from turbofan.bridge import sdk
 from turbofan.protocol import control
-
-SDK_SOCKET_VARIABLE = "__AIRFLOW_SUPERVISOR_FD"
 
 # Each keeps its number for good, and a fork points it elsewhere. So the loggers and sockets that
 # were made before a fork go on working, and none of a parent's connections stays open in a child.
@@ -57,7 +56,7 @@ def connect(given: Sequence[int]) -> None:
         os.close(fd)
     reconnect(aside)
     _control = socket.socket(fileno=CONTROL_FD)
-    os.environ[SDK_SOCKET_VARIABLE] = str(SDK_FD)
+    os.environ[sdk.SUPERVISOR_SOCKET_VARIABLE] = str(SDK_FD)
 
 
 def reconnect(given: Sequence[int]) -> None:

@@ -9,17 +9,16 @@ import contextvars
 import os
 import re
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
-from airflow.sdk._shared.secrets_masker import _secrets_masker
 from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
 from airflow.sdk.execution_time import task_runner
-from airflow.sdk.execution_time.comms import ErrorResponse, ToTask, _new_encoder
+from airflow.sdk.execution_time.comms import ErrorResponse, ToTask
 from pydantic import BaseModel
 
+from turbofan.bridge import sdk
 from turbofan.bridge.process import child
 from turbofan.protocol import control
 
@@ -29,7 +28,7 @@ ATTEMPT: contextvars.ContextVar[str | None] = contextvars.ContextVar("attempt", 
 MAX_IDLE_SOCKETS = 8
 ASYNC_REQUESTS = 8
 
-_encode = _new_encoder().encode
+_encode = sdk.new_encoder().encode
 _decode = msgspec.msgpack.Decoder().decode
 _REPLIES: dict[str, type[BaseModel]] = {
     model.model_fields["type"].default: model
@@ -45,12 +44,8 @@ class Comms:
         """The masker's patterns that the worker knows."""
         self.was_heard = False
         """The worker has accepted a report of how the task ended."""
-        self.result_refusal: Exception | None = None
-        """Why a success was not accepted with the return value that came along."""
-        self.foreseen: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self.prefetched: list[tuple[dict[str, Any], dict[str, Any]]] = []
         """Requests that the grant has answered already. Emptied when the task's code begins."""
-        self._holder: int | None = None
-        self._result: dict[str, Any] | None = None
 
     def send(self, msg: BaseModel | dict[str, Any]) -> Any:
         """A plain dictionary gets a plain reply, as does a type that the SDK does not know."""
@@ -58,17 +53,6 @@ class Comms:
         if kind == "MaskSecret":
             return self.share_masks()
         body = msg if isinstance(msg, dict) else msg.model_dump()
-        if self._holder == threading.get_ident():
-            result, self._result = self._result, None
-            if kind in control.ENDINGS:
-                self._holder = None
-            if result and kind == "SucceedTask":
-                return self._succeed(body | {control.RESULT_FIELD: result})
-            if result:
-                self._exchange(result, wait=True)
-            if kind == "SetXCom" and body["key"] == "return_value":
-                self._result = body
-                return None
         reply = self._recall(body) or self._exchange(body, wait=kind not in control.UNANSWERED)
         if kind in control.ENDINGS:
             self.was_heard = reply is None
@@ -81,17 +65,9 @@ class Comms:
         run = contextvars.copy_context().run
         return await asyncio.get_running_loop().run_in_executor(self._threads, run, self.send, msg)
 
-    def hold_result(self) -> None:
-        """The return value that this thread pushes next waits to share the success's commit."""
-        self._holder = threading.get_ident()
-
-    def begin_task(self) -> None:
-        self.was_heard = False
-        self.result_refusal = self._holder = self._result = None
-
     def share_masks(self) -> None:
         """Tell the worker what the SDK's masker has learnt, with its adapter's variants."""
-        if new := _secrets_masker().patterns - self._told:
+        if new := sdk.secrets_masker().patterns - self._told:
             secrets = [re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL) for pattern in new]
             self._exchange({"type": "MaskSecret", "value": secrets}, wait=True)
             self._told |= new
@@ -112,16 +88,10 @@ class Comms:
 
     def _recall(self, body: dict[str, Any]) -> Any:
         """Each reply is given once, since its receiver may change it."""
-        for at, (request, _) in enumerate(self.foreseen):
+        for at, (request, _) in enumerate(self.prefetched):
             if request == body:
-                return self.foreseen.pop(at)[1]
+                return self.prefetched.pop(at)[1]
         return None
-
-    def _succeed(self, body: dict[str, Any]) -> None:
-        try:
-            self.was_heard = self._exchange(body, wait=True) is None
-        except Exception as error:
-            self.result_refusal = error
 
     def _exchange(self, body: dict[str, Any], *, wait: bool) -> Any:
         attempt = ATTEMPT.get()

@@ -11,8 +11,6 @@ from typing import Any
 
 from airflow import settings
 from airflow.sdk import DAG, listener, plugins_manager, task
-from airflow.sdk._shared.observability.metrics import stats
-from airflow.sdk._shared.observability.metrics.base_stats_logger import NoStatsLogger
 from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.configuration import conf
 from airflow.sdk.execution_time import task_runner
@@ -22,7 +20,9 @@ from airflow.sdk.serde import deserialize, serialize
 from opentelemetry import trace
 
 from turbofan import clock
+from turbofan.bridge import sdk
 from turbofan.bridge.process import child
+from turbofan.bridge.sdk import NoStatsLogger
 from turbofan.bridge.task import impersonation, instance
 from turbofan.protocol.work import Grant
 
@@ -48,7 +48,7 @@ def rehearse() -> None:
         return value
 
     bundle = instance.Bundle("", None, Path())
-    with _offstage():
+    with _unobserved():
         with DAG("rehearsal", start_date=clock.now(), auto_register=False) as dag:
             task(step).expand(value=task(step)(task(step)(["{{ ds }}"])))
         for number in range(ROUNDS):
@@ -56,7 +56,7 @@ def rehearse() -> None:
             details = instance.details(_grant(operator), bundle, "")
             ti = instance.make(details, operator, bundle)
             impersonation.wanted_user(operator)
-            with task_runner._make_task_span(details):
+            with sdk.make_task_span(details):
                 context = ti.get_template_context()
                 state, _, error = task_runner.run(ti, context, instance.log)
                 task_runner.finalize(ti, state, context, instance.log, error)
@@ -64,7 +64,7 @@ def rehearse() -> None:
 
 
 @contextmanager
-def _offstage() -> Iterator[None]:
+def _unobserved() -> Iterator[None]:
     """No plugin, policy, backend, metric or log hears of it, and it leaves no trace."""
     environ = dict(os.environ)
     with ExitStack() as undo:
@@ -73,13 +73,13 @@ def _offstage() -> Iterator[None]:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
 
-        replace(plugins_manager, "_get_plugins", lambda: ([], {}))
+        replace(*sdk.locate(sdk.PATHS["get_plugins"]), lambda: ([], {}))
         undo.callback(plugins_manager.integrate_macros_plugins.cache_clear)
         undo.callback(listener.get_listener_manager.cache_clear)
         replace(settings, "get_airflow_context_vars", lambda _: {})
-        replace(stats, "_get_backend", NoStatsLogger)
+        replace(*sdk.locate(sdk.PATHS["get_stats_backend"]), NoStatsLogger)
         replace(task_runner, "get_hostname", socket.gethostname)
-        replace(task_runner, "_get_worker_state_store_backend", lambda: None)
+        replace(*sdk.locate(sdk.PATHS["get_worker_state_store_backend"]), lambda: None)
         replace(task_runner, "SUPERVISOR_COMMS", _NoSupervisor())
         replace(task_runner, "tracer", trace.NoOpTracer())
         replace(child.LOG, "is_muted", True)

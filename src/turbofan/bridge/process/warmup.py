@@ -7,12 +7,9 @@ import os
 import sys
 from contextlib import suppress
 
-from turbofan.bridge import patches
+from turbofan.bridge import patches, sdk
 from turbofan.bridge.parse import origins, randomness
 from turbofan.bridge.process import child, memory
-
-# In Airflow this marks a process that must set up no database engine.
-_WITHOUT_DATABASE = "_AIRFLOW__REEXECUTED_PROCESS"
 
 _COMMON_MODULES = (
     "_strptime",
@@ -43,9 +40,9 @@ def load_airflow(*, for_many: bool = False) -> None:
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     # Marked from the start, since importing Airflow runs the team's `airflow_local_settings`.
-    os.environ[_WITHOUT_DATABASE] = os.environ[patches.MARKER] = "1"
+    os.environ[sdk.WITHOUT_DATABASE_VARIABLE] = os.environ[patches.MARKER] = "1"
     importlib.import_module("airflow")
-    del os.environ[_WITHOUT_DATABASE]
+    del os.environ[sdk.WITHOUT_DATABASE_VARIABLE]
     _connect_sdk()
     patches.apply()
     for module in _COMMON_MODULES:
@@ -84,9 +81,7 @@ def _connect_sdk() -> None:
 
 def _import_installed_plugins() -> None:
     """Only the imports. Plugins are loaded by each host, which watches the plugins folder."""
-    from airflow.sdk._shared.module_loading import entry_points_with_dist
-
-    for entry_point, _ in entry_points_with_dist("airflow.plugins"):
+    for entry_point, _ in sdk.entry_points_with_dist("airflow.plugins"):
         # The host meets the same error, and logs it where the user will see it.
         with suppress(Exception):
             entry_point.load()

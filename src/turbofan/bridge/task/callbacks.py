@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow.sdk import DAG
-from airflow.sdk.api.datamodels._generated import DagRun, TaskInstanceState
 from airflow.sdk.exceptions import AirflowException
-from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.context import set_current_context
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.listener import get_listener_manager
 
 from turbofan import clock
+from turbofan.bridge import sdk
+from turbofan.bridge.sdk import DagRun, TaskInstanceState
 from turbofan.bridge.task.instance import log
 from turbofan.protocol import control
 
@@ -34,7 +34,7 @@ def of_task(ti: RuntimeTaskInstance, hooks: control.Hooks) -> None:
     told = {"previous_state": TaskInstanceState.RUNNING, "task_instance": ti}
     _tell_listeners(event, told | {"error": error} if error else told)
     if wants_email and getattr(ti.task, wants_email):
-        task_runner._send_error_email_notification(ti.task, ti, context, error, log)
+        sdk.send_error_email(ti.task, ti, context, error, log)
 
 
 def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:

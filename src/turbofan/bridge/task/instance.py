@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import structlog
-from airflow.sdk.api.datamodels._generated import TaskInstanceState
 from airflow.sdk.execution_time.comms import StartupDetails
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
+from turbofan.bridge import sdk
+from turbofan.bridge.sdk import TaskInstanceState
 from turbofan.protocol.work import Grant
 
 log = structlog.get_logger(logger_name="task")
@@ -37,11 +38,12 @@ def details(grant: Grant, bundle: Bundle, file: str) -> StartupDetails:
 
 
 def make(details: StartupDetails, task: Any, bundle: Bundle) -> RuntimeTaskInstance:
+    fields = details.ti.model_dump(exclude_unset=True)
+    fields[sdk.RUN_CONTEXT_ARGUMENT] = details.ti_context
     return RuntimeTaskInstance.model_construct(
-        **details.ti.model_dump(exclude_unset=True),
+        **fields,
         task=task,
         bundle_instance=bundle,
-        _ti_context_from_server=details.ti_context,
         max_tries=details.ti_context.max_tries,
         start_date=details.start_date,
         state=TaskInstanceState.RUNNING,

@@ -4,8 +4,6 @@ import time
 from pathlib import Path
 
 import structlog
-from airflow.sdk._shared.observability.metrics import stats
-from airflow.sdk.api.datamodels._generated import TaskInstanceState
 from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.execution_time import task_runner
@@ -13,10 +11,12 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.observability.metrics import stats_utils
 
+from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import LoadedFile
-from turbofan.bridge.patches import causes, runner
+from turbofan.bridge.patches.runner import Supervision
 from turbofan.bridge.process import child, memory
 from turbofan.bridge.process.comms import COMMS
+from turbofan.bridge.sdk import TaskInstanceState
 from turbofan.bridge.task import callbacks, impersonation, instance, termination
 from turbofan.bridge.task.instance import log
 from turbofan.bridge.task.reuse import Baseline
@@ -27,13 +27,13 @@ from turbofan.protocol import control
 def prepare(loaded: LoadedFile) -> None:
     """The part of the SDK's start-up that is the same for all the tasks of a file."""
     for dag in loaded.dags.values():
-        task_runner._register_deserialization_allowed_classes(dag, log)
+        sdk.register_allowed_classes(dag, log)
 
 
 def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> None:
     child.set_title(f"spare {order.source.file}")
     COMMS.open_ahead()
-    stats.initialize(
+    sdk.initialize_stats(
         factory=stats_utils.get_stats_factory(),
         export_legacy_names=conf.getboolean("metrics", "legacy_names_on"),
     )
@@ -81,8 +81,8 @@ def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
         return False
     if user := impersonation.other_user(task):
         impersonation.run_as(user)
-    COMMS.foreseen = job.grant.foreseen
-    with task_runner._make_task_span(details):
+    COMMS.prefetched = job.grant.foreseen
+    with sdk.make_task_span(details):
         return _run(ti)
 
 
@@ -106,20 +106,10 @@ def _run(ti: RuntimeTaskInstance) -> bool:
         log.exception("The task's context cannot be built")
         raise Invalid(f"The task's context cannot be built: {failure}") from None
 
-    COMMS.begin_task()
+    COMMS.was_heard = False
     termination.hold_back()
-    runner.on_prepare = lambda: termination.unwind(ti)
-    runner.on_execute = lambda: _begin(ti)
-    # The runner would clear the task's state before it knows that the success stands.
-    runner.on_result = (
-        None if conf.getboolean("state_store", "clear_on_success") else COMMS.hold_result
-    )
+    Supervision(on_prepare=termination.unwind, on_execute=_begin).attach(ti)
     state, _, error = task_runner.run(ti, context, log)
-    if refusal := COMMS.result_refusal:
-        log.error("Task failed with exception", exc_info=refusal)
-        report, state = task_runner._handle_current_task_failed(ti, refusal, log, context)
-        COMMS.send(causes.with_cause(report, refusal))
-        ti.state, error = state, refusal
     termination.reset()
     if not COMMS.was_heard:
         # The state is not ours to announce. The scheduler orders the hooks of the real one.
@@ -130,7 +120,7 @@ def _run(ti: RuntimeTaskInstance) -> bool:
 
 
 def _begin(ti: RuntimeTaskInstance) -> None:
-    COMMS.foreseen = []
+    COMMS.prefetched = []
     if user := impersonation.other_user(ti.task):
         raise AirflowFailException(
             f"run_as_user={user!r} came with the mapped arguments, too late to change user. "

@@ -12,16 +12,15 @@ import greenback
 import msgspec
 import structlog
 from airflow.sdk import DAG, BaseOperator
-from airflow.sdk._shared.module_loading import import_string
-from airflow.sdk.api.datamodels._generated import TaskInstance, TIRunContext
 from airflow.sdk.configuration import conf
-from airflow.sdk.execution_time.comms import _new_encoder
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.execution_time.xcom import XCom
 from airflow.sdk.serde import deserialize, serialize
 from airflow.triggers.base import BaseTaskEndEvent, BaseTrigger, TriggerEvent
 
+from turbofan.bridge import sdk
 from turbofan.bridge.process.comms import ATTEMPT
+from turbofan.bridge.sdk import TaskInstance, TIRunContext, import_string
 from turbofan.bridge.triggers.loop import CURRENT
 from turbofan.core.outcomes import Crashed, EndedTask, Fired, TriggerOutcome
 from turbofan.protocol import triggers as wire
@@ -92,7 +91,7 @@ class TriggerRun:
         from_server = TIRunContext.model_validate(grant.context)
         ti = RuntimeTaskInstance.model_construct(
             **TaskInstance.model_validate(grant.ti).model_dump(),
-            _ti_context_from_server=from_server,
+            **{sdk.RUN_CONTEXT_ARGUMENT: from_server},
             max_tries=from_server.max_tries,
             start_date=grant.start_date,
         )
@@ -129,7 +128,7 @@ class TriggerRun:
         if not isinstance(event, BaseTaskEndEvent):
             # In Airflow an event crosses msgpack first, which turns enums into their values and
             # tuples into lists. Operators compare against those.
-            sent = _new_encoder().encode(event.model_dump()["payload"])
+            sent = sdk.new_encoder().encode(event.model_dump()["payload"])
             return Fired(serialize(msgspec.msgpack.decode(sent)))
         key = self._order.key
         for name, value in (event.xcoms or {}).items():

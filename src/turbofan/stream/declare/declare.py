@@ -5,11 +5,11 @@ from typing import Any
 
 from airflow.sdk import TriggerRule, XComArg
 from airflow.sdk.bases.skipmixin import SkipMixin
-from airflow.sdk.definitions._internal.expandinput import is_mappable
-from airflow.sdk.definitions._internal.mixins import ResolveMixin
 from airflow.sdk.definitions.mappedoperator import ensure_xcomarg_return_value
 
+from turbofan.bridge import sdk
 from turbofan.bridge.patches import stream as patches
+from turbofan.bridge.sdk import ResolveMixin, is_mappable
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.stream.declare import options
 from turbofan.stream.declare.operator import StreamOperator
@@ -102,7 +102,7 @@ def _refuse_operator(recipe: Recipe) -> None:
     operator_class = recipe.operator_class
     if any(base.__name__ == "HITLOperator" for base in operator_class.__mro__):
         reason = "it waits for a person's answer, and a task instance can have only one"
-    elif issubclass(operator_class, SkipMixin) or operator_class._can_skip_downstream:
+    elif issubclass(operator_class, SkipMixin) or sdk.can_skip_downstream(operator_class):
         reason = "it decides which tasks run next, and one item cannot decide that for all"
     else:
         return

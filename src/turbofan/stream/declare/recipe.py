@@ -7,8 +7,10 @@ from typing import Any
 
 from airflow.sdk import BaseOperator
 from airflow.sdk.bases.decorator import get_unique_task_id
-from airflow.sdk.definitions._internal.contextmanager import DagContext, TaskGroupContext
 from airflow.sdk.definitions.mappedoperator import OperatorPartial, validate_mapping_kwargs
+
+from turbofan.bridge import sdk
+from turbofan.bridge.sdk import DagContext, TaskGroupContext
 
 _SETTING_NAMES = frozenset(inspect.signature(BaseOperator.__init__).parameters)
 
@@ -28,7 +30,7 @@ class Recipe:
     def of(cls, partial: Any) -> "Recipe":
         """From the result of `Operator.partial()`, or from a `@task`."""
         if isinstance(partial, OperatorPartial):
-            partial._expand_called = True  # or it warns that it was never mapped
+            sdk.mark_expanded(partial)
             given, decorator = {**partial.kwargs, "params": partial.params}, None
             if group := given["task_group"]:
                 given["task_id"] = given["task_id"].removeprefix(group.child_id(""))
@@ -73,7 +75,7 @@ class Recipe:
     def check_names(self, arguments: Mapping[str, Any]) -> None:
         method: Any = "stream"
         if self.decorator:
-            self.decorator._validate_arg_names(method, dict(arguments))
+            sdk.validate_argument_names(self.decorator, method, dict(arguments))
         else:
             validate_mapping_kwargs(self.operator_class, method, dict(arguments))
 

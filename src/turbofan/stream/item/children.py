@@ -16,15 +16,16 @@ from typing import Any
 import msgspec
 from airflow.sdk.exceptions import AirflowRuntimeError
 from airflow.sdk.execution_time import task_runner
-from airflow.sdk.execution_time.comms import SentFDs, ToSupervisor, _RequestFrame, _ResponseFrame
+from airflow.sdk.execution_time.comms import SentFDs, ToSupervisor
 from pydantic import TypeAdapter
 
+from turbofan.bridge import sdk
 from turbofan.bridge.patches.stream import on_turbofan
 
 
 def own_socket(operator: Any) -> AbstractContextManager[None]:
-    module = sys.modules.get("airflow.providers.standard.operators.python")
-    if module and isinstance(operator, module._BasePythonVirtualenvOperator):
+    is_loaded = "airflow.providers.standard.operators.python" in sys.modules
+    if is_loaded and isinstance(operator, sdk.BasePythonVirtualenvOperator):
         return _handing_over(operator)
     return nullcontext()
 
@@ -33,7 +34,7 @@ def own_socket(operator: Any) -> AbstractContextManager[None]:
 def _handing_over(operator: Any) -> Iterator[None]:
     with _from_worker() if on_turbofan() else _relayed() as sock:
         sock.set_inheritable(True)
-        descriptor = {"__AIRFLOW_SUPERVISOR_FD": str(sock.fileno())}
+        descriptor = {sdk.SUPERVISOR_SOCKET_VARIABLE: str(sock.fileno())}
         operator.env_vars = {**(operator.env_vars or {}), **descriptor}
         yield
 
@@ -69,16 +70,16 @@ def _relayed() -> Iterator[socket.socket]:
 def _relay(sock: socket.socket) -> None:
     with suppress(ConnectionError), sock.makefile("rb") as reader:
         while length := int.from_bytes(reader.read(4)):
-            request = msgspec.msgpack.decode(reader.read(length), type=_RequestFrame)
+            request = msgspec.msgpack.decode(reader.read(length), type=sdk.RequestFrame)
             try:
                 reply = task_runner.SUPERVISOR_COMMS.send(_requests().validate_python(request.body))
             except AirflowRuntimeError as refusal:
                 sock.sendall(
-                    _ResponseFrame(request.id, error=refusal.error.model_dump()).as_bytes()
+                    sdk.ResponseFrame(request.id, error=refusal.error.model_dump()).as_bytes()
                 )
                 continue
             body: Any = None if reply is None else reply.model_dump(by_alias=True)
-            frame = _ResponseFrame(request.id, body).as_bytes()
+            frame = sdk.ResponseFrame(request.id, body).as_bytes()
             if isinstance(reply, SentFDs):
                 socket.send_fds(sock, [frame], reply.fds)
                 for descriptor in reply.fds:

@@ -9,11 +9,11 @@ from datetime import timedelta
 from typing import Any
 
 import structlog
-from airflow.sdk._shared.module_loading import import_string
 from airflow.sdk.bases.operator import TRIGGER_FAIL_REPR, TriggerFailureReason
 from airflow.sdk.exceptions import AirflowException, AirflowSkipException, TaskDeferred
 from airflow.sdk.serde import deserialize, serialize
 
+from turbofan.bridge.sdk import import_string
 from turbofan.stream.item.item import Item
 
 HEAD_START_S = 0.25

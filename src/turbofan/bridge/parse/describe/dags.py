@@ -8,17 +8,17 @@ from typing import Any, Literal
 
 import msgspec
 from airflow.sdk import DAG, TaskGroup
-from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.configuration import conf
-from airflow.sdk.definitions._internal.types import is_arg_set
 from airflow.sdk.definitions.taskgroup import MappedTaskGroup
 
+from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import assets, listeners, refusals
 from turbofan.bridge.parse.describe.loading import LoadedFile
 from turbofan.bridge.parse.describe.problems import Refused, explain
 from turbofan.bridge.parse.describe.schedules import describe_schedule
 from turbofan.bridge.parse.describe.tasks import describe_tasks
 from turbofan.bridge.parse.describe.values import plain, seconds
+from turbofan.bridge.sdk import is_arg_set, redact
 from turbofan.core.spec import DagSource, DagSpec, GroupSpec, ParamSpec, ScheduleSpec
 from turbofan.protocol.dags import ParsedFile
 
@@ -140,7 +140,7 @@ def _hooked_states(dag: DAG) -> Iterator[Literal["running", "success", "failed"]
 
 
 def _has_sla(task: Any) -> bool:
-    given = task.partial_kwargs if task.is_mapped else task._BaseOperator__init_kwargs
+    given = task.partial_kwargs if task.is_mapped else sdk.init_arguments(task)
     return given.get("sla") is not None
 
 

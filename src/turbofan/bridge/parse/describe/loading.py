@@ -16,7 +16,6 @@ from types import CodeType, ModuleType
 from airflow.configuration import conf
 from airflow.exceptions import AirflowClusterPolicySkipDag
 from airflow.sdk import DAG
-from airflow.sdk.definitions._internal.contextmanager import DagContext
 from airflow.utils.file import get_unique_dag_module_name, might_contain_dag
 
 from turbofan.bridge import patches
@@ -24,6 +23,7 @@ from turbofan.bridge.parse import origins
 from turbofan.bridge.parse.describe import graph, policies
 from turbofan.bridge.parse.describe.problems import Refused, explain
 from turbofan.bridge.patches.dags import origin_of
+from turbofan.bridge.sdk import DagContext
 from turbofan.protocol.dags import Problem
 
 

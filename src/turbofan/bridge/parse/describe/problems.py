@@ -4,11 +4,11 @@ import traceback
 
 from airflow.exceptions import AirflowClusterPolicyViolation
 from airflow.sdk import DAG
-from airflow.sdk._shared.secrets_masker import redact
 
 from turbofan.bridge.parse.describe import remedies
 from turbofan.bridge.parse.origins import Origin, is_users
 from turbofan.bridge.patches.dags import origin_of
+from turbofan.bridge.sdk import redact
 from turbofan.errors import TurbofanError
 from turbofan.protocol.dags import Problem
 

@@ -7,6 +7,7 @@ from airflow.sdk import DAG
 from airflow.sdk.definitions.timetables.assets import AssetTriggeredTimetable
 from airflow.sdk.definitions.timetables.simple import NullTimetable
 
+from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import assets
 from turbofan.bridge.parse.describe.problems import Refused
 from turbofan.bridge.parse.describe.timetables import simple_timetable
@@ -112,7 +113,8 @@ def _encoded(timetable: Any) -> dict[str, Any]:
         fields = inner["__var"]
         fields["event_dates"].sort(key=datetime.fromisoformat)
         fields.setdefault(
-            "_summary", fields["description"] or f"{len(fields['event_dates'])} events"
+            sdk.EVENTS_SUMMARY_FIELD,
+            fields["description"] or f"{len(fields['event_dates'])} events",
         )
     return encoded
 

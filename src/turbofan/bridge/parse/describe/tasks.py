@@ -7,16 +7,15 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import DAG, XComArg, serde
-from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.bases.skipmixin import SkipMixin
 from airflow.sdk.configuration import conf
-from airflow.sdk.definitions._internal.expandinput import DictOfListsExpandInput
-from airflow.sdk.definitions._internal.types import is_arg_set
 from airflow.sdk.definitions.xcom_arg import ConcatXComArg, MapXComArg, PlainXComArg, ZipXComArg
 
+from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import assets, graph, listeners, policies
 from turbofan.bridge.parse.describe.problems import Refused
 from turbofan.bridge.parse.describe.values import instant, module_name, plain, seconds
+from turbofan.bridge.sdk import DictOfListsExpandInput, is_arg_set, redact
 from turbofan.core.spec import (
     DEFAULT_POOL,
     Combined,
@@ -116,9 +115,9 @@ def _priorities(dag: DAG, order: Sequence[str]) -> dict[str, int]:
 
 def _length(task: Any, group: Any) -> Length | None:
     if task.is_mapped:
-        expand_input = task._get_specified_expand_input()
+        expand_input = sdk.task_expand_input(task)
     elif group is not None:
-        expand_input = group._expand_input
+        expand_input = sdk.group_expand_input(group)
     else:
         return None
     if not isinstance(expand_input, DictOfListsExpandInput):

@@ -3,55 +3,52 @@
 import functools
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from types import ModuleType
 from typing import Any
 
-from airflow.sdk import DAG, BaseOperator, TaskGroup
-from airflow.sdk.definitions.taskgroup import MappedTaskGroup
 from dateutil.relativedelta import relativedelta
 
 from turbofan.bridge.patches.airflow2 import table
-from turbofan.bridge.patches.hooks import after_import
 
 Renames = Mapping[str, str | None]
 
 
-def apply() -> None:
-    _accept_dag_arguments(DAG)
-    for kind in (TaskGroup, MappedTaskGroup):
-        _wrap_init(kind, _with_new_defaults)
-    _wrap_init(BaseOperator, lambda kwargs: _for_task(_with_new_defaults(kwargs)))
-    for path, renames in table.OPERATOR_ARGUMENTS.items():
-        module, _, class_name = path.rpartition(".")
-        after_import(module, functools.partial(_accept_operator_arguments, class_name, renames))
+def of_group(init: Any) -> Any:
+    return _translating(_with_new_defaults, init)
 
 
-def _wrap_init(kind: Any, translate: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-    init = kind.__init__
+def of_task(init: Any) -> Any:
+    return _translating(lambda kwargs: _for_task(_with_new_defaults(kwargs)), init)
 
+
+def _of_operator(renames: Renames, init: Any) -> Any:
+    return _translating(functools.partial(_renamed, renames), init)
+
+
+OF_OPERATORS = {
+    f"{path}.__init__": functools.partial(_of_operator, renames)
+    for path, renames in table.OPERATOR_ARGUMENTS.items()
+}
+"""A wrapper for each operator class that has renamed arguments of its own."""
+
+
+def _translating(translate: Callable[[dict[str, Any]], dict[str, Any]], init: Any) -> Any:
     @functools.wraps(init)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **translate(kwargs))
 
     # An operator finds out that its outermost `__init__` has ended by comparing with this.
     __init__.__wrapped__ = getattr(init, "__wrapped__", init)
-    kind.__init__ = __init__
+    return __init__
 
 
-def _accept_operator_arguments(class_name: str, renames: Renames, module: ModuleType) -> None:
-    _wrap_init(getattr(module, class_name), functools.partial(_renamed, renames))
-
-
-def _accept_dag_arguments(kind: Any) -> None:
-    init = kind.__init__
-
+def of_dag(init: Any) -> Any:
     @functools.wraps(init)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **_renamed(table.DAG_ARGUMENTS, _with_new_defaults(kwargs)))
         if kwargs.get("schedule_interval") is not None:
             _use_data_intervals(self)
 
-    kind.__init__ = __init__
+    return __init__
 
 
 def _use_data_intervals(dag: Any) -> None:

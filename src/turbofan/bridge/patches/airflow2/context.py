@@ -10,23 +10,16 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import timezone
-from airflow.sdk.bases.decorator import DecoratedOperator, KeywordParameters
-from airflow.sdk.execution_time import task_runner
-from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from lazy_object_proxy import Proxy
 
+from turbofan.bridge import sdk
 from turbofan.bridge.patches.airflow2.table import CONTEXT_KEYS
 
 _added: dict[str, Any] = {}
 """What the latest context got, to tell it from a task's own arguments of the same names."""
 
 
-def apply() -> None:
-    instance: Any = RuntimeTaskInstance
-    parameters: Any = KeywordParameters
-    get_context = instance.get_template_context
-    determine = parameters.determine.__func__
-
+def with_old_keys(get_context: Any) -> Any:
     @functools.wraps(get_context)
     def get_template_context(self: Any) -> Any:
         context = get_context(self)
@@ -37,20 +30,22 @@ def apply() -> None:
             context.update(_added)
         return context
 
+    return get_template_context
+
+
+def filling_old_parameters(class_method: Any) -> Any:
+    determine = class_method.__func__
+
     def determine_for(cls: Any, func: Any, args: Collection[Any], kwargs: Mapping[str, Any]) -> Any:
         if _names_old_keys(func):
             kwargs = _for_callable(func, len(args), kwargs)
         return determine(cls, func, args, kwargs)
 
-    instance.get_template_context = get_template_context
-    parameters.determine = classmethod(determine_for)
-    _let_context_fill_parameters(DecoratedOperator)
-    _export_execution_date(task_runner)
+    return classmethod(determine_for)
 
 
-def _export_execution_date(runner: Any) -> None:
+def with_execution_date(variables_of: Any) -> Any:
     """A shell script that reads the old variable would otherwise get an empty date."""
-    variables_of = runner.context_to_airflow_vars
 
     @functools.wraps(variables_of)
     def with_old_name(*args: Any, **kwargs: Any) -> Any:
@@ -59,7 +54,7 @@ def _export_execution_date(runner: Any) -> None:
             variables["AIRFLOW_CTX_EXECUTION_DATE"] = date
         return variables
 
-    runner.context_to_airflow_vars = with_old_name
+    return with_old_name
 
 
 def _old_keys(ti: Any, context: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,8 +88,9 @@ def _old_keys(ti: Any, context: Mapping[str, Any]) -> dict[str, Any]:
 def _neighbouring_dates(dag: Any, date: Any, interval_end: Any) -> tuple[Any, Any]:
     from turbofan.bridge.parse.describe.timetables import simple_timetable
 
-    if (simple := simple_timetable(dag.timetable)) and hasattr(simple.timetable, "_get_prev"):
-        return simple.timetable._get_prev(date), simple.timetable._get_next(date)
+    simple = simple_timetable(dag.timetable)
+    if simple and (times := sdk.times_around(simple.timetable, date)):
+        return times
     return None, interval_end if interval_end != date else None
 
 
@@ -133,9 +129,8 @@ def _for_callable(function: Any, positional: int, context: Mapping[str, Any]) ->
     return result
 
 
-def _let_context_fill_parameters(kind: Any) -> None:
+def allowing_old_parameters(init: Any) -> Any:
     """`@task` checks that a call gives every parameter, but for the context keys that it knows."""
-    init = kind.__init__
 
     @functools.wraps(init)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -156,4 +151,4 @@ def _let_context_fill_parameters(kind: Any) -> None:
         self.op_kwargs = given
 
     __init__.__wrapped__ = init.__wrapped__
-    kind.__init__ = __init__
+    return __init__

@@ -21,7 +21,7 @@ def apply() -> None:
     for module in sorted({old.rpartition(".")[0] for old in NAMES} - MODULES.keys()):
         after_import(module, _add_names)
     for path, attributes in ATTRIBUTES.items():
-        module, _, class_name = path.rpartition(".")
+        module, _, class_name = path.partition(":")
         after_import(module, partial(_add_attributes, class_name, attributes))
 
 

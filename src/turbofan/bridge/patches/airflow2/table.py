@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+from turbofan.bridge.sdk import PATHS
+
 _STANDARD = "airflow.providers.standard"
 _SQL = "airflow.providers.common.sql"
 _KUBERNETES = "airflow.providers.cncf.kubernetes"
-_TIMEZONE = "airflow.sdk._shared.timezones.timezone"
+_SDK = "turbofan.bridge.sdk"
 _OURS = "turbofan.bridge.patches.airflow2.names"
 
 MODULES = {
@@ -55,7 +57,7 @@ MODULES = {
     "airflow.timetables.datasets": "airflow.sdk.definitions.timetables.assets",
     "airflow.utils.dag_parsing_context": "airflow.sdk.definitions.context",
     "airflow.utils.log.secrets_masker": "airflow.sdk.log",
-    "airflow.utils.module_loading": "airflow.sdk._shared.module_loading",
+    "airflow.utils.module_loading": PATHS["import_string"].partition(":")[0],
     "airflow.utils.weekday": f"{_STANDARD}.utils.weekday",
 }
 """A module that is gone, and the one that has its contents."""
@@ -81,33 +83,33 @@ NAMES = {
     "airflow.utils.operator_helpers.context_to_airflow_vars": (
         "airflow.sdk.execution_time.context.context_to_airflow_vars"
     ),
-    "airflow.utils.timezone.is_localized": f"{_TIMEZONE}.is_localized",
-    "airflow.utils.timezone.is_naive": f"{_TIMEZONE}.is_naive",
-    "airflow.utils.timezone.make_aware": f"{_TIMEZONE}.make_aware",
+    "airflow.utils.timezone.is_localized": f"{_SDK}.is_localized",
+    "airflow.utils.timezone.is_naive": f"{_SDK}.is_naive",
+    "airflow.utils.timezone.make_aware": f"{_SDK}.make_aware",
 }
 """A name that is gone from its module, and what stands in for it."""
 
 ATTRIBUTES: dict[str, Mapping[str, object]] = {
-    "airflow.sdk.api.datamodels._generated.DagRun": {
+    PATHS["DagRun"]: {
         "execution_date": property(lambda run: run.logical_date),
         "external_trigger": property(lambda run: run.run_type in ("manual", "operator_triggered")),
     },
-    "airflow.sdk.definitions.dag.DAG": {
+    "airflow.sdk.definitions.dag:DAG": {
         "concurrency": property(lambda dag: dag.max_active_tasks),
         "schedule_interval": property(lambda dag: dag.schedule),
     },
-    "airflow.sdk.execution_time.task_runner.RuntimeTaskInstance": {
+    "airflow.sdk.execution_time.task_runner:RuntimeTaskInstance": {
         "duration": property(
             lambda ti: ti.end_date and (ti.end_date - ti.start_date).total_seconds()
         ),
         "execution_date": property(lambda ti: ti.get_template_context().get("logical_date")),
     },
     **{
-        f"{module}.TriggerRule": {
+        path: {
             "DUMMY": "always",
             "NONE_FAILED_OR_SKIPPED": "none_failed_min_one_success",
         }
-        for module in ("airflow.sdk.api.datamodels._generated", "airflow.task.trigger_rule")
+        for path in (PATHS["TriggerRule"], "airflow.task.trigger_rule:TriggerRule")
     },
 }
 """Attributes that a class has lost."""
@@ -126,16 +128,16 @@ TASK_ARGUMENTS = {"provide_context": None, "task_concurrency": "max_active_tis_p
 """The same for every operator, in `default_args` too."""
 
 OPERATOR_ARGUMENTS: dict[str, dict[str, str | None]] = {
-    f"{_STANDARD}.operators.datetime.BranchDateTimeOperator": {
+    f"{_STANDARD}.operators.datetime:BranchDateTimeOperator": {
         "use_task_execution_date": "use_task_logical_date"
     },
-    f"{_STANDARD}.operators.trigger_dagrun.TriggerDagRunOperator": {
+    f"{_STANDARD}.operators.trigger_dagrun:TriggerDagRunOperator": {
         "execution_date": "logical_date"
     },
-    f"{_STANDARD}.operators.weekday.BranchDayOfWeekOperator": {
+    f"{_STANDARD}.operators.weekday:BranchDayOfWeekOperator": {
         "use_task_execution_day": "use_task_logical_date"
     },
-    f"{_STANDARD}.sensors.weekday.DayOfWeekSensor": {
+    f"{_STANDARD}.sensors.weekday:DayOfWeekSensor": {
         "use_task_execution_day": "use_task_logical_date"
     },
 }

@@ -1,0 +1,86 @@
+"""Each attribute of Airflow's that Turbofan replaces, with the wrappers that it gets.
+
+A wrapper takes the attribute's present value and returns the new one. Each row lists its wrappers
+from the outermost, which a call reaches first, to the innermost, which calls Airflow's own code.
+A row takes effect when its module is imported, so it costs nothing until then.
+
+To patch something, write the wrapper in the module for its subject, and add it to the row here.
+"""
+
+from turbofan.bridge.patches import (
+    causes,
+    cron,
+    dags,
+    groups,
+    items,
+    log_text,
+    params,
+    partitions,
+    runner,
+    sequences,
+    steering,
+    stream,
+)
+from turbofan.bridge.patches.airflow2 import arguments, context, imports
+from turbofan.bridge.patches.hooks import Wrapper, patch
+from turbofan.bridge.sdk import PATHS
+
+_BASES = "airflow.sdk.bases"
+_DEFINITIONS = "airflow.sdk.definitions"
+_EXECUTION = "airflow.sdk.execution_time"
+_RUNNER = "airflow.sdk.execution_time.task_runner"
+_XCOM = "airflow.sdk.execution_time.xcom:XCom"
+
+PATCHES: dict[str, list[Wrapper]] = {
+    # Declaring DAGs
+    f"{_DEFINITIONS}.dag:DAG.__init__": [dags.with_limit_and_origin, arguments.of_dag],
+    f"{_DEFINITIONS}.dag:DAG.__hash__": [dags.by_id],
+    f"{_DEFINITIONS}.dag:DAG.add_task": [dags.noting_origin],
+    f"{_DEFINITIONS}.taskgroup:TaskGroup.__init__": [groups.with_pool, arguments.of_group],
+    f"{_DEFINITIONS}.taskgroup:MappedTaskGroup.__init__": [groups.with_pool, arguments.of_group],
+    f"{_DEFINITIONS}.decorators.task_group:task_group_sig": [groups.current_signature],
+    f"{_BASES}.operator:BaseOperator.__init__": [arguments.of_task],
+    f"{_BASES}.decorator:DecoratedOperator.__init__": [context.allowing_old_parameters],
+    **{path: [wrapper] for path, wrapper in arguments.OF_OPERATORS.items()},
+    f"{_DEFINITIONS}.mappedoperator:OperatorPartial": [stream.with_stream_methods],
+    PATHS["TaskDecorator"]: [stream.with_stream_methods],
+    f"{_DEFINITIONS}.context:AirflowParsingContext.__new__": [dags.noting_parsing_context],
+    PATHS["previous_cron_time"]: [cron.strictly_earlier],
+    # A task's context and arguments
+    f"{_RUNNER}:RuntimeTaskInstance.get_template_context": [context.with_old_keys],
+    f"{_RUNNER}:context_to_airflow_vars": [context.with_execution_date],
+    f"{_BASES}.decorator:KeywordParameters.determine": [context.filling_old_parameters],
+    f"{_DEFINITIONS}.param:Param.resolve": [params.without_empty_check],
+    f"{PATHS['DictOfListsExpandInput']}.resolve": [items.picking],
+    f"{PATHS['ListOfDictsExpandInput']}.resolve": [items.picking],
+    f"{_DEFINITIONS}.xcom_arg:PlainXComArg.resolve": [
+        stream.resolving_shards,
+        steering.resolving_group_results,
+        items.fetching_one_item,
+    ],
+    f"{_DEFINITIONS}.xcom_arg:ZipXComArg.resolve": [stream.refusing_gaps],
+    f"{_EXECUTION}.lazy_sequence:LazyXComSequence.__iter__": [sequences.in_batches],
+    # XComs
+    f"{_XCOM}.serialize_value": [stream.writing_results],
+    f"{_XCOM}.deserialize_value": [stream.reading_results],
+    f"{_XCOM}.get_all": [stream.joining_shards],
+    f"{_XCOM}.aget_all": [stream.joining_shards_async],
+    PATHS["xcom_push"]: [steering.reporting_choice, runner.keeping_result],
+    # Running a task
+    PATHS["run_task_and_map_outcome"]: [causes.of_task, runner.sending_result],
+    PATHS["handle_handler_failure"]: [causes.of_handler],
+    PATHS["prepare_task"]: [runner.announcing_preparation],
+    PATHS["execute_task"]: [runner.announcing_execution],
+    PATHS["push_xcom_if_needed"]: [steering.counting_groups_as_maps, runner.noting_return],
+    f"{_RUNNER}:TypeAdapter": [runner.cached],
+    "airflow.sdk.configuration:conf.get": [runner.remembering_settings],
+    f"{_EXECUTION}.context:OutletEventAccessor.add_partitions": [partitions.refused],
+    "structlog.processors:JSONRenderer.__call__": [log_text.accepting_any_text],
+}
+
+
+def apply() -> None:
+    stream.note_turbofan()
+    for path, wrappers in PATCHES.items():
+        patch(path, *wrappers)
+    imports.apply()

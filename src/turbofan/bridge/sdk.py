@@ -1,0 +1,173 @@
+"""Every private name of Airflow's that Turbofan relies on, and nothing else.
+
+A name is private if it, or a module on its path, starts with an underscore. Airflow may move such
+a name in any release, so no other module spells one. `tests/bridge/test_sdk.py` enforces that, and
+fails by name when one of them has moved.
+
+Each key of `PATHS` can be imported from here. It is looked up only when it is asked for, since
+stock Airflow loads this module too, and must not import more because of it.
+"""
+
+import importlib
+from typing import Any
+
+_SHARED = "airflow.sdk._shared"
+_MODELS = "airflow.sdk.api.datamodels._generated"
+_DEFINITIONS = "airflow.sdk.definitions"
+_INTERNAL = "airflow.sdk.definitions._internal"
+_EXECUTION = "airflow.sdk.execution_time"
+_RUNNER = "airflow.sdk.execution_time.task_runner"
+_STANDARD = "airflow.providers.standard"
+
+PATHS = {
+    # Declaring DAGs
+    "DagContext": f"{_INTERNAL}.contextmanager:DagContext",
+    "DependencyMixin": f"{_INTERNAL}.mixins:DependencyMixin",
+    "NOTSET": f"{_INTERNAL}.types:NOTSET",
+    "ResolveMixin": f"{_INTERNAL}.mixins:ResolveMixin",
+    "TaskDecorator": "airflow.sdk.bases.decorator:_TaskDecorator",
+    "TaskGroupContext": f"{_INTERNAL}.contextmanager:TaskGroupContext",
+    "is_arg_set": f"{_INTERNAL}.types:is_arg_set",
+    "parsing_context": f"{_INTERNAL}.dag_parsing_context:_airflow_parsing_context_manager",
+    "previous_cron_time": "airflow.timetables._cron:CronMixin._get_prev",
+    # Mapping
+    "ConcatResult": f"{_DEFINITIONS}.xcom_arg:_ConcatResult",
+    "DictOfListsExpandInput": f"{_INTERNAL}.expandinput:DictOfListsExpandInput",
+    "ListOfDictsExpandInput": f"{_INTERNAL}.expandinput:ListOfDictsExpandInput",
+    "MapResult": f"{_DEFINITIONS}.xcom_arg:_MapResult",
+    "ZipResult": f"{_DEFINITIONS}.xcom_arg:_ZipResult",
+    "is_mappable": f"{_INTERNAL}.expandinput:is_mappable",
+    # The models of the execution API
+    "DagRun": f"{_MODELS}:DagRun",
+    "TIRunContext": f"{_MODELS}:TIRunContext",
+    "TaskInstance": f"{_MODELS}:TaskInstance",
+    "TaskInstanceState": f"{_MODELS}:TaskInstanceState",
+    "TriggerRule": f"{_MODELS}:TriggerRule",
+    # The task runner
+    "context_stack": f"{_INTERNAL}.contextmanager:_CURRENT_CONTEXT",
+    "execute_task": f"{_RUNNER}:_execute_task",
+    "get_worker_state_store_backend": f"{_RUNNER}:_get_worker_state_store_backend",
+    "handle_current_task_failed": f"{_RUNNER}:_handle_current_task_failed",
+    "handle_handler_failure": f"{_RUNNER}:_handle_handler_failure",
+    "handle_trigger_dag_run": f"{_RUNNER}:_handle_trigger_dag_run",
+    "imported_context_stack": f"{_EXECUTION}.context:_CURRENT_CONTEXT",
+    "make_task_span": f"{_RUNNER}:_make_task_span",
+    "prepare_task": f"{_RUNNER}:_prepare",
+    "push_xcom_if_needed": f"{_RUNNER}:_push_xcom_if_needed",
+    "register_allowed_classes": f"{_RUNNER}:_register_deserialization_allowed_classes",
+    "run_task_and_map_outcome": f"{_RUNNER}:_run_task_and_map_outcome",
+    "send_error_email": f"{_RUNNER}:_send_error_email_notification",
+    "xcom_push": f"{_RUNNER}:_xcom_push",
+    # The supervisor's protocol
+    "RequestFrame": f"{_EXECUTION}.comms:_RequestFrame",
+    "ResponseFrame": f"{_EXECUTION}.comms:_ResponseFrame",
+    "new_encoder": f"{_EXECUTION}.comms:_new_encoder",
+    # Secrets
+    "redact": f"{_SHARED}.secrets_masker:redact",
+    "redact_jwt": f"{_SHARED}.logging.structlog:redact_jwt",
+    "secrets_backend_cache": "airflow.sdk.configuration:_secrets_backend_cache",
+    "secrets_masker": f"{_SHARED}.secrets_masker:_secrets_masker",
+    # Plugins, modules and metrics
+    "NoStatsLogger": f"{_SHARED}.observability.metrics.base_stats_logger:NoStatsLogger",
+    "entry_points_with_dist": f"{_SHARED}.module_loading:entry_points_with_dist",
+    "get_plugins": "airflow.sdk.plugins_manager:_get_plugins",
+    "get_stats_backend": f"{_SHARED}.observability.metrics.stats:_get_backend",
+    "import_string": f"{_SHARED}.module_loading:import_string",
+    "initialize_stats": f"{_SHARED}.observability.metrics.stats:initialize",
+    # Time zones
+    "is_localized": f"{_SHARED}.timezones.timezone:is_localized",
+    "is_naive": f"{_SHARED}.timezones.timezone:is_naive",
+    "make_aware": f"{_SHARED}.timezones.timezone:make_aware",
+    # The standard provider
+    "BasePythonVirtualenvOperator": f"{_STANDARD}.operators.python:_BasePythonVirtualenvOperator",
+    "PythonDecoratedOperator": f"{_STANDARD}.decorators.python:_PythonDecoratedOperator",
+}
+"""Our name for each, and where Airflow has it, as `module:attribute`."""
+
+WITHOUT_DATABASE_VARIABLE = "_AIRFLOW__REEXECUTED_PROCESS"
+"""In the environment, keeps Airflow from setting up a database engine."""
+SUPERVISOR_SOCKET_VARIABLE = "__AIRFLOW_SUPERVISOR_FD"
+"""In the environment, tells a new interpreter which descriptor leads to its supervisor."""
+PARSING_CONTEXT_PREFIX = "_AIRFLOW_PARSING_CONTEXT_"
+"""Starts the environment variables that `get_parsing_context()` reads."""
+FROM_MAPPED_ARGUMENT = "_airflow_from_mapped"
+"""Tells a new operator that it stands for a task that is in its DAG already."""
+RUN_CONTEXT_ARGUMENT = "_ti_context_from_server"
+"""Gives a new task instance what the server said about its run."""
+EVENTS_SUMMARY_FIELD = "_summary"
+"""In an encoded `EventsTimetable`."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in PATHS:
+        raise AttributeError(f"{name!r} is not in {__name__}.PATHS.")
+    return getattr(*locate(PATHS[name]))
+
+
+def locate(path: str) -> tuple[Any, str]:
+    """The object that holds the attribute at this `module:attribute` path, and its name there."""
+    module, _, attributes = path.partition(":")
+    *parents, name = attributes.split(".")
+    owner = importlib.import_module(module)
+    for parent in parents:
+        owner = getattr(owner, parent)
+    return owner, name
+
+
+# The private attributes of Airflow's objects.
+
+
+def run_context(ti: Any) -> Any:
+    """What the server said about the run as the task instance started."""
+    return ti._ti_context_from_server
+
+
+def init_arguments(operator: Any) -> Any:
+    return operator._BaseOperator__init_kwargs
+
+
+def execute_hooks(operator: Any) -> tuple[Any, Any]:
+    """What was given as `pre_execute=` and as `post_execute=`."""
+    return operator._pre_execute_hook, operator._post_execute_hook
+
+
+def can_skip_downstream(operator_class: Any) -> bool:
+    return bool(operator_class._can_skip_downstream)
+
+
+def renders_native(operator: Any) -> bool:
+    return bool(operator._should_render_native(operator.dag))
+
+
+def render_fields(operator: Any, fields: Any, context: Any, jinja: Any, seen: set[int]) -> None:
+    """Render the fields in place, but not the objects whose ids are in `seen`."""
+    operator._do_render_template_fields(operator, fields, context, jinja, seen)
+
+
+def task_expand_input(task: Any) -> Any:
+    return task._get_specified_expand_input()
+
+
+def group_expand_input(group: Any) -> Any:
+    return group._expand_input
+
+
+def mark_expanded(partial: Any) -> None:
+    """Keep the result of `partial()` from warning that it was never mapped."""
+    partial._expand_called = True
+
+
+def validate_argument_names(decorator: Any, method: str, arguments: dict[str, Any]) -> None:
+    decorator._validate_arg_names(method, arguments)
+
+
+def source_and_reader(sequence: Any) -> tuple[Any, Any]:
+    """The `XComArg` that a `LazyXComSequence` stands for, and the task instance that reads it."""
+    return sequence._xcom_arg, sequence._ti
+
+
+def times_around(timetable: Any, moment: Any) -> tuple[Any, Any] | None:
+    """The times before and after this one, for a timetable that can step from time to time."""
+    if not hasattr(timetable, "_get_prev"):
+        return None
+    return timetable._get_prev(moment), timetable._get_next(moment)
