@@ -40,6 +40,8 @@ class ReportStream(Struct, frozen=True, tag=True, omit_defaults=True):
     failures: tuple[FailureReport, ...] = ()
     recovered: tuple[int, ...] = ()
     lanes: Lanes | None = None
+    input_digest: str | None = None
+    """Of the input that a shard has just read. Shards that read another run again."""
 
 
 class StreamReply(Struct, frozen=True, tag=True):
@@ -49,3 +51,5 @@ class StreamReply(Struct, frozen=True, tag=True):
     """The stream's new allowance, if it asked and is in a named pool."""
     settled: tuple[Progress, ...] = ()
     """For a settled report, that of every shard that has settled so far, the sender included."""
+    input_is_unstable: bool = False
+    """The shard ran again to read what another had read, and has read something else."""

@@ -31,10 +31,11 @@ from airflow.sdk.serde import deserialize
 
 from turbofan.stream.item.children import own_socket
 from turbofan.stream.item.context import item_context
+from turbofan.stream.item.copies import fresh
 from turbofan.stream.item.item import Item, Steps
 from turbofan.stream.item.templates import Templates
 from turbofan.stream.item.triggers import Deferral, Resumption, Triggers
-from turbofan.stream.item.values import Resolver, fresh
+from turbofan.stream.item.values import Resolver
 from turbofan.stream.run.inputs import Inputs
 from turbofan.stream.storage.digests import describe, digest
 from turbofan.stream.storage.generators import listing_yields
@@ -46,7 +47,9 @@ log = structlog.get_logger(logger_name="task")
 
 
 class Operators:
-    def __init__(self, task: StreamOperator, context: Any, inputs: Inputs) -> None:
+    def __init__(
+        self, task: StreamOperator, context: Any, inputs: Inputs, digest_version: int
+    ) -> None:
         self.task = task
         self.context = context
         self.inputs = inputs
@@ -60,7 +63,9 @@ class Operators:
             for name, value in recipe.arguments.items()
         }
         outputs = (task.do_xcom_push, recipe.multiple_outputs)
-        self.fixed_digest = digest(describe([self.fixed, context["params"], outputs]))
+        # Airflow merges defaults into the arguments in no fixed order.
+        named = dict(sorted(self.fixed.items())) if digest_version > 1 else self.fixed
+        self.fixed_digest = digest(describe([named, context["params"], outputs], digest_version))
         if function := recipe.function or self.fixed.get("python_callable"):
             self.fixed["python_callable"] = listing_yields(function)
         self._settings = recipe.settings | {

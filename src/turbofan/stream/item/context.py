@@ -7,8 +7,8 @@ from uuid import UUID, uuid5
 
 from airflow.sdk.serde import deserialize, serialize
 
+from turbofan.stream.item.copies import fresh
 from turbofan.stream.item.item import Item
-from turbofan.stream.item.values import fresh
 from turbofan.stream.storage.digests import digest
 
 RETURN_KEY = "return_value"

@@ -12,8 +12,9 @@ from lazy_object_proxy import Proxy
 from turbofan.bridge.patches.airflow2.table import CONTEXT_KEYS
 from turbofan.stream.item.as_operator import Operators
 from turbofan.stream.item.context import item_context
+from turbofan.stream.item.copies import fresh
 from turbofan.stream.item.item import Item
-from turbofan.stream.item.values import fresh, substitute
+from turbofan.stream.item.values import substitute
 
 
 class Function:

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow.sdk import BaseOperator
 
-from turbofan.stream.item.values import SCALARS
+from turbofan.stream.item.copies import SCALARS
 
 
 class Templates:

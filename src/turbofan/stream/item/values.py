@@ -1,14 +1,12 @@
-"""Arguments on their way to an item: resolved once, and copied for each."""
+"""Arguments on their way to an item: the outputs of tasks among them are resolved once."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from airflow.sdk import DAG, XComArg
-from airflow.sdk.definitions._internal.mixins import DependencyMixin, ResolveMixin
-from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
+from airflow.sdk import XComArg
+from airflow.sdk.definitions._internal.mixins import ResolveMixin
 
-SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+from turbofan.stream.item.copies import SCALARS, fresh
 
 
 class Resolved(XComArg):
@@ -51,22 +49,3 @@ class Resolver:
 
     def __call__(self, value: Any) -> Any:
         return substitute(value, lambda each: Resolved(each, each.resolve(self._context)))
-
-
-def fresh(value: Any) -> Any:
-    """A copy that an item may change. What cannot be copied, such as a lock, is shared."""
-    kind = type(value)
-    if kind in SCALARS:
-        return value
-    if kind is dict:
-        return {k: v if type(v) in SCALARS else fresh(v) for k, v in value.items()}
-    if kind is list:
-        return [each if type(each) in SCALARS else fresh(each) for each in value]
-    if kind is tuple:
-        return tuple(map(fresh, value))
-    if callable(value) or isinstance(value, DAG | DependencyMixin | LazyXComSequence):
-        return value
-    try:
-        return copy.deepcopy(value)
-    except Exception:
-        return value

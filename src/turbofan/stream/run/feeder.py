@@ -24,7 +24,8 @@ def feed(inputs: Inputs, ledger: Ledger, lanes: Lanes) -> None:
                 raise
             except BaseException as error:  # from a `.map()`, so it is this item's alone
                 failure = error
-            description = describe(arguments if failure is None else type(failure))
+            subject = arguments if failure is None else type(failure)
+            description = describe(subject, ledger.digest_version)
             item = Item(opened, offset, arguments, digest(description), len(description))
             if not opened.block.stands(offset, item.digest):
                 item.error = failure

@@ -26,8 +26,9 @@ from airflow.sdk.exceptions import (
 )
 from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
 
-from turbofan.stream.item.values import Resolver
+from turbofan.stream.item.values import Resolved, Resolver, substitute
 from turbofan.stream.storage.chunks import reading
+from turbofan.stream.storage.digests import describe, digest
 from turbofan.stream.storage.results import StoredSequence
 
 MAPPED_RESULTS_PER_READ = 128
@@ -42,6 +43,8 @@ log = structlog.get_logger(logger_name="task")
 class Inputs:
     total: int
     arguments_at: Callable[[int], dict[str, Any]]
+    sequences: Sequence[Sequence[Any]]
+    """What the arguments are taken from."""
     verbatim: frozenset[str] = frozenset()
     """The arguments that come from tasks, which `expand()` does not render."""
 
@@ -73,7 +76,7 @@ class CrossProduct:
                 arguments[name] = value if from_task else resolve(value)
             return arguments
 
-        return Inputs(total, arguments_at, verbatim)
+        return Inputs(total, arguments_at, list(sequences.values()), verbatim)
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,38 @@ class KwargsList:
                 )
             return {name: resolve(value) for name, value in arguments.items()}
 
-        return Inputs(len(sequence), arguments_at)
+        return Inputs(len(sequence), arguments_at, [sequence])
+
+
+def digest_of_input(inputs: Inputs, fixed: Mapping[str, Any], context: Any) -> str:
+    """Equal for shards that have the same items, and the same outputs of tasks in `partial()`.
+
+    The other values in `partial()` are left out, since they may differ at each parse.
+    """
+    outputs: list[Any] = []
+
+    def note(each: Any) -> None:
+        if isinstance(each, Resolved) and isinstance(each.original, XComArg):
+            outputs.append(each.value)
+
+    def resolve(each: ResolveMixin) -> Any:
+        try:
+            return each.resolve(context)
+        except Exception as error:  # which fails only the item that has this argument
+            return type(error)
+
+    substitute([value for _, value in sorted(fixed.items())], note)
+    sources = [substitute(_sources(sequence), resolve) for sequence in inputs.sequences]
+    return digest(describe([sources, outputs])).hex()
+
+
+def _sources(sequence: Any) -> Any:
+    """The values that a sequence is computed from. No `.map()` function is called for them."""
+    if isinstance(sequence, _MapResult):
+        return _sources(sequence.value)
+    if isinstance(sequence, _ZipResult | _ConcatResult):
+        return [_sources(each) for each in sequence.values]
+    return list(sequence) if isinstance(sequence, _MappedResults) else sequence
 
 
 def wait_for_producers(source: CrossProduct | KwargsList, ti: Any) -> None:

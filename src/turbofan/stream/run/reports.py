@@ -66,6 +66,11 @@ class Reports:
                 self._borrows_lanes = reply.lanes is not None
                 self._lanes.allow(reply.lanes or self._concurrency)
 
+    def announce_input(self, digest: str) -> bool:
+        """Make the shards that read another input run again. False if they cannot agree."""
+        report = ReportStream(progress=self._progress(0), input_digest=digest)
+        return not self._send(report).input_is_unstable
+
     def settle(self) -> Sequence[Progress]:
         """Say that no retry will follow. Returns the progress of all shards that have said so."""
         return self._send(ReportStream(progress=self._progress(0), settled=True)).settled

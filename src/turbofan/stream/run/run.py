@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk.exceptions import AirflowException
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from turbofan.bridge.patches import stream as patches
 from turbofan.stream.item.as_operator import Operators
@@ -16,14 +16,14 @@ from turbofan.stream.item.item import current_contexts
 from turbofan.stream.item.output import lines_by_item
 from turbofan.stream.item.steps import ItemSteps
 from turbofan.stream.run import feeder, reports
-from turbofan.stream.run.inputs import wait_for_producers
+from turbofan.stream.run.inputs import digest_of_input, wait_for_producers
 from turbofan.stream.run.lanes import Lanes
 from turbofan.stream.run.pacing import Pacer
 from turbofan.stream.run.reports import Reports
 from turbofan.stream.run.timeouts import Watch
 from turbofan.stream.run.verdict import conclude
 from turbofan.stream.storage.blocks import Share
-from turbofan.stream.storage.ledger import Ledger
+from turbofan.stream.storage.ledger import Ledger, digest_version, header_to_resume
 
 if TYPE_CHECKING:
     from turbofan.stream.declare.operator import StreamOperator
@@ -40,6 +40,7 @@ class StreamRun:
         self._context = context
         self._is_cancelled = False
         self._is_over = False
+        self._input_digest: str | None = None
         self._fault: BaseException | None = None
         self._conductor: threading.Thread | None = None
 
@@ -63,6 +64,7 @@ class StreamRun:
                 self._ledger,
                 self._reports,
                 self._steps.retry_delay,
+                self._input_digest,
             )
 
     def cancel(self) -> None:
@@ -82,9 +84,10 @@ class StreamRun:
         shards = reports.count_shards() if patches.on_turbofan() and ti.map_index >= 0 else 1
         share = Share(total, ti.map_index, shards) if shards > 1 else Share(total)
 
-        operators = Operators(task, self._context, self._inputs)
+        earlier = header_to_resume(ti, share)
+        operators = Operators(task, self._context, self._inputs, digest_version(earlier))
         self._steps = ItemSteps(operators)
-        self._ledger = Ledger(ti, share, operators.fixed_digest)
+        self._ledger = Ledger(ti, share, operators.fixed_digest, earlier)
         function = self._steps.function
         self._lanes = Lanes(
             self._steps.run,
@@ -103,6 +106,14 @@ class StreamRun:
         for failures in self._ledger.recall():
             if self._reports:
                 self._reports.add_failures(failures)
+        if self._reports and shards > 1:
+            self._input_digest = digest_of_input(self._inputs, operators.fixed, self._context)
+            if not self._reports.announce_input(self._input_digest):
+                raise AirflowFailException(
+                    f"The shards of stream {task.task_id!r} read a different input each time, so "
+                    "their results cannot fit together. Let a task return the input, or remove "
+                    "shards."
+                )
 
     def _conduct(self) -> None:
         if self._is_cancelled:

@@ -57,11 +57,14 @@ def conclude(
     ledger: Ledger,
     reports: Reports | None,
     retry_delay: timedelta | None,
+    input_digest: str | None,
 ) -> StreamResults | None:
     """Return the task's value, or raise what ends the try otherwise."""
     if not ledger.is_complete:
         raise AirflowRescheduleException(datetime.now(UTC))  # to be rid of a stuck thread
-    manifest = Manifest(ledger.chunks, ledger.share, ledger.summaries, task.recipe.multiple_outputs)
+    manifest = Manifest(
+        ledger.chunks, ledger.share, ledger.summaries, task.recipe.multiple_outputs, input_digest
+    )
     results = StreamResults([manifest])
     own = Progress(len(ledger.share.indexes), ledger.counts[State.SUCCEEDED], ledger.failed)
 

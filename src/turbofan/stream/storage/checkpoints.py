@@ -30,6 +30,7 @@ class Header(Struct, frozen=True):
     shards: int
     blocks: int
     """The most that the stream has had in any try."""
+    digest_version: int = 1
 
 
 class Checkpoints:

@@ -1,11 +1,13 @@
 """Fingerprints of arguments, by which a later try knows whether a stored result still applies.
 
 They must be equal in every process for equal values. Where that cannot be had they differ,
-which costs an item another run and never gives it a wrong result.
+which costs an item another run and never gives it a wrong result. A stream keeps the version of
+the rules that it began with, which its checkpoints name.
 """
 
 import functools
 import inspect
+import marshal
 import secrets
 from collections.abc import Mapping
 from hashlib import blake2b
@@ -16,19 +18,28 @@ from airflow.sdk import DAG
 from airflow.sdk.definitions._internal.mixins import DependencyMixin
 from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
 
-from turbofan.stream.item.values import SCALARS, Resolved
+from turbofan.stream.item.copies import SCALARS
+from turbofan.stream.item.values import Resolved
 from turbofan.stream.storage.blocks import DIGEST_BYTES
-from turbofan.stream.storage.results import StoredSequence
+from turbofan.stream.storage.results import Manifest, StoredSequence
+
+DIGEST_VERSION = 2
+"""Version 1 took a tuple for a list, and ignored the order of a plain dict's keys."""
+
+_MARSHAL_WITHOUT_REFERENCES = 2
+_encode_sorted = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
-def describe(value: Any) -> bytes:
+def describe(value: Any, version: int = DIGEST_VERSION) -> bytes:
     try:
         if _is_plain(value):
-            return _ENCODER.encode(value)
-    except Exception:  # a cycle, a huge integer, or keys that have no order
+            if version == 1:
+                return _encode_sorted(value)
+            return marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES)
+    except Exception:  # a cycle, or what version 1 could not encode
         pass
     try:
-        return _describe_slowly(value, {}).encode()
+        return _describe_slowly(value, {}, version).encode()
     except Exception:
         return secrets.token_bytes(DIGEST_BYTES)
 
@@ -38,7 +49,7 @@ def digest(description: bytes) -> bytes:
 
 
 def _is_plain(value: Any) -> bool:
-    """The encoder takes much more, but forgets the classes: `Add(1)` would equal `Delete(1)`."""
+    """The encoders take more, but forget the classes: `Add(1)` would equal `Delete(1)`."""
     kind = type(value)
     if kind not in (dict, list, tuple):
         return kind in SCALARS
@@ -46,28 +57,34 @@ def _is_plain(value: Any) -> bool:
     return SCALARS.issuperset(map(type, parts)) or all(map(_is_plain, parts))
 
 
-def _describe_slowly(value: Any, seen: dict[int, tuple[int, Any]]) -> str:
+def _describe_slowly(value: Any, seen: dict[int, tuple[int, Any]], version: int) -> str:
     kind = type(value)
     if kind in SCALARS:
         return hex(value) if kind is int else ascii(value)
     if id(value) in seen:
         return f"#{seen[id(value)][0]}"
     seen[id(value)] = len(seen), value  # kept alive, so that its id is not used again
+    name = kind.__name__ if version > 1 else ""
     if kind in (set, frozenset):
-        return str(sorted(_describe_slowly(each, seen.copy()) for each in value))
-    parts = (
-        value.items() if kind is dict else value if kind in (list, tuple) else [_simplify(value)]
-    )
-    return f"({','.join(_describe_slowly(each, seen) for each in parts)})"
+        return name + str(sorted(_describe_slowly(each, seen.copy(), version) for each in value))
+    if kind is dict:
+        parts = value.items()
+    else:
+        parts = value if kind in (list, tuple) else [_simplify(value, version)]
+    return f"{name}({','.join(_describe_slowly(each, seen, version) for each in parts)})"
 
 
-def _simplify(value: Any) -> Any:
+def _simplify(value: Any, version: int) -> Any:
     if isinstance(value, Resolved):
         return value.value
     if isinstance(value, DAG | DependencyMixin):
         return repr(value)
     if isinstance(value, StoredSequence):
-        return value.manifests
+        return value.manifests if version == 1 else [value.key, value.manifests]
+    if isinstance(value, Manifest):
+        if version > 1 and value.values_digest:
+            return value.values_digest
+        return [Manifest, (value.chunks, value.share, value.blocks, value.multiple_outputs)]
     if isinstance(value, LazyXComSequence):
         return value[:]
     if isinstance(value, Mapping):
@@ -85,6 +102,3 @@ def _simplify(value: Any) -> Any:
     except TypeError:
         return type(value)
     return state if isinstance(state, str) else [*state[:3], *(list(s or ()) for s in state[3:5])]
-
-
-_ENCODER = msgspec.msgpack.Encoder(order="deterministic")

@@ -12,7 +12,8 @@ from airflow.sdk._shared.logging.structlog import redact_jwt
 from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.serde import serialize
 
-from turbofan.stream.item.values import SCALARS, Resolved
+from turbofan.stream.item.copies import SCALARS
+from turbofan.stream.item.values import Resolved
 
 MAX_TEXT_CHARS = 4000
 _MAX_DEPTH = 32

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import hashlib
 import inspect
 from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
 from airflow.sdk import Metadata, get_current_context
 
-from turbofan.stream.item.values import fresh
-from turbofan.stream.storage.blocks import BLOCK_ITEMS, Index, Share, State, Summary
+from turbofan.stream.item.copies import fresh
+from turbofan.stream.storage.blocks import BLOCK_ITEMS, DIGEST_BYTES, Index, Share, State, Summary
 from turbofan.stream.storage.chunks import CHUNK_CHARS, Chunks
 from turbofan.stream.storage.entries import encode_success
 from turbofan.stream.storage.results import Manifest, StreamResults
@@ -87,6 +88,7 @@ class _Lister:
 class _Writer:
     def __init__(self) -> None:
         self._total = 0
+        self._digest = hashlib.blake2b(digest_size=DIGEST_BYTES)
         self._chunks = Chunks.of(get_current_context()["ti"])
         self._blocks: list[Summary] = []
         self._start_block()
@@ -98,6 +100,7 @@ class _Writer:
         self._index.chunks.append(self._chunk)
         self._chars += len(line)
         self._total += 1
+        self._digest.update(line.encode())
         if len(self._index.chunks) == BLOCK_ITEMS:
             self._end_block()
         elif self._chars > CHUNK_CHARS:
@@ -107,7 +110,8 @@ class _Writer:
     def finish(self) -> StreamResults:
         if self._index.chunks:
             self._end_block()
-        return StreamResults([Manifest(self._chunks, Share(self._total), tuple(self._blocks))])
+        share, blocks, values = Share(self._total), tuple(self._blocks), self._digest.hexdigest()
+        return StreamResults([Manifest(self._chunks, share, blocks, values_digest=values)])
 
     def _end_block(self) -> None:
         self._chunks.write(len(self._blocks), self._chunk, self._entries, self._index)

@@ -13,6 +13,7 @@ from turbofan.protocol.streams import FailureReport
 from turbofan.stream.storage.blocks import FAILURES, NO_CHUNK, Block, Index, Share, State, Summary
 from turbofan.stream.storage.checkpoints import Checkpoints, Header, block_record, header_record
 from turbofan.stream.storage.chunks import CHUNK_CHARS, Chunks
+from turbofan.stream.storage.digests import DIGEST_VERSION
 from turbofan.stream.storage.entries import Failure
 
 MAX_XCOM_KEYS = 100
@@ -51,11 +52,21 @@ class Changes:
     recovered: list[int] = field(default_factory=list)
 
 
+def header_to_resume(ti: Any, share: Share) -> Header | None:
+    earlier = Checkpoints(ti.id).read_header()
+    return earlier if earlier and earlier.shards == share.shards else None
+
+
+def digest_version(earlier: Header | None) -> int:
+    return earlier.digest_version if earlier else DIGEST_VERSION
+
+
 class Ledger:
     """The feeder opens blocks, and the committer alone changes them."""
 
-    def __init__(self, ti: Any, share: Share, fixed_digest: bytes) -> None:
+    def __init__(self, ti: Any, share: Share, fixed_digest: bytes, earlier: Header | None) -> None:
         self.share = share
+        self.digest_version = digest_version(earlier)
         self.counts: Counter[int] = Counter()
         """Of committed items, by state."""
         self.xcom_keys: dict[str, None] = {}
@@ -65,14 +76,11 @@ class Ledger:
         self._open: dict[int, OpenBlock] = {}
         self._summaries: dict[int, Summary] = {}
 
-        earlier = self.checkpoints.read_header()
-        if earlier and earlier.shards != share.shards:
-            earlier = None
         self._is_resumed = earlier is not None
         self._earlier_blocks = earlier.blocks if earlier else 0
         self.chunks = Chunks.of(ti, earlier.generation if earlier else None)
         blocks = max(share.blocks, self._earlier_blocks)
-        self._header = Header(self.chunks.generation, share.shards, blocks)
+        self._header = Header(self.chunks.generation, share.shards, blocks, self.digest_version)
         self._stored_header = earlier
 
     @property

@@ -3,7 +3,7 @@
 import operator
 import threading
 from abc import abstractmethod
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -13,7 +13,7 @@ import msgspec
 from airflow.sdk.serde import deserialize
 from msgspec import Struct
 
-from turbofan.stream.storage.blocks import FAILURES, NO_CHUNK, Share, State, Summary
+from turbofan.stream.storage.blocks import BLOCK_ITEMS, FAILURES, NO_CHUNK, Share, State, Summary
 from turbofan.stream.storage.chunks import CHUNK_CHARS, Chunk, Chunks, Unreadable
 from turbofan.stream.storage.entries import Failure, Success
 
@@ -27,6 +27,10 @@ class Manifest(Struct, frozen=True):
     share: Share
     blocks: tuple[Summary, ...]
     multiple_outputs: bool = False
+    input_digest: str | None = None
+    """Of the whole input, as a shard has read it."""
+    values_digest: str | None = None
+    """Of what a function has yielded. It is the same if that yields the same again."""
 
 
 class FailedItem(NamedTuple):
@@ -103,6 +107,16 @@ class StoredSequence(Sequence[Any]):
                 for position in range(len(page.places)):
                     index, line = page.entry(position)
                     yield index, self._decode(index, line)
+
+    def of_item(self, index: int, default: Any = None) -> Any:
+        """The value of the item that has this index in the input."""
+        if not 0 <= index < self.total:
+            return default
+        page = self._page(index // self.manifests[0].share.shards // BLOCK_ITEMS)
+        position = bisect_left(page.places, (index,))
+        if position == len(page.places) or page.places[position][0] != index:
+            return default
+        return self._decode(*page.entry(position))
 
     def __iter__(self) -> Iterator[Any]:
         return map(operator.itemgetter(1), self.items())
@@ -237,7 +251,8 @@ def join_shards(values: list[Any]) -> list[Any]:
         runs = dict.fromkeys(manifest.chunks.run_id for manifest in manifests)
         of_run = ([v for v in values if v.manifests[0].chunks.run_id == run] for run in runs)
         return [joined for shards in of_run for joined in join_shards(shards)]
-    if len({(manifest.share.total, manifest.share.shards) for manifest in manifests}) > 1:
+    sizes = {(manifest.share.total, manifest.share.shards) for manifest in manifests}
+    if len(sizes) > 1 or len({manifest.input_digest for manifest in manifests} - {None}) > 1:
         raise Unreadable(
             f"The shards of stream {first.task_id!r} did not all see the same input, so their "
             "results do not fit together. Clear the whole task."
