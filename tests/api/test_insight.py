@@ -10,8 +10,8 @@ from tests.support.product import PASSWORD
 from tests.support.rest import Rest
 from tests.support.waiting import wait_for
 from turbofan import clock
-from turbofan.api.app import create_app
 from turbofan.procs.identity import ProcessId
+from turbofan.service.app import create_app
 from turbofan.store.access import users
 from turbofan.store.cluster import lease
 

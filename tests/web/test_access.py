@@ -7,7 +7,7 @@ from fastapi.testclient import TestClient
 
 from tests.support.product import PASSWORD
 from tests.support.web import Visitor
-from turbofan.api.app import create_app
+from turbofan.service.app import create_app
 from turbofan.store.access import users
 from turbofan.store.access.users import Role
 from turbofan.store.secrets import connections, variables

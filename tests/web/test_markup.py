@@ -10,8 +10,8 @@ from fastapi.testclient import TestClient
 from tests.support.product import Product
 from tests.support.waiting import wait_for
 from tests.support.web import Visitor, serve_dags
-from turbofan.api.app import create_app
 from turbofan.protocol.commands import AwaitRun
+from turbofan.service.app import create_app
 
 DAGS = r"""
 import logging

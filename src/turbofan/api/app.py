@@ -1,11 +1,9 @@
-"""The HTTP application: the REST API, the workers' link and the web UI."""
+"""Adds the REST API and the workers' link to an application."""
 
 from fastapi import FastAPI, Request, Response
 from starlette.routing import Match
 
 from turbofan.api import failures, workers
-from turbofan.api.auth import Authenticator
-from turbofan.api.context import Backend
 from turbofan.api.routes import (
     assets,
     backfills,
@@ -29,9 +27,10 @@ from turbofan.api.routes import (
     xcoms,
 )
 from turbofan.api.routing import identify
+from turbofan.api.search import page_limits
 from turbofan.errors import NotFound
-from turbofan.store.database import Database
-from turbofan.web import app as web
+from turbofan.operations.backend import Backend
+from turbofan.operations.logins import Authenticator
 
 ROUTERS = (
     login.router,
@@ -58,18 +57,16 @@ ROUTERS = (
 )
 
 
-def create_app(database: Database) -> FastAPI:
-    app = FastAPI(openapi_url=None)
-    app.state.database = database
-    app.state.auth = Authenticator(database)
-    app.state.backend = Backend(database)
+def install(app: FastAPI, backend: Backend, auth: Authenticator) -> None:
+    app.state.database = backend.database
+    app.state.auth = auth
+    app.state.backend = backend
+    page_limits(backend.config)  # A wrong setting stops the server now, and not each request.
     failures.install(app)
     app.include_router(workers.router)
     # `include_router` would build each route a second time, which doubles the start-up.
     app.router.routes += [route for router in ROUTERS for route in router.routes]
     app.add_route("/api/{path:path}", _refuse, ["GET", "POST", "PUT", "PATCH", "DELETE"])
-    web.install(app)
-    return app
 
 
 async def _refuse(request: Request) -> Response:

@@ -8,10 +8,10 @@ from typing import Generic, Literal, Self, TypeVar
 from pydantic import Field, model_validator
 
 from turbofan.api.bodies import Body
-from turbofan.api.context import Backend
-from turbofan.api.failures import NotAllowed, status_of
+from turbofan.api.failures import NotAllowed
 from turbofan.api.routing import Document
 from turbofan.errors import Conflict, Invalid, NotFound
+from turbofan.operations.actor import Actor
 
 MAX_ENTITIES = 10_000
 
@@ -55,8 +55,9 @@ class Bulk(ABC, Generic[E]):
 
     noun: str
 
-    def __init__(self, api: Backend) -> None:
-        self.api = api
+    def __init__(self, actor: Actor) -> None:
+        self.actor = actor
+        self.api = actor.backend
 
     @abstractmethod
     def name(self, entity: E | str) -> str: ...
@@ -116,4 +117,4 @@ def _reporting(result: Document) -> Iterator[None]:
     try:
         yield
     except (Invalid, NotFound, Conflict) as error:
-        result["errors"].append({"error": str(error), "status_code": status_of(error)})
+        result["errors"].append({"error": str(error), "status_code": error.http_status})

@@ -1,93 +1,11 @@
-"""What a route works with: the store, the scheduler and the user who asks."""
+"""What a route works with: `Api` to read, and `Asker`, the user who asks, to make changes."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import Depends, Request
-from sqlalchemy import Connection
 
-from turbofan.core.spec import DagSpec, TaskSpec
-from turbofan.errors import Invalid, NotFound
-from turbofan.protocol.messages import Call
-from turbofan.scheduler.client import Client
-from turbofan.sensitive import Sensitive
-from turbofan.store.access.users import User
-from turbofan.store.dags.specs import load_spec
-from turbofan.store.database import Database
-from turbofan.store.queries.dags import VERSIONS, Version, get_version
-from turbofan.store.queries.runs import get_run
-
-R = TypeVar("R")
-
-CACHED_VERSIONS = 256
-
-
-@dataclass(frozen=True)
-class Definition:
-    """One version of a DAG."""
-
-    version: Version
-    spec: DagSpec
-
-    @cached_property
-    def tasks(self) -> dict[str, TaskSpec]:
-        return {task.task_id: task for task in self.spec.tasks}
-
-    @property
-    def display_name(self) -> str:
-        return self.spec.display_name or self.spec.dag_id
-
-    def task(self, task_id: str) -> TaskSpec:
-        if task_id not in self.tasks:
-            raise NotFound(f"DAG {self.spec.dag_id!r} has no task {task_id!r}.")
-        return self.tasks[task_id]
-
-    def tasks_of_group(self, group_id: str) -> list[str]:
-        """Those of the groups inside it too."""
-        task_ids = self.spec.tasks_of_group(group_id)
-        if task_ids is None:
-            raise NotFound(f"DAG {self.spec.dag_id!r} has no task group {group_id!r}.")
-        return task_ids
-
-
-class Backend:
-    """One for a server. Its methods block, and are safe from any thread."""
-
-    def __init__(self, database: Database) -> None:
-        self.database = database
-        self.config = database.settings.airflow
-        self.sensitive = Sensitive.load(self.config)
-        self.default_page = self.config.integer("api", "fallback_page_limit", 50)
-        self.max_page = self.config.integer("api", "maximum_page_limit", 100)
-        if min(self.default_page, self.max_page) < 1:
-            raise Invalid("[api] fallback_page_limit and maximum_page_limit must be at least 1.")
-        # A version never changes, and its id is never used again.
-        self.definition: Callable[[int], Definition] = lru_cache(CACHED_VERSIONS)(self._load)
-        self._client = Client(database, embed=False)
-
-    def read(self) -> AbstractContextManager[Connection]:
-        return self.database.read()
-
-    def call(self, command: Call[R]) -> R:
-        return self._client.call(command)
-
-    def current(self, dag_id: str) -> Definition:
-        with self.read() as connection:
-            version = get_version(connection, dag_id)
-        return self.definition(version.id)
-
-    def of_run(self, dag_id: str, run_id: str) -> Definition:
-        with self.read() as connection:
-            version_id = get_run(connection, dag_id, run_id).version_id
-        return self.current(dag_id) if version_id is None else self.definition(version_id)
-
-    def _load(self, version_id: int) -> Definition:
-        with self.read() as connection:
-            version = VERSIONS.where(id=version_id).require(connection, "The DAG was deleted.")
-            return Definition(version, load_spec(connection, version_id))
+from turbofan.operations.actor import Actor
+from turbofan.operations.backend import Backend
 
 
 async def _backend(request: Request) -> Backend:
@@ -95,10 +13,10 @@ async def _backend(request: Request) -> Backend:
     return backend
 
 
-async def _user(request: Request) -> User:
-    user: User = request.state.user
-    return user
+async def _actor(request: Request) -> Actor:
+    actor: Actor = request.state.actor
+    return actor
 
 
 Api = Annotated[Backend, Depends(_backend)]
-Asker = Annotated[User, Depends(_user)]
+Asker = Annotated[Actor, Depends(_actor)]

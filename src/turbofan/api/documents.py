@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from uuid import NAMESPACE_URL, UUID, uuid5
 
-from turbofan.api.context import Backend
 from turbofan.api.routing import Document
+from turbofan.core.reasons import Ref
 from turbofan.core.spec import ParamSpec, TaskSpec
 from turbofan.core.states import TaskState
 from turbofan.logs import LogLine
+from turbofan.operations.backend import Backend
 from turbofan.sensitive import MASK
-from turbofan.store.queries.instances import Instance, OfInstance, Try, of_instances
+from turbofan.store.queries.instances import INSTANCES, Instance, OfInstance, Try, of_instances
 from turbofan.store.queries.runs import Run
 from turbofan.store.queries.taskdata import RENDERED
 
@@ -143,6 +144,12 @@ def instance_documents(api: Backend, instances: Sequence[Instance]) -> list[Docu
         }
         for instance in instances
     ]
+
+
+def instances_reply(api: Backend, refs: Sequence[Ref]) -> Document:
+    with api.read() as connection:
+        instances = of_instances(connection, INSTANCES, refs)
+    return {"task_instances": instance_documents(api, instances), "total_entries": len(instances)}
 
 
 def _dag_display_name(api: Backend, record: Run | OfInstance) -> str:

@@ -5,40 +5,30 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from sqlalchemy.exc import DataError
 
-from turbofan.api.auth import Forbidden, Throttled, Unauthorized
-from turbofan.errors import Conflict, Invalid, NotFound, Stale, TurbofanError, Unavailable
+from turbofan.errors import (
+    Invalid,
+    TurbofanError,
+    Unauthorized,
+)
+from turbofan.operations.logins import Throttled
 
 
 class TooLarge(Invalid):
     """The request is past a stated limit."""
 
+    http_status = 413
+
 
 class NotAllowed(Invalid):
     """The thing exists, but this cannot be done to it."""
+
+    http_status = 405
 
 
 class NotAcceptable(Invalid):
     """The reply cannot be given in the format that was asked for."""
 
-
-STATUS: dict[type, int] = {
-    Invalid: 400,
-    Unauthorized: 401,
-    Forbidden: 403,
-    NotFound: 404,
-    NotAllowed: 405,
-    NotAcceptable: 406,
-    Conflict: 409,
-    Stale: 409,
-    TooLarge: 413,
-    Throttled: 429,
-    Unavailable: 503,
-    TurbofanError: 500,
-}
-
-
-def status_of(error: TurbofanError) -> int:
-    return next(STATUS[kind] for kind in type(error).__mro__ if kind in STATUS)
+    http_status = 406
 
 
 def unprocessable(message: str, *place: str) -> RequestValidationError:
@@ -54,7 +44,7 @@ def install(app: FastAPI) -> None:
             headers["WWW-Authenticate"] = "Bearer"
         if isinstance(error, Throttled):
             headers["Retry-After"] = str(error.wait_s)
-        return JSONResponse({"detail": str(error)}, status_of(error), headers)
+        return JSONResponse({"detail": str(error)}, error.http_status, headers)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_request: Request, error: RequestValidationError) -> JSONResponse:

@@ -13,10 +13,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from starlette.convertors import IntegerConvertor, register_url_convertor
 
-from turbofan.api.auth import Authenticator, Unauthorized, require_role
 from turbofan.api.failures import NotAcceptable, TooLarge, unprocessable
 from turbofan.api.search import Search
-from turbofan.errors import Invalid
+from turbofan.errors import Invalid, Unauthorized
+from turbofan.operations.actor import Actor
+from turbofan.operations.logins import Authenticator
 from turbofan.store.access.users import Role, User
 
 V2 = "/api/v2"
@@ -124,8 +125,9 @@ class _Route(APIRoute):
         async def guarded(request: Request) -> Response:
             if self._role is not None:
                 user = await identify(request, self._router.takes_password)
-                require_role(user, self._role)
-                request.state.user = user
+                actor = Actor(request.app.state.backend, user.name, user.role, "rest_api")
+                actor.require(self._role)
+                request.state.actor = actor
             self._check_query(request)
             if self.body_field is not None:
                 request = await _Parsed.of(request, self._router.max_body_bytes)

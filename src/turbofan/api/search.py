@@ -12,9 +12,10 @@ from sqlalchemy import Connection
 
 from turbofan import clock
 from turbofan.api.bodies import Integer, Moment
-from turbofan.api.context import Backend
 from turbofan.api.failures import unprocessable
 from turbofan.errors import Invalid
+from turbofan.operations.backend import Backend
+from turbofan.settings import AirflowConfig
 from turbofan.store.queries.listing import Listing, R
 
 MAX_LIMIT = 10_000
@@ -163,11 +164,12 @@ class Search:
                 given[name] = _adapter(self._filters[name].type).validate_python(value)
             except ValidationError as error:
                 raise unprocessable(error.errors()[0]["msg"], place, name) from None
+        default_page, max_page = page_limits(api.config)
         return Query(
             given,
             [self._filters[name].conditions(name, value) for name, value in given.items()],
             [self._field(name) for name in given.get("order_by", self._default_order)],
-            min(given.get("limit", api.default_page), api.max_page),
+            min(given.get("limit", default_page), max_page),
             given.get("offset", 0),
         )
 
@@ -176,6 +178,15 @@ class Search:
         if bare not in self._order:
             raise Invalid(f"Cannot order by {bare!r}. Use one of: {', '.join(self._order)}.")
         return name.removesuffix(bare) + self._order[bare]
+
+
+def page_limits(config: AirflowConfig) -> tuple[int, int]:
+    """The size of a page if the request names none, and the largest size."""
+    default = config.integer("api", "fallback_page_limit", 50)
+    largest = config.integer("api", "maximum_page_limit", 100)
+    if min(default, largest) < 1:
+        raise Invalid("[api] fallback_page_limit and maximum_page_limit must be at least 1.")
+    return default, largest
 
 
 def sortable(*names: str, **renamed: str) -> dict[str, str]:

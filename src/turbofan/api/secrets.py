@@ -1,23 +1,19 @@
 """What the routes of Variables and Connections share: edits that never store a mask."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
 from turbofan.api.bodies import Body, NoTeam
 from turbofan.api.bulk import Bulk
-from turbofan.api.context import Backend
 from turbofan.api.routing import MAX_DATA_BODY_BYTES, Router
 from turbofan.api.search import Page, Query
 from turbofan.errors import Invalid
+from turbofan.operations.actor import Actor
+from turbofan.operations.secrets import SecretKind
 from turbofan.store.access.users import Role
-from turbofan.store.queries.admin import Named
-from turbofan.store.queries.listing import Listing
-from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.secrets.connections import Conn
-from turbofan.store.secrets.records import IfExists, Written
 from turbofan.store.secrets.variables import Variable
 
 S = TypeVar("S", Variable, Conn)
@@ -34,36 +30,21 @@ class SecretBody(Body):
     team_name: NoTeam = None
 
 
-class Store(Protocol[S]):
-    def find(self, connection: Connection, cipher: Cipher, name: str, /) -> S | None: ...
-    def get(self, connection: Connection, cipher: Cipher, name: str, /) -> S: ...
-    def delete(self, connection: Connection, name: str, /) -> None: ...
-    def put(
-        self, connection: Connection, cipher: Cipher, items: Sequence[S], if_exists: IfExists, /
-    ) -> Written: ...
-
-
-class Secrets(Bulk[Any], Generic[S]):
+class SecretRoutes(Bulk[Any], Generic[S]):
     """All that it returns is masked."""
 
-    record: type[S]
-    store: Store[S]
-    names: ClassVar[Listing[Named]]
-
-    def __init__(self, api: Backend) -> None:
-        super().__init__(api)
-        self._database = api.database
-        self._cipher = api.database.cipher
+    def __init__(self, actor: Actor, kind: SecretKind[S]) -> None:
+        super().__init__(actor)
+        self.noun = kind.noun
+        self._kind: SecretKind[S] = kind
 
     def page(self, query: Query) -> Page[S]:
         with self.api.read() as connection:
-            page = query.page(connection, self.names)
-            found = [self.store.get(connection, self._cipher, item.name) for item in page.items]
-        return Page([record.masked(self.api.sensitive) for record in found], page.totals)
+            page = query.page(connection, self._kind.names)
+        return Page(self._kind.masked(self.actor, (item.name for item in page.items)), page.totals)
 
     def get(self, name: str) -> S:
-        with self.api.read() as connection:
-            return self.store.get(connection, self._cipher, name).masked(self.api.sensitive)
+        return self._kind.get(self.actor, name).masked(self.api.sensitive)
 
     def add(self, body: SecretBody) -> S:
         self.create([body], overwrite=False)
@@ -80,28 +61,26 @@ class Secrets(Bulk[Any], Generic[S]):
 
     def exists(self, entity: SecretBody | str) -> bool:
         with self.api.read() as connection:
-            return bool(self.names.where(name=self.name(entity)).count(connection))
+            return bool(self._kind.names.where(name=self.name(entity)).count(connection))
 
     def create(self, entities: Sequence[SecretBody], overwrite: bool) -> None:
-        with self._database.write() as connection:
-            records = []
-            for entity in entities:
-                new = self.record(entity.name, **self._fields(entity, None))
-                stored = self.store.find(connection, self._cipher, entity.name)
-                records.append(new.unmasked(stored, self.api.sensitive) if stored else new)
-            self.store.put(connection, self._cipher, records, "overwrite" if overwrite else "fail")
+        records = []
+        for entity in entities:
+            new = self._kind.record(entity.name, **self._fields(entity, None))
+            stored = self._kind.find(self.actor, entity.name)
+            records.append(new.unmasked(stored, self.api.sensitive) if stored else new)
+        self._kind.put(self.actor, records, "overwrite" if overwrite else "fail")
 
     def update(self, entity: SecretBody, mask: list[str] | None) -> None:
-        with self._database.write() as connection:
-            stored = self.store.get(connection, self._cipher, entity.name)
+        def change(stored: S) -> S:
             edited = replace(stored, **self._fields(entity, mask))
-            kept = edited.unmasked(stored, self.api.sensitive)
-            self.store.put(connection, self._cipher, [kept], "overwrite")
+            return edited.unmasked(stored, self.api.sensitive)
+
+        self._kind.edit(self.actor, entity.name, change)
 
     def delete(self, entity: SecretBody | str) -> None:
-        with self._database.write() as connection:
-            self.store.delete(connection, self.name(entity))
+        self._kind.delete(self.actor, self.name(entity))
 
     def _fields(self, body: SecretBody, mask: list[str] | None) -> dict[str, Any]:
-        editable = self.record.__struct_fields__[1:]
+        editable = self._kind.record.__struct_fields__[1:]
         return {name: value for name, value in body.changes(mask).items() if name in editable}

@@ -4,12 +4,15 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
+from turbofan.cli import options
 from turbofan.cli.output import warn
 from turbofan.settings import Settings
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from turbofan.operations.actor import Actor
+    from turbofan.operations.backend import Backend
     from turbofan.protocol.messages import Call
     from turbofan.store.database import Database
 
@@ -26,6 +29,20 @@ def database() -> "Database":
     from turbofan.store.database import Database
 
     return Database(settings())
+
+
+def backend() -> "Backend":
+    from turbofan.operations.backend import Backend
+
+    return Backend(database(), starts_scheduler=True)
+
+
+def actor() -> "Actor":
+    """Whoever can open the store can change all of it, and so is an admin."""
+    from turbofan.operations.actor import Actor
+    from turbofan.store.access.users import Role
+
+    return Actor(backend(), options.user(), Role.ADMIN, "cli")
 
 
 def read() -> "AbstractContextManager[Connection]":
@@ -51,7 +68,4 @@ def warn_if_no_server() -> None:
 
 
 def call(command: "Call[R]") -> R:
-    """Have the scheduler apply a command. If there is none, one runs just for this."""
-    from turbofan.scheduler.client import Client
-
-    return Client(database()).call(command)
+    return actor().send(command)

@@ -25,11 +25,11 @@ def _follow_parent(store_is_ready: threading.Event) -> None:
 def main(settings: Settings) -> None:
     store_is_ready = threading.Event()
     threading.Thread(target=_follow_parent, args=[store_is_ready], daemon=True).start()
-    from turbofan.api import server
+    from turbofan.service import web_server
 
     # Until then the admin may be missing or have its former password. Early clients just wait.
     store_is_ready.wait()
-    server.run(settings, socket.socket(fileno=int(sys.argv[1])))
+    web_server.run(settings, socket.socket(fileno=int(sys.argv[1])))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Adds the web UI to the API's application."""
+"""Adds the web UI to an application."""
 
 from pathlib import Path
 from urllib.parse import unquote
@@ -14,9 +14,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turbofan.api.auth import Unauthorized
-from turbofan.api.failures import status_of
-from turbofan.errors import TurbofanError
+from turbofan.errors import TurbofanError, Unauthorized
+from turbofan.operations.backend import Backend
+from turbofan.operations.logins import Authenticator
 from turbofan.web import urls
 from turbofan.web.pages import ROUTERS
 from turbofan.web.site import Site
@@ -34,10 +34,10 @@ HEADERS = {
 TITLES = {403: "Not allowed", 404: "Not found", 503: "Not available", 500: "Something went wrong"}
 
 
-def install(app: FastAPI) -> None:
+def install(app: FastAPI, backend: Backend, auth: Authenticator) -> None:
     """Call it last: the UI takes every path that the API has not."""
     ui = FastAPI(openapi_url=None)
-    ui.state.site = Site(app.state.backend, app.state.auth)
+    ui.state.site = Site(backend, auth)
     app.state.feed = ui.state.site.feed
     ui.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     ui.router.routes += [route for router in ROUTERS for route in router.routes]
@@ -85,7 +85,7 @@ async def _show_error(request: Request, error: Exception) -> Response:
 def _explain(error: Exception) -> tuple[int, str]:
     match error:
         case TurbofanError():
-            return status_of(error), str(error)
+            return error.http_status, str(error)
         case HTTPException(status_code=404) | RequestValidationError():
             return 404, "There is nothing at this address."
         case HTTPException():

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from turbofan.core.spec import DagSpec
-from turbofan.web.layout import Link, Node, Point, arrange
+from turbofan.web.layout import LayoutLink, LayoutNode, Point, arrange
 from turbofan.web.outline import Entry, Folds, outline
 
 BOX_HEIGHT = 52
@@ -136,7 +136,7 @@ def _lay_out(group: Entry, levels: dict[Entry, _Level]) -> None:
     result = arrange(
         [_node(stop, levels) for stop in stops],
         [
-            Link(index[one], index[two], meets(one, source, True), meets(two, target, False))
+            LayoutLink(index[one], index[two], meets(one, source, True), meets(two, target, False))
             for one, source, two, target in level.legs
         ],
     )
@@ -151,14 +151,14 @@ def _lay_out(group: Entry, levels: dict[Entry, _Level]) -> None:
         level.legs[leg] = [(x + left, y + top) for x, y in route]
 
 
-def _node(stop: _Stop, levels: dict[Entry, _Level]) -> Node:
+def _node(stop: _Stop, levels: dict[Entry, _Level]) -> LayoutNode:
     if isinstance(stop, _Port):
-        return Node(0, 0, "last" if stop.outward else "first")
+        return LayoutNode(0, 0, "last" if stop.outward else "first")
     if stop.is_open:
-        return Node(levels[stop].width, levels[stop].height)
+        return LayoutNode(levels[stop].width, levels[stop].height)
     width = len(_label(stop)) * CHARACTER_WIDTH + (68 if stop.group else 52)
     counted = stop.task is None or stop.task.length is not None or stop.task.stream is not None
-    return Node(max(round(width), 184 if counted else 148), BOX_HEIGHT)
+    return LayoutNode(max(round(width), 184 if counted else 148), BOX_HEIGHT)
 
 
 def _label(entry: Entry) -> str:

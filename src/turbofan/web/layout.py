@@ -12,20 +12,20 @@ from typing import Literal, NamedTuple
 
 COLUMN_GAP = 44
 ROW_GAP = 14
-MAX_LANES = 12_000
-"""Past this, long links are drawn straight, behind the boxes: each lane costs as much as a box."""
+MAX_CROSSINGS = 12_000
+"""Past this, long links are drawn straight, behind the boxes: each track costs as much as a box."""
 
 Point = tuple[float, float]
 
 
-class Node(NamedTuple):
+class LayoutNode(NamedTuple):
     width: float
     height: float
     pin: Literal["first", "last"] | None = None
     """Keeps it in a column of its own at one end."""
 
 
-class Link(NamedTuple):
+class LayoutLink(NamedTuple):
     source: int
     target: int
     source_y: float
@@ -42,7 +42,7 @@ class Arrangement(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class _Slot:
-    """A node, or the lane in which long links cross a column."""
+    """A node, or the track in which long links cross a column."""
 
     column: int
     height: float
@@ -52,7 +52,7 @@ class _Slot:
     after: list[tuple["_Slot", float]] = field(default_factory=list)
 
 
-def arrange(nodes: Sequence[Node], links: Sequence[Link]) -> Arrangement:
+def arrange(nodes: Sequence[LayoutNode], links: Sequence[LayoutLink]) -> Arrangement:
     if not nodes:
         return Arrangement(0, 0, [], [])
     ranks = _rank(nodes, links)
@@ -62,7 +62,7 @@ def arrange(nodes: Sequence[Node], links: Sequence[Link]) -> Arrangement:
     for slot, node in zip(slots, nodes, strict=True):
         columns[slot.column].append(slot)
         widths[slot.column] = max(widths[slot.column], node.width)
-    lanes = _thread(slots, links, columns)
+    tracks = _thread(slots, links, columns)
     height = _place(columns)
 
     lefts = [0.0]
@@ -72,19 +72,19 @@ def arrange(nodes: Sequence[Node], links: Sequence[Link]) -> Arrangement:
         lefts.append(lefts[-1] + width + COLUMN_GAP + min(round(climb / 8), 80))
 
     routes = []
-    for link, crossed in zip(links, lanes, strict=True):
+    for link, crossed in zip(links, tracks, strict=True):
         source, target = slots[link.source], slots[link.target]
         left, y = lefts[source.column], source.y + link.source_y
         route = [(left + nodes[link.source].width, y), (left + widths[source.column], y)]
-        for lane in crossed:
-            left = lefts[lane.column]
-            route += [(left, lane.y), (left + widths[lane.column], lane.y)]
+        for track in crossed:
+            left = lefts[track.column]
+            route += [(left, track.y), (left + widths[track.column], track.y)]
         routes.append([*route, (lefts[target.column], target.y + link.target_y)])
     corners = [(lefts[slot.column], slot.y) for slot in slots]
     return Arrangement(lefts[-2] + widths[-1], height, corners, routes)
 
 
-def _rank(nodes: Sequence[Node], links: Sequence[Link]) -> list[int]:
+def _rank(nodes: Sequence[LayoutNode], links: Sequence[LayoutLink]) -> list[int]:
     """Each node's column. Groups can depend on each other, so there may be cycles."""
     after: list[list[int]] = [[] for _ in nodes]
     pending = [0] * len(nodes)
@@ -116,11 +116,11 @@ def _rank(nodes: Sequence[Node], links: Sequence[Link]) -> list[int]:
 
 
 def _thread(
-    slots: list[_Slot], links: Sequence[Link], columns: list[list[_Slot]]
+    slots: list[_Slot], links: Sequence[LayoutLink], columns: list[list[_Slot]]
 ) -> list[list[_Slot]]:
-    """Join neighbours, and give each long link a lane in the columns that it crosses.
+    """Join neighbours, and give each long link a track in the columns that it crosses.
 
-    The long links of a busy node share their lanes, and so look like one that branches.
+    The long links of a busy node share their tracks, and so look like one that branches.
     """
     spans = [range(slots[link.source].column + 1, slots[link.target].column) for link in links]
     degree: dict[tuple[int, float, bool], int] = {}
@@ -128,8 +128,8 @@ def _thread(
     for span, pair in zip(spans, ends, strict=True):
         for end in pair:
             degree[end] = degree.get(end, 0) + bool(span)
-    budget = MAX_LANES
-    lanes: dict[tuple[tuple[int, float, bool], int], _Slot] = {}
+    budget = MAX_CROSSINGS
+    tracks: dict[tuple[tuple[int, float, bool], int], _Slot] = {}
     joined: set[tuple[_Slot, _Slot, float]] = set()
     crossings = []
     for link, span, pair in zip(links, spans, ends, strict=True):
@@ -138,12 +138,12 @@ def _thread(
         if len(span) <= budget:
             budget -= len(span)
             for column in span:
-                if (owner, column) not in lanes:
-                    lanes[owner, column] = _Slot(column, 0)
-                    columns[column].append(lanes[owner, column])
-                crossed.append(lanes[owner, column])
+                if (owner, column) not in tracks:
+                    tracks[owner, column] = _Slot(column, 0)
+                    columns[column].append(tracks[owner, column])
+                crossed.append(tracks[owner, column])
         crossings.append(crossed)
-        stops = [(slots[link.source], link.source_y), *((lane, 0.0) for lane in crossed)]
+        stops = [(slots[link.source], link.source_y), *((track, 0.0) for track in crossed)]
         for (one, one_y), (two, two_y) in pairwise([*stops, (slots[link.target], link.target_y)]):
             if one.column < two.column and (one, two, one_y - two_y) not in joined:
                 joined.add((one, two, one_y - two_y))

@@ -1,4 +1,4 @@
-"""What all requests to the UI share: the API's backend, the templates and some caches."""
+"""What all requests to the UI share: the backend, the templates and some caches."""
 
 import time
 from contextlib import suppress
@@ -8,19 +8,18 @@ from typing import Any, TypeVar
 import jinja2
 
 from turbofan import __version__
-from turbofan.api.auth import Authenticator
-from turbofan.api.context import Backend
 from turbofan.core.reasons import Ref
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.core.states import FINISHED
 from turbofan.errors import Conflict, NotFound
+from turbofan.operations.backend import Backend
+from turbofan.operations.logins import Authenticator
+from turbofan.operations.rollup import RunRollup
 from turbofan.protocol.messages import Repeatable
-from turbofan.store.queries.overview import task_counts
 from turbofan.web import text, urls
 from turbofan.web.graph import Drawing, draw
 from turbofan.web.live import Feed
 from turbofan.web.outline import Folds
-from turbofan.web.tally import RunTally
 
 R = TypeVar("R")
 
@@ -53,7 +52,7 @@ class Site:
         if key not in answers:
             started = time.monotonic()
             with suppress(NotFound, Conflict):
-                answers[key] = self.backend.call(question)
+                answers[key] = self.backend.ask(question)
             self.feed.charge(time.monotonic() - started)
         answer: R | None = answers.get(key)
         return answer
@@ -61,9 +60,8 @@ class Site:
     def _draw(self, version_id: int, folds: Folds) -> Drawing:
         return draw(self.backend.definition(version_id).spec, folds)
 
-    def _count(self, run: int, _revision: int) -> RunTally:
-        with self.backend.read() as connection:
-            return RunTally(task_counts(connection, run))
+    def _count(self, run: int, _revision: int) -> RunRollup:
+        return RunRollup.read(self.backend, run)
 
 
 def _templates() -> jinja2.Environment:
@@ -75,7 +73,15 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = (text.words, text.number, text.plural, text.duration, text.time, text.clipped)
+    filters = (
+        text.words,
+        text.number,
+        text.plural,
+        text.duration,
+        text.time,
+        text.clipped,
+        text.summary,
+    )
     more_filters = (text.explanation, text.abridged, text.pretty, text.markdown, text.python_lines)
     environment.filters.update({each.__name__: each for each in (*filters, *more_filters)})
     environment.globals.update(

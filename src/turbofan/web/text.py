@@ -1,4 +1,7 @@
-"""How values are written on a page. Only `Markup` that is made here escapes the escaping."""
+"""How values are written on a page.
+
+Jinja escapes all text. This is the only module that may mark text as safe HTML.
+"""
 
 import inspect
 import json
@@ -15,6 +18,7 @@ from pygments.lexers import PythonLexer
 
 from turbofan import clock
 from turbofan.core.reasons import Reason
+from turbofan.operations.rollup import Rollup
 
 MAX_SHOWN_CHARS = 20_000
 MAX_SHOWN_ENTRIES = 500
@@ -30,6 +34,12 @@ _markdown.add_render_rule("td_open", lambda *_: "<td>")
 
 def words(name: str) -> str:
     return "no status" if name == "none" else name.replace("_", " ")
+
+
+def summary(rollup: Rollup) -> str:
+    if rollup.total == 1:
+        return words(rollup.state)
+    return ", ".join(f"{count:,} {words(state)}" for state, count in rollup.parts)
 
 
 def number(value: float) -> str:

@@ -11,10 +11,10 @@ from sqlalchemy import Connection
 
 from turbofan import clock
 from turbofan.core.states import FINISHED, TaskState
+from turbofan.operations.rollup import RunRollup
 from turbofan.store.queries.instances import EARLIER_TRIES, INSTANCES, Try
 from turbofan.store.queries.overview import Span, mapped_spans
 from turbofan.store.queries.runs import Run
-from turbofan.web.tally import RunTally
 
 _STEPS_S = (
     *(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30),
@@ -35,7 +35,7 @@ class Bar(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timeline:
+class RunTimeline:
     origin: datetime
     length_s: float
     bars: dict[str, list[Bar]]
@@ -53,7 +53,9 @@ class Timeline:
         return sum(bar.seconds for bar in self.bars[task_id] if bar.phase == phase)
 
 
-def timeline(connection: Connection, run: Run, tally: RunTally, task_ids: list[str]) -> Timeline:
+def timeline(
+    connection: Connection, run: Run, tally: RunRollup, task_ids: list[str]
+) -> RunTimeline:
     """A mapped task is one row, from its first instance to its last."""
     now = clock.now()
     single = {"run": run.id, "task_id": task_ids, "map_index": -1}
@@ -73,7 +75,7 @@ def timeline(connection: Connection, run: Run, tally: RunTally, task_ids: list[s
     bars.update({name: [bar for bar in row if bar.end >= origin] for name, row in bars.items()})
     origin = min([origin, *(bar.start for row in bars.values() for bar in row)])
     end = max([run.end_date or now, *(bar.end for row in bars.values() for bar in row)])
-    return Timeline(origin, max((end - origin).total_seconds(), 0.001), bars)
+    return RunTimeline(origin, max((end - origin).total_seconds(), 0.001), bars)
 
 
 def _first_line(each: Try) -> datetime | None:

@@ -14,10 +14,11 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from turbofan import clock
-from turbofan.api.auth import Forbidden, Unauthorized, require_role
-from turbofan.api.context import Backend
-from turbofan.errors import Invalid, Unavailable
-from turbofan.protocol.messages import Call, Repeatable
+from turbofan.errors import Forbidden, Invalid, Unauthorized, Unavailable
+from turbofan.operations.actor import Actor
+from turbofan.operations.backend import Backend
+from turbofan.operations.rollup import RunRollup
+from turbofan.protocol.messages import Repeatable
 from turbofan.store.access.users import Role, User
 from turbofan.store.cluster import lease
 from turbofan.store.queries.listing import Listing
@@ -25,7 +26,6 @@ from turbofan.store.queries.runs import Run
 from turbofan.web import urls
 from turbofan.web.forms import Form
 from turbofan.web.site import Site
-from turbofan.web.tally import RunTally
 
 R = TypeVar("R")
 S = TypeVar("S", bound=Struct)
@@ -52,6 +52,7 @@ class Visit:
         self.form = form
         self.site: Site = request.app.state.site
         self.backend: Backend = self.site.backend
+        self.actor = Actor(self.backend, user.name, user.role, "ui")
         self.csrf = hmac.new(request.cookies[COOKIE].encode(), b"csrf", "sha256").hexdigest()
         self.is_post = request.method == "POST"
         self.is_fetch = "x-requested-with" in request.headers
@@ -72,9 +73,6 @@ class Visit:
     def read(self) -> AbstractContextManager[Connection]:
         return self.backend.read()
 
-    def call(self, command: Call[R]) -> R:
-        return self.backend.call(command)
-
     def ask(self, question: Repeatable[R]) -> R | None:
         """What only the scheduler knows. Without one, the page shows what the store has."""
         try:
@@ -83,7 +81,7 @@ class Visit:
             self.has_scheduler = False
             return None
 
-    def tally(self, run: Run) -> RunTally:
+    def tally(self, run: Run) -> RunRollup:
         return self.site.tally(run.id, run.revision)
 
     def rows(self, listing: Listing[S], size: int = PAGE_SIZE) -> Rows[S]:
@@ -172,7 +170,7 @@ def _admit(request: Request, form: Form, role: Role) -> Visit:
     if user is None:
         raise Unauthorized("Sign in to go on.")
     visit = request.state.visit = Visit(request, user, form)
-    require_role(user, role)
+    visit.actor.require(role)
     if visit.is_post and not hmac.compare_digest(form["csrf"].encode(), visit.csrf.encode()):
         raise Forbidden("This form belongs to another session. Reload the page and send it again.")
     return visit

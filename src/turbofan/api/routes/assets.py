@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
 from turbofan.api.bodies import Body, Integer, Moment, NoPartition, NoTeam, ZonedMoment
-from turbofan.api.context import Api, Asker, Backend
+from turbofan.api.context import Api, Asker
 from turbofan.api.routes.runs import Trigger, show_run
 from turbofan.api.routing import RUN, V2, Document, Router
 from turbofan.api.search import (
@@ -23,6 +23,9 @@ from turbofan.api.search import (
 )
 from turbofan.core.states import RunType
 from turbofan.errors import Conflict, NotFound
+from turbofan.operations import runs
+from turbofan.operations.actor import Actor
+from turbofan.operations.backend import Backend
 from turbofan.protocol.taskdata import CreateAssetEvent, DropQueuedEvents
 from turbofan.store.assets.events import Event, consumed_by
 from turbofan.store.queries.assets import (
@@ -102,8 +105,8 @@ def list_events(api: Api, query: Annotated[Query, Depends(_EVENTS)]) -> Document
 
 
 @router.post("/assets/events")
-def create_event(api: Api, body: NewEvent) -> Document:
-    event_id = api.call(CreateAssetEvent(body.asset_id, body.extra | {"from_rest_api": True}))
+def create_event(api: Api, actor: Asker, body: NewEvent) -> Document:
+    event_id = actor.send(CreateAssetEvent(body.asset_id, body.extra | {"from_rest_api": True}))
     with api.read() as connection:
         return _event_document(api, whole_events(connection, [event_id])[0])
 
@@ -126,7 +129,7 @@ def read_asset(api: Api, asset_id: Integer) -> Document:
 
 @router.post("/assets/{asset_id}/materialize")
 def materialize(
-    api: Api, user: Asker, asset_id: Integer, body: Materialization | None = None
+    api: Api, actor: Asker, asset_id: Integer, body: Materialization | None = None
 ) -> Document:
     with api.read() as connection:
         name = get_asset(connection, asset_id).name
@@ -136,8 +139,8 @@ def materialize(
         raise NotFound(f"No DAG has asset {name!r} as an outlet.")
     if len(dag_ids) > 1:
         raise Conflict(f"Several DAGs update asset {name!r}. Trigger one: {', '.join(dag_ids)}.")
-    command = (body or Materialization()).command(dag_ids[0], user)
-    run_id = api.call(replace(command, run_type=RunType.ASSET_MATERIALIZATION))
+    command = (body or Materialization()).command(dag_ids[0])
+    run_id = runs.trigger(actor, replace(command, run_type=RunType.ASSET_MATERIALIZATION))
     return show_run(api, dag_ids[0], run_id)
 
 
@@ -159,18 +162,18 @@ def read_queued(api: Api, dag_id: str, asset_id: Integer, before: Moment | None 
 
 
 @router.delete("/assets/{asset_id}/queuedEvents", status=204)
-def drop_queued_of_asset(api: Api, asset_id: Integer, before: Moment | None = None) -> None:
-    _drop(api, DropQueuedEvents(None, asset_id, before))
+def drop_queued_of_asset(actor: Asker, asset_id: Integer, before: Moment | None = None) -> None:
+    _drop(actor, DropQueuedEvents(None, asset_id, before))
 
 
 @router.delete("/dags/{dag_id}/assets/queuedEvents", status=204)
-def drop_queued_of_dag(api: Api, dag_id: str, before: Moment | None = None) -> None:
-    _drop(api, DropQueuedEvents(dag_id, None, before))
+def drop_queued_of_dag(actor: Asker, dag_id: str, before: Moment | None = None) -> None:
+    _drop(actor, DropQueuedEvents(dag_id, None, before))
 
 
 @router.delete("/dags/{dag_id}/assets/{asset_id}/queuedEvents", status=204)
-def drop_queued(api: Api, dag_id: str, asset_id: Integer, before: Moment | None = None) -> None:
-    _drop(api, DropQueuedEvents(dag_id, asset_id, before))
+def drop_queued(actor: Asker, dag_id: str, asset_id: Integer, before: Moment | None = None) -> None:
+    _drop(actor, DropQueuedEvents(dag_id, asset_id, before))
 
 
 def _queued(
@@ -185,8 +188,8 @@ def _collection(queued: list[QueuedEvent]) -> Document:
     return {"queued_events": queued, "total_entries": len(queued)}
 
 
-def _drop(api: Backend, command: DropQueuedEvents) -> None:
-    if not api.call(command):
+def _drop(actor: Actor, command: DropQueuedEvents) -> None:
+    if not actor.send(command):
         raise NotFound("No queued asset event matches.")
 
 

@@ -6,11 +6,12 @@ from fastapi import Depends
 from pydantic import Field, model_validator
 
 from turbofan.api.bodies import Body, Integer, Moment
-from turbofan.api.context import Api, Asker, Backend
+from turbofan.api.context import Api, Asker
 from turbofan.api.routing import V2, Document, Router
 from turbofan.api.search import Query, Search, sortable
-from turbofan.protocol.commands import ControlBackfill, CreateBackfill
-from turbofan.store.access.users import User
+from turbofan.operations import dags
+from turbofan.operations.backend import Backend
+from turbofan.protocol.commands import CreateBackfill
 from turbofan.store.queries.dags import DAGS
 from turbofan.store.queries.runs import BACKFILLS, Backfill, get_backfill
 
@@ -37,7 +38,7 @@ class NewBackfill(Body):
             )
         return self
 
-    def command(self, user: User, dry_run: bool) -> CreateBackfill:
+    def command(self, dry_run: bool) -> CreateBackfill:
         return CreateBackfill(
             self.dag_id,
             self.from_date,
@@ -46,7 +47,6 @@ class NewBackfill(Body):
             max_active_runs=self.max_active_runs,
             run_backwards=self.run_backwards,
             conf=self.dag_run_conf or {},
-            user=user.name,
             dry_run=dry_run,
         )
 
@@ -59,17 +59,17 @@ def list_backfills(api: Api, dag_id: str, query: Annotated[Query, Depends(_LISTI
 
 
 @router.post("")
-def create_backfill(api: Api, user: Asker, body: NewBackfill) -> Document:
-    plan = api.call(body.command(user, dry_run=False))
+def create_backfill(api: Api, actor: Asker, body: NewBackfill) -> Document:
+    plan = dags.create_backfill(actor, body.command(dry_run=False))
     assert plan.backfill_id is not None
     return show_backfill(api, plan.backfill_id)
 
 
 @router.post("/dry_run")
-def preview_backfill(api: Api, user: Asker, body: NewBackfill) -> Document:
+def preview_backfill(actor: Asker, body: NewBackfill) -> Document:
     runs = [
         {"logical_date": slot.logical_date, "partition_key": None, "partition_date": None}
-        for slot in api.call(body.command(user, dry_run=True)).slots
+        for slot in dags.create_backfill(actor, body.command(dry_run=True)).slots
     ]
     return {"backfills": runs, "total_entries": len(runs)}
 
@@ -83,9 +83,9 @@ def show_backfill(api: Api, backfill_id: Integer) -> Document:
 
 @router.put("/{backfill_id}/{action}")
 def control_backfill(
-    api: Api, backfill_id: Integer, action: Literal["pause", "unpause", "cancel"]
+    api: Api, actor: Asker, backfill_id: Integer, action: Literal["pause", "unpause", "cancel"]
 ) -> Document:
-    api.call(ControlBackfill(backfill_id, action))
+    dags.control_backfill(actor, backfill_id, action)
     return show_backfill(api, backfill_id)
 
 

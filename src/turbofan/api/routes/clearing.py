@@ -2,18 +2,19 @@
 
 from typing import Annotated, Self
 
-from msgspec.structs import replace
 from pydantic import Field, model_validator
 
 from turbofan.api.bodies import Body, Integer, NoPartition, Note, ZonedMoment, unsupported
-from turbofan.api.context import Api, Backend
+from turbofan.api.context import Api, Asker
+from turbofan.api.documents import instances_reply
 from turbofan.api.routes.runs import NamedRun, find_run, show_run
 from turbofan.api.routing import RUN, V2, Document, Router
-from turbofan.api.selection import instances_reply, runs_around, runs_between, set_notes
 from turbofan.core.reasons import Ref
-from turbofan.core.states import TaskState
-from turbofan.errors import Conflict
-from turbofan.protocol.commands import ClearTasks, Selection
+from turbofan.operations import clearing
+from turbofan.operations.actor import Actor
+from turbofan.operations.runs import set_notes
+from turbofan.operations.selection import runs_around, runs_between
+from turbofan.protocol.commands import Selection
 
 router = Router(V2)
 
@@ -22,14 +23,6 @@ class Clear(Body):
     dry_run: bool = True
     run_on_latest_version: bool | None = None
     note: Note | None = None
-
-    def takes_latest_version(self, api: Backend, dag_id: str) -> bool:
-        if self.run_on_latest_version is not None:
-            return self.run_on_latest_version
-        of_dag: bool | None = api.current(dag_id).spec.details.get("rerun_with_latest_version")
-        if of_dag is not None:
-            return of_dag
-        return api.config.flag("core", "rerun_with_latest_version", False)
 
 
 class ClearRun(Clear):
@@ -79,15 +72,15 @@ class ClearInstances(Clear):
 
 
 @router.post(RUN + "/clear")
-def clear_run(api: Api, dag_id: str, run_id: str, body: ClearRun) -> Document:
-    touched = _clear_runs(api, [Ref(dag_id, run_id)], body)
+def clear_run(api: Api, actor: Asker, dag_id: str, run_id: str, body: ClearRun) -> Document:
+    touched = _clear_runs(actor, [Ref(dag_id, run_id)], body)
     return instances_reply(api, touched) if body.dry_run else show_run(api, dag_id, run_id)
 
 
 @router.post("/dags/{dag_id}/clearDagRuns")
-def clear_runs(api: Api, dag_id: str, body: ClearRuns) -> Document:
+def clear_runs(api: Api, actor: Asker, dag_id: str, body: ClearRuns) -> Document:
     runs = list(dict.fromkeys(run.ref(dag_id) for run in body.dag_runs))
-    touched = _clear_runs(api, runs, body)
+    touched = _clear_runs(actor, runs, body)
     if body.dry_run:
         return instances_reply(api, touched)
     documents = [show_run(api, run.dag_id, run.run_id) for run in runs]
@@ -95,7 +88,7 @@ def clear_runs(api: Api, dag_id: str, body: ClearRuns) -> Document:
 
 
 @router.post("/dags/{dag_id}/clearTaskInstances")
-def clear_instances(api: Api, dag_id: str, body: ClearInstances) -> Document:
+def clear_instances(api: Api, actor: Asker, dag_id: str, body: ClearInstances) -> Document:
     past, future = body.include_past, body.include_future
     if body.dag_run_id is not None:
         run_ids = runs_around(api, dag_id, body.dag_run_id, past, future)
@@ -105,37 +98,36 @@ def clear_instances(api: Api, dag_id: str, body: ClearInstances) -> Document:
     tasks = None
     if body.task_ids is not None:
         tasks = tuple((task, None) if isinstance(task, str) else task for task in body.task_ids)
-    command = ClearTasks(
+    cleared = clearing.clear(
+        actor,
         Selection(dag_id, run_ids, tasks, body.include_upstream, body.include_downstream),
         only_failed=body.only_failed,
         only_running=body.only_running,
-        latest_version=body.takes_latest_version(api, dag_id),
+        refuse_if_running=body.prevent_running_task,
+        latest_version=body.run_on_latest_version,
         dry_run=body.dry_run,
     )
-    if body.prevent_running_task and not body.dry_run:
-        for task in api.call(replace(command, dry_run=True)):
-            if task.state is TaskState.RUNNING:
-                raise Conflict(f"{task.ref} is running, and prevent_running_task is set.")
-    touched = [task.ref for task in api.call(command)]
+    touched = [task.ref for task in cleared]
     if body.note is not None and not body.dry_run:
-        set_notes(api, touched, body.note)
+        set_notes(actor, touched, body.note)
     return instances_reply(api, touched)
 
 
-def _clear_runs(api: Backend, runs: list[Ref], body: ClearRun) -> list[Ref]:
+def _clear_runs(actor: Actor, runs: list[Ref], body: ClearRun) -> list[Ref]:
     by_dag: dict[str, list[str]] = {}
     for run in runs:
-        find_run(api, run.dag_id, run.run_id)
+        find_run(actor.backend, run.dag_id, run.run_id)
         by_dag.setdefault(run.dag_id, []).append(run.run_id)
     touched = []
     for dag_id, run_ids in by_dag.items():
-        command = ClearTasks(
+        cleared = clearing.clear(
+            actor,
             Selection(dag_id, tuple(run_ids)),
             only_failed=body.only_failed,
-            latest_version=body.takes_latest_version(api, dag_id),
+            latest_version=body.run_on_latest_version,
             dry_run=body.dry_run,
         )
-        touched += [task.ref for task in api.call(command)]
+        touched += [task.ref for task in cleared]
     if body.note is not None and not body.dry_run:
-        set_notes(api, runs, body.note)
+        set_notes(actor, runs, body.note)
     return touched

@@ -6,16 +6,14 @@ from fastapi import Depends
 from msgspec.structs import asdict
 from pydantic import AfterValidator, Field
 
-from turbofan.api.auth import Forbidden
 from turbofan.api.bodies import Integer, UpdateMask
 from turbofan.api.bulk import BulkBody
-from turbofan.api.context import Api
+from turbofan.api.context import Asker
 from turbofan.api.routing import V2, Document
 from turbofan.api.search import Query, Search, patterns, sortable
-from turbofan.api.secrets import SecretBody, Secrets, admin_router
-from turbofan.errors import Invalid
-from turbofan.store.queries.admin import CONNECTION_NAMES
-from turbofan.store.secrets import connections
+from turbofan.api.secrets import SecretBody, SecretRoutes, admin_router
+from turbofan.errors import Forbidden, Invalid
+from turbofan.operations.secrets import CONNECTIONS
 from turbofan.store.secrets.connections import Conn
 
 router = admin_router(V2 + "/connections")
@@ -48,27 +46,20 @@ class ConnectionBody(SecretBody):
     extra: Annotated[str, AfterValidator(_json_object)] | None = None
 
 
-class _Connections(Secrets[Conn]):
-    noun = "Connection"
-    record = Conn
-    store = connections
-    names = CONNECTION_NAMES
-
-
 @router.get("")
-def list_connections(api: Api, query: Annotated[Query, Depends(_LISTING)]) -> Document:
-    page = _Connections(api).page(query)
+def list_connections(actor: Asker, query: Annotated[Query, Depends(_LISTING)]) -> Document:
+    page = SecretRoutes(actor, CONNECTIONS).page(query)
     return {"connections": [_document(conn) for conn in page.items], **page.totals}
 
 
 @router.post("", status=201)
-def create_connection(api: Api, body: ConnectionBody) -> Document:
-    return _document(_Connections(api).add(body))
+def create_connection(actor: Asker, body: ConnectionBody) -> Document:
+    return _document(SecretRoutes(actor, CONNECTIONS).add(body))
 
 
 @router.patch("")
-def bulk_connections(api: Api, body: BulkBody[ConnectionBody]) -> Document:
-    return _Connections(api).apply(body)
+def bulk_connections(actor: Asker, body: BulkBody[ConnectionBody]) -> Document:
+    return SecretRoutes(actor, CONNECTIONS).apply(body)
 
 
 @router.post("/test")
@@ -78,20 +69,20 @@ def refuse_test() -> None:
 
 
 @router.get("/{conn_id:path}")
-def show_connection(api: Api, conn_id: str) -> Document:
-    return _document(_Connections(api).get(conn_id))
+def show_connection(actor: Asker, conn_id: str) -> Document:
+    return _document(SecretRoutes(actor, CONNECTIONS).get(conn_id))
 
 
 @router.patch("/{conn_id:path}")
 def patch_connection(
-    api: Api, conn_id: str, body: ConnectionBody, update_mask: UpdateMask = None
+    actor: Asker, conn_id: str, body: ConnectionBody, update_mask: UpdateMask = None
 ) -> Document:
-    return _document(_Connections(api).patch(conn_id, body, update_mask))
+    return _document(SecretRoutes(actor, CONNECTIONS).patch(conn_id, body, update_mask))
 
 
 @router.delete("/{conn_id:path}", status=204)
-def delete_connection(api: Api, conn_id: str) -> None:
-    _Connections(api).delete(conn_id)
+def delete_connection(actor: Asker, conn_id: str) -> None:
+    SecretRoutes(actor, CONNECTIONS).delete(conn_id)
 
 
 def _document(conn: Conn) -> Document:

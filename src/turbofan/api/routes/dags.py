@@ -10,7 +10,7 @@ import msgspec
 from fastapi import Depends
 
 from turbofan.api.bodies import Body, UpdateMask
-from turbofan.api.context import Api, Backend
+from turbofan.api.context import Api, Asker
 from turbofan.api.documents import params_document, version_document
 from turbofan.api.routing import V2, Document, Router
 from turbofan.api.search import (
@@ -25,7 +25,8 @@ from turbofan.api.search import (
 )
 from turbofan.core.spec import DagSpec
 from turbofan.core.states import RunState, RunType
-from turbofan.protocol.commands import DeleteDag, SetPaused
+from turbofan.operations import dags
+from turbofan.operations.backend import Backend
 from turbofan.store.access.users import Role
 from turbofan.store.queries.dags import DAGS, TAGS, Dag, get_dag
 from turbofan.store.queries.listing import Listing
@@ -84,6 +85,7 @@ def list_dags(api: Api, query: Annotated[Query, Depends(_LISTING)]) -> Document:
 @router.patch("/dags")
 def patch_dags(
     api: Api,
+    actor: Asker,
     body: DagPatch,
     query: Annotated[Query, Depends(_PATCHING)],
     update_mask: UpdateMask = None,
@@ -94,7 +96,7 @@ def patch_dags(
         return {"dags": [], "total_entries": 0}
     with api.read() as connection:
         ids = tuple(sorted(query.narrow(_selected(query)).column(connection, "dag_id")))
-    api.call(SetPaused(ids, body.is_paused))
+    dags.set_paused(actor, ids, body.is_paused)
     with api.read() as connection:
         shown = DAGS.where(dag_id=ids[query.offset :][: query.limit]).fetch(connection)
     return {"dags": [_document(api, dag) for dag in shown], "total_entries": len(ids)}
@@ -106,16 +108,18 @@ def show_dag(api: Api, dag_id: str) -> Document:
 
 
 @router.patch("/dags/{dag_id}")
-def patch_dag(api: Api, dag_id: str, body: DagPatch, update_mask: UpdateMask = None) -> Document:
+def patch_dag(
+    api: Api, actor: Asker, dag_id: str, body: DagPatch, update_mask: UpdateMask = None
+) -> Document:
     body.changes(update_mask)
     _get(api, dag_id)
-    api.call(SetPaused((dag_id,), body.is_paused))
+    dags.set_paused(actor, [dag_id], body.is_paused)
     return show_dag(api, dag_id)
 
 
 @router.delete("/dags/{dag_id}", status=204, role=Role.ADMIN)
-def delete_dag(api: Api, dag_id: str) -> None:
-    api.call(DeleteDag(dag_id))
+def delete_dag(actor: Asker, dag_id: str) -> None:
+    dags.delete(actor, dag_id)
 
 
 @router.get("/dags/{dag_id}/details")

@@ -9,13 +9,15 @@ from msgspec.structs import asdict
 from pydantic import Field
 
 from turbofan.api.bodies import Body, Integer
-from turbofan.api.context import Api
+from turbofan.api.context import Api, Asker
 from turbofan.api.documents import line_document, state_of
 from turbofan.api.routes.instances import find_tries, find_try, instances_in
 from turbofan.api.routing import OURS, RUN, TASK, Document, Router
 from turbofan.api.search import MAX_LIMIT, MAX_TEXT_CHARS, Filter, Query, Search
-from turbofan.errors import Invalid, NotFound
+from turbofan.core.states import TaskState
+from turbofan.errors import Invalid
 from turbofan.logs import LogFilter, read_after
+from turbofan.operations import pools, rollup
 from turbofan.protocol.commands import EditPool, GetPools, GetWorkers, PoolUse, Why
 from turbofan.startup import total_ms, verdict
 from turbofan.store.access.users import Role
@@ -48,33 +50,39 @@ def why(
             "count": waiter.count,
             "reason": waiter.reason,
         }
-        for waiter in api.call(Why(dag_id, run_id, task_id, map_index))
+        for waiter in api.ask(Why(dag_id, run_id, task_id, map_index))
     ]
     return {"waiting": waiters, "total_entries": len(waiters)}
 
 
+@router.get(RUN + "/states/{name}")
+def show_rollup(api: Api, dag_id: str, run_id: str, name: str) -> Document:
+    """The one state of a task group or a mapped task, with the counts behind it."""
+    found = rollup.of_task_or_group(api, dag_id, run_id, name)
+    state = None if found.state is TaskState.NONE else found.state
+    return {"state": state, "counts": dict(found.parts)}
+
+
 @router.get("/pools")
 def list_pool_use(api: Api) -> Document:
-    pools = api.call(GetPools())
-    return {"pools": pools, "total_entries": len(pools)}
+    uses = api.ask(GetPools())
+    return {"pools": uses, "total_entries": len(uses)}
 
 
 @router.get("/pools/{name:path}")
 def show_pool_use(api: Api, name: str) -> PoolUse:
-    for use in api.call(GetPools(name, detail=True)):
-        return use
-    raise NotFound(f"There is no pool {name!r}, and no task names it.")
+    return pools.use_of(api, name)
 
 
 @router.patch("/pools/{name:path}", role=Role.ADMIN)
-def rename_pool(api: Api, name: str, body: Rename) -> PoolUse:
-    api.call(EditPool(name, new_name=body.name))
+def rename_pool(api: Api, actor: Asker, name: str, body: Rename) -> PoolUse:
+    pools.edit(actor, EditPool(name, new_name=body.name))
     return show_pool_use(api, body.name)
 
 
 @router.get("/workers")
 def list_workers(api: Api) -> Document:
-    workers = api.call(GetWorkers())
+    workers = api.ask(GetWorkers())
     return {"workers": workers, "total_entries": len(workers)}
 
 

@@ -7,7 +7,7 @@ from fastapi import Depends
 from pydantic import BeforeValidator
 
 from turbofan.api.bodies import ANY, Integer, unless_any
-from turbofan.api.context import Api, Backend
+from turbofan.api.context import Api
 from turbofan.api.documents import class_name, display_name, instance_documents, try_document
 from turbofan.api.routing import RUN, TASK, V2, Document, Router
 from turbofan.api.search import (
@@ -24,6 +24,7 @@ from turbofan.api.search import (
 from turbofan.core.spec import TaskSpec
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid, NotFound
+from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import Why
 from turbofan.store.access.users import Role
 from turbofan.store.queries.dags import get_dag
@@ -139,7 +140,7 @@ def list_dependencies(
     instance = find_instance(api, dag_id, run_id, task_id, map_index)
     waiters = []
     if instance.state not in FINISHED:
-        waiters = api.call(Why(dag_id, run_id, task_id, map_index))
+        waiters = api.ask(Why(dag_id, run_id, task_id, map_index))
     return {"dependencies": [{"name": w.reason.kind, "reason": w.reason.text} for w in waiters]}
 
 

@@ -2,10 +2,10 @@
 
 from fastapi import Request
 
-from turbofan.api.auth import Authenticator
 from turbofan.api.bodies import Body
 from turbofan.api.routing import Document, Router, address_of
 from turbofan.errors import Invalid
+from turbofan.operations.logins import Authenticator
 
 router = Router("/auth", write=None, max_body_bytes=16 * 1024)
 

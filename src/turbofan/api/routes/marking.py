@@ -7,12 +7,17 @@ from pydantic import BeforeValidator
 
 from turbofan.api.bodies import ANY, Body, Integer, Note, UpdateMask
 from turbofan.api.bulk import Bulk, BulkBody
-from turbofan.api.context import Api, Backend
+from turbofan.api.context import Asker
+from turbofan.api.documents import instances_reply
 from turbofan.api.routing import RUN, TASK, V2, Document, Router
-from turbofan.api.selection import instances_reply, runs_around, set_notes
 from turbofan.core.reasons import Ref
 from turbofan.errors import Invalid, NotFound
-from turbofan.protocol.commands import MarkTasks, Selection
+from turbofan.operations import clearing
+from turbofan.operations.actor import Actor
+from turbofan.operations.backend import Backend
+from turbofan.operations.runs import set_notes
+from turbofan.operations.selection import runs_around
+from turbofan.protocol.commands import Selection
 from turbofan.store.queries.instances import INSTANCES
 
 router = Router(V2)
@@ -44,7 +49,7 @@ class NamedInstancePatch(InstancePatch):
 @router.patch(TASK)
 @router.patch(TASK + "/{map_index:index}")
 def patch_instance(
-    api: Api,
+    actor: Asker,
     dag_id: str,
     run_id: str,
     task_id: str,
@@ -52,13 +57,13 @@ def patch_instance(
     map_index: Integer | None = None,
     update_mask: UpdateMask = None,
 ) -> Document:
-    return _patch(api, dag_id, run_id, [task_id], map_index, body, update_mask, dry_run=False)
+    return _patch(actor, dag_id, run_id, [task_id], map_index, body, update_mask, dry_run=False)
 
 
 @router.patch(TASK + "/dry_run")
 @router.patch(TASK + "/{map_index:index}/dry_run")
 def preview_instance_patch(
-    api: Api,
+    actor: Asker,
     dag_id: str,
     run_id: str,
     task_id: str,
@@ -66,35 +71,35 @@ def preview_instance_patch(
     map_index: Integer | None = None,
     update_mask: UpdateMask = None,
 ) -> Document:
-    return _patch(api, dag_id, run_id, [task_id], map_index, body, update_mask, dry_run=True)
+    return _patch(actor, dag_id, run_id, [task_id], map_index, body, update_mask, dry_run=True)
 
 
 @router.patch(GROUP)
 def patch_group(
-    api: Api,
+    actor: Asker,
     dag_id: str,
     run_id: str,
     group_id: str,
     body: InstancePatch,
     update_mask: UpdateMask = None,
 ) -> Document:
-    task_ids = api.of_run(dag_id, run_id).tasks_of_group(group_id)
-    return _patch(api, dag_id, run_id, task_ids, None, body, update_mask, dry_run=False)
+    task_ids = actor.backend.of_run(dag_id, run_id).tasks_of_group(group_id)
+    return _patch(actor, dag_id, run_id, task_ids, None, body, update_mask, dry_run=False)
 
 
 @router.patch(GROUP + "/dry_run")
 def preview_group_patch(
-    api: Api, dag_id: str, run_id: str, group_id: str, body: InstancePatch
+    actor: Asker, dag_id: str, run_id: str, group_id: str, body: InstancePatch
 ) -> Document:
-    task_ids = api.of_run(dag_id, run_id).tasks_of_group(group_id)
-    return _patch(api, dag_id, run_id, task_ids, None, body, None, dry_run=True)
+    task_ids = actor.backend.of_run(dag_id, run_id).tasks_of_group(group_id)
+    return _patch(actor, dag_id, run_id, task_ids, None, body, None, dry_run=True)
 
 
 @router.patch(RUN + "/taskInstances")
 def bulk_instances(
-    api: Api, dag_id: str, run_id: str, body: BulkBody[NamedInstancePatch]
+    actor: Asker, dag_id: str, run_id: str, body: BulkBody[NamedInstancePatch]
 ) -> Document:
-    return _Instances(api, dag_id, run_id).apply(body)
+    return _Instances(actor, dag_id, run_id).apply(body)
 
 
 def _named(
@@ -106,7 +111,7 @@ def _named(
 
 
 def _patch(
-    api: Backend,
+    actor: Actor,
     dag_id: str,
     run_id: str,
     task_ids: Sequence[str],
@@ -116,7 +121,7 @@ def _patch(
     dry_run: bool,
 ) -> Document:
     """Replies with the named instances or, for a dry run, with those whose state would change."""
-    changes = body.changes(update_mask)
+    api, changes = actor.backend, body.changes(update_mask)
     refs = _named(api, dag_id, run_id, task_ids, map_index)
     if not refs:
         index = "" if map_index is None else f" with map index {map_index}"
@@ -131,19 +136,19 @@ def _patch(
             body.include_upstream,
             body.include_downstream,
         )
-        touched = api.call(MarkTasks(selection, changes["new_state"], dry_run))
+        touched = clearing.mark(actor, selection, changes["new_state"], dry_run)
         if dry_run:
             refs = [task.ref for task in touched]
     if "note" in changes and not dry_run:
-        set_notes(api, refs, body.note)
+        set_notes(actor, refs, body.note)
     return instances_reply(api, refs)
 
 
 class _Instances(Bulk[NamedInstancePatch]):
     noun = "task instance"
 
-    def __init__(self, api: Backend, dag_id: str, run_id: str) -> None:
-        super().__init__(api)
+    def __init__(self, actor: Actor, dag_id: str, run_id: str) -> None:
+        super().__init__(actor)
         self._dag_id = dag_id
         self._run_id = run_id
 
@@ -155,7 +160,7 @@ class _Instances(Bulk[NamedInstancePatch]):
         return bool(_named(self.api, *self._target(entity)))
 
     def update(self, entity: NamedInstancePatch, mask: list[str] | None) -> object:
-        return _patch(self.api, *self._target(entity), entity, mask, dry_run=False)
+        return _patch(self.actor, *self._target(entity), entity, mask, dry_run=False)
 
     def _target(self, entity: NamedInstancePatch | str) -> tuple[str, str, list[str], int | None]:
         if isinstance(entity, str):

@@ -13,10 +13,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from turbofan.api.context import Api, Backend
+from turbofan.api.context import Api
 from turbofan.api.routing import Router
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
 from turbofan.errors import Unavailable
+from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import GetPools, GetStats, Histogram, PoolUse, Stats
 
 # A token expires, and Prometheus cannot log in again, so it may send a password instead.
@@ -51,7 +52,7 @@ class _Scheduler(Collector):
     def collect(self) -> Iterator[Metric]:
         up = "turbofan_scheduler_up", "1 if the scheduler answered."
         try:
-            stats, pools = self._api.call(GetStats()), self._api.call(GetPools())
+            stats, pools = self._api.ask(GetStats()), self._api.ask(GetPools())
         except Unavailable:
             yield GaugeMetricFamily(*up, 0)
             return

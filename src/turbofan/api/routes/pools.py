@@ -9,17 +9,17 @@ from pydantic import Field
 
 from turbofan.api.bodies import Body, NoTeam, Slots, UpdateMask
 from turbofan.api.bulk import Bulk, BulkBody
-from turbofan.api.context import Api, Backend
+from turbofan.api.context import Api, Asker
 from turbofan.api.routing import V2, Document, Router
 from turbofan.api.search import Query, Search, patterns, sortable
 from turbofan.errors import Invalid, NotFound
+from turbofan.operations import pools
+from turbofan.operations.actor import Actor
 from turbofan.protocol.commands import (
-    DeletePool,
     EditPool,
     GetPools,
     PoolSettings,
     PoolUse,
-    PutPools,
 )
 from turbofan.store.access.users import Role
 from turbofan.store.queries.admin import POOLS
@@ -54,53 +54,55 @@ class PoolPatch(Body):
 def list_pools(api: Api, query: Annotated[Query, Depends(_LISTING)]) -> Document:
     with api.read() as connection:
         page = query.page(connection, POOLS)
-    uses = {use.name: use for use in api.call(GetPools())}
-    pools = [_document(pool, uses[pool.name]) for pool in page.items if pool.name in uses]
-    return {"pools": pools, **page.totals}
+    uses = {use.name: use for use in api.ask(GetPools())}
+    found = [_document(pool, uses[pool.name]) for pool in page.items if pool.name in uses]
+    return {"pools": found, **page.totals}
 
 
 @router.post("", status=201)
-def create_pool(api: Api, body: NewPool) -> Document:
-    api.call(PutPools((body.over(None),), if_exists="fail"))
+def create_pool(api: Api, actor: Asker, body: NewPool) -> Document:
+    pools.put(actor, [body.over(None)], "fail")
     return show_pool(api, body.name)
 
 
 @router.patch("")
-def bulk_pools(api: Api, body: BulkBody[NewPool]) -> Document:
-    return _Pools(api).apply(body)
+def bulk_pools(actor: Asker, body: BulkBody[NewPool]) -> Document:
+    return _Pools(actor).apply(body)
 
 
 @router.get("/{name:path}")
 def show_pool(api: Api, name: str) -> Document:
-    for use in api.call(GetPools(name)):
+    for use in api.ask(GetPools(name)):
         if use.settings is not None:
             return _document(use.settings, use)
     raise NotFound(f"There is no pool {name!r}.")
 
 
 @router.patch("/{name:path}")
-def patch_pool(api: Api, name: str, body: PoolPatch, update_mask: UpdateMask = None) -> Document:
+def patch_pool(
+    api: Api, actor: Asker, name: str, body: PoolPatch, update_mask: UpdateMask = None
+) -> Document:
     if body.pool not in (None, name):
         raise Invalid(
             f"The body names pool {body.pool!r}, and the path {name!r}. "
             "To rename a pool, use PATCH /api/turbofan/pools/NAME."
         )
-    _edit(api, name, body.changes(update_mask))
+    _edit(actor, name, body.changes(update_mask))
     return show_pool(api, name)
 
 
 @router.delete("/{name:path}", status=204)
-def delete_pool(api: Api, name: str) -> None:
-    api.call(DeletePool(name))
+def delete_pool(actor: Asker, name: str) -> None:
+    pools.delete(actor, name)
 
 
-def _edit(api: Backend, name: str, changes: Document) -> None:
+def _edit(actor: Actor, name: str, changes: Document) -> None:
     edits: Document = {
         key: changes[key] for key in ("slots", "include_deferred") if changes.get(key) is not None
     }
     if "description" in changes:
         edits["description"] = changes["description"]
-    api.call(EditPool(name, **edits))
+    pools.edit(actor, EditPool(name, **edits))
 
 
 def _document(pool: PoolSettings, use: PoolUse) -> Document:
@@ -130,13 +132,12 @@ class _Pools(Bulk[NewPool]):
             return bool(POOLS.where(name=self.name(entity)).count(connection))
 
     def create(self, entities: Sequence[NewPool], overwrite: bool) -> None:
-        with self.api.read() as connection:
-            stored = {pool.name: pool for pool in POOLS.fetch(connection)}
-        pools = tuple(entity.over(stored.get(entity.name)) for entity in entities)
-        self.api.call(PutPools(pools, "overwrite" if overwrite else "fail"))
+        stored = {pool.name: pool for pool in pools.every(self.api)}
+        wanted = [entity.over(stored.get(entity.name)) for entity in entities]
+        pools.put(self.actor, wanted, "overwrite" if overwrite else "fail")
 
     def update(self, entity: NewPool, mask: list[str] | None) -> None:
-        _edit(self.api, entity.name, entity.changes(mask))
+        _edit(self.actor, entity.name, entity.changes(mask))
 
     def delete(self, entity: NewPool | str) -> None:
-        delete_pool(self.api, self.name(entity))
+        pools.delete(self.actor, self.name(entity))

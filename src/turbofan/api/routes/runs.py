@@ -24,7 +24,7 @@ from turbofan.api.bodies import (
     unless_any,
 )
 from turbofan.api.bulk import Bulk, BulkBody
-from turbofan.api.context import Api, Asker, Backend
+from turbofan.api.context import Api, Asker
 from turbofan.api.documents import run_document
 from turbofan.api.routing import RUN, V2, Document, Router
 from turbofan.api.search import (
@@ -40,8 +40,11 @@ from turbofan.api.search import (
 from turbofan.core.reasons import Ref
 from turbofan.core.states import RUN_FINISHED, RunState, RunType
 from turbofan.errors import Invalid
-from turbofan.protocol.commands import DeleteRuns, MarkRun, SetNote, TriggerRun
-from turbofan.store.access.users import Role, User
+from turbofan.operations import runs
+from turbofan.operations.actor import Actor
+from turbofan.operations.backend import Backend
+from turbofan.protocol.commands import TriggerRun
+from turbofan.store.access.users import Role
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.runs import RUNS, Run, get_run
 from turbofan.store.queries.taskdata import XCOMS
@@ -113,18 +116,16 @@ class Trigger(Body):
             raise ValueError("give both data_interval_start and data_interval_end, or neither")
         return self
 
-    def command(self, dag_id: str, user: User) -> TriggerRun:
+    def command(self, dag_id: str) -> TriggerRun:
         start, end = self.data_interval_start, self.data_interval_end
         return TriggerRun(
             dag_id,
-            run_id=self.dag_run_id or None,
+            run_id=self.dag_run_id,
             logical_date=self.logical_date,
             data_interval=(start, end) if start and end else None,
             run_after=self.run_after,
             conf=self.conf or {},
-            note=self.note or None,
-            user=user.name,
-            triggered_by="rest_api",
+            note=self.note,
         )
 
 
@@ -166,8 +167,8 @@ def list_runs_in_batch(api: Api, dag_id: Literal["~"], body: dict[str, Any]) -> 
 
 
 @router.post("/dags/{dag_id}/dagRuns")
-def trigger_run(api: Api, user: Asker, dag_id: str, body: Trigger) -> Document:
-    return show_run(api, dag_id, api.call(body.command(dag_id, user)))
+def trigger_run(api: Api, actor: Asker, dag_id: str, body: Trigger) -> Document:
+    return show_run(api, dag_id, runs.trigger(actor, body.command(dag_id)))
 
 
 @router.get(RUN)
@@ -177,25 +178,25 @@ def show_run(api: Api, dag_id: str, run_id: str) -> Document:
 
 @router.patch(RUN)
 def patch_run(
-    api: Api, dag_id: str, run_id: str, body: RunPatch, update_mask: UpdateMask = None
+    actor: Asker, dag_id: str, run_id: str, body: RunPatch, update_mask: UpdateMask = None
 ) -> Document:
     changes = body.changes(update_mask)
     if changes.get("state"):
-        api.call(MarkRun(dag_id, run_id, changes["state"]))
+        runs.mark(actor, Ref(dag_id, run_id), changes["state"])
     if "note" in changes:
-        api.call(SetNote(Ref(dag_id, run_id), body.note or None))
-    return show_run(api, dag_id, run_id)
+        runs.set_notes(actor, [Ref(dag_id, run_id)], body.note)
+    return show_run(actor.backend, dag_id, run_id)
 
 
 @router.delete(RUN, status=204)
-def delete_run(api: Api, dag_id: str, run_id: str) -> None:
-    find_run(api, dag_id, run_id)
-    api.call(DeleteRuns(dag_id, (run_id,)))
+def delete_run(actor: Asker, dag_id: str, run_id: str) -> None:
+    find_run(actor.backend, dag_id, run_id)
+    runs.delete(actor, dag_id, [run_id])
 
 
 @router.patch("/dags/{dag_id}/dagRuns")
-def bulk_runs(api: Api, dag_id: str, body: BulkBody[NamedRunPatch]) -> Document:
-    return _Runs(api, dag_id).apply(body)
+def bulk_runs(actor: Asker, dag_id: str, body: BulkBody[NamedRunPatch]) -> Document:
+    return _Runs(actor, dag_id).apply(body)
 
 
 @router.get(RUN + "/wait")
@@ -243,8 +244,8 @@ def _results(api: Backend, run: Run, task_ids: list[str] | None) -> Document:
 class _Runs(Bulk[NamedRunPatch]):
     noun = "run"
 
-    def __init__(self, api: Backend, dag_id: str) -> None:
-        super().__init__(api)
+    def __init__(self, actor: Actor, dag_id: str) -> None:
+        super().__init__(actor)
         self._dag_id = dag_id
 
     def name(self, entity: NamedRunPatch | str) -> str:
@@ -258,11 +259,11 @@ class _Runs(Bulk[NamedRunPatch]):
 
     def update(self, entity: NamedRunPatch, mask: list[str] | None) -> object:
         ref = self._ref(entity)
-        return patch_run(self.api, ref.dag_id, ref.run_id, entity, mask)
+        return patch_run(self.actor, ref.dag_id, ref.run_id, entity, mask)
 
     def delete(self, entity: NamedRunPatch | str) -> None:
         ref = self._ref(entity)
-        delete_run(self.api, ref.dag_id, ref.run_id)
+        delete_run(self.actor, ref.dag_id, ref.run_id)
 
     def _ref(self, entity: NamedRunPatch | str) -> Ref:
         named = NamedRun.model_construct(dag_run_id=entity) if isinstance(entity, str) else entity

@@ -10,11 +10,12 @@ from pydantic import field_validator
 
 from turbofan import clock
 from turbofan.api.bodies import Body, Integer, ZonedMoment
-from turbofan.api.context import Api, Backend
+from turbofan.api.context import Api, Asker
 from turbofan.api.failures import unprocessable
 from turbofan.api.routing import TASK, V2, Document, Router
 from turbofan.api.search import Query, Search
 from turbofan.errors import NotFound
+from turbofan.operations.backend import Backend
 from turbofan.protocol.taskdata import (
     PutAssetState,
     PutTaskState,
@@ -67,7 +68,7 @@ def list_task_state(
 
 @router.delete(_OF_TASK, status=204)
 def clear_task_state(
-    api: Api,
+    actor: Asker,
     dag_id: str,
     run_id: str,
     task_id: str,
@@ -75,7 +76,7 @@ def clear_task_state(
     all_map_indices: bool = False,
 ) -> None:
     instance = InstanceKey(dag_id, run_id, task_id, map_index)
-    api.call(RemoveTaskState(instance, None, all_map_indices))
+    actor.send(RemoveTaskState(instance, None, all_map_indices))
 
 
 @router.get(_OF_TASK + "/{key:path}")
@@ -88,6 +89,7 @@ def read_task_state(
 @router.put(_OF_TASK + "/{key:path}", status=204)
 def put_task_state(
     api: Api,
+    actor: Asker,
     dag_id: str,
     run_id: str,
     task_id: str,
@@ -101,23 +103,30 @@ def put_task_state(
     else:
         expires_at = body.expires_at
     instance = InstanceKey(dag_id, run_id, task_id, map_index)
-    api.call(PutTaskState(instance, key, body.checked(api), expires_at))
+    actor.send(PutTaskState(instance, key, body.checked(api), expires_at))
 
 
 @router.patch(_OF_TASK + "/{key:path}")
 def change_task_state(
-    api: Api, dag_id: str, run_id: str, task_id: str, key: str, body: Value, map_index: Integer = -1
+    api: Api,
+    actor: Asker,
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    key: str,
+    body: Value,
+    map_index: Integer = -1,
 ) -> None:
     instance = InstanceKey(dag_id, run_id, task_id, map_index)
     expires_at = _task_entry(api, instance, key).expires_at
-    api.call(PutTaskState(instance, key, body.checked(api), expires_at))
+    actor.send(PutTaskState(instance, key, body.checked(api), expires_at))
 
 
 @router.delete(_OF_TASK + "/{key:path}", status=204)
 def delete_task_state(
-    api: Api, dag_id: str, run_id: str, task_id: str, key: str, map_index: Integer = -1
+    actor: Asker, dag_id: str, run_id: str, task_id: str, key: str, map_index: Integer = -1
 ) -> None:
-    api.call(RemoveTaskState(InstanceKey(dag_id, run_id, task_id, map_index), key))
+    actor.send(RemoveTaskState(InstanceKey(dag_id, run_id, task_id, map_index), key))
 
 
 @router.get(_OF_ASSET)
@@ -129,8 +138,8 @@ def list_asset_state(api: Api, asset_id: Integer, query: Paging) -> Document:
 
 
 @router.delete(_OF_ASSET, status=204)
-def clear_asset_state(api: Api, asset_id: Integer) -> None:
-    api.call(RemoveAssetState(asset_id, None))
+def clear_asset_state(actor: Asker, asset_id: Integer) -> None:
+    actor.send(RemoveAssetState(asset_id, None))
 
 
 @router.get(_OF_ASSET + "/{key:path}")
@@ -144,13 +153,13 @@ def read_asset_state(api: Api, asset_id: Integer, key: str) -> Document:
 
 
 @router.put(_OF_ASSET + "/{key:path}", status=204)
-def put_asset_state(api: Api, asset_id: Integer, key: str, body: Value) -> None:
-    api.call(PutAssetState(asset_id, key, body.checked(api)))
+def put_asset_state(api: Api, actor: Asker, asset_id: Integer, key: str, body: Value) -> None:
+    actor.send(PutAssetState(asset_id, key, body.checked(api)))
 
 
 @router.delete(_OF_ASSET + "/{key:path}", status=204)
-def delete_asset_state(api: Api, asset_id: Integer, key: str) -> None:
-    api.call(RemoveAssetState(asset_id, key))
+def delete_asset_state(actor: Asker, asset_id: Integer, key: str) -> None:
+    actor.send(RemoveAssetState(asset_id, key))
 
 
 def _task_entry(api: Backend, instance: InstanceKey, key: str) -> taskdata.StateEntry:

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from datetime import timedelta
 
-from turbofan.api.context import Api, Backend, Definition
+from turbofan.api.context import Api
 from turbofan.api.documents import display_name, params_document
 from turbofan.api.routing import V2, Document, Router
 from turbofan.core.spec import TaskSpec
 from turbofan.errors import Invalid
+from turbofan.operations.backend import Backend, Definition
 
 router = Router(V2 + "/dags/{dag_id}/tasks")
 

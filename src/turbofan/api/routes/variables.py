@@ -8,12 +8,11 @@ from pydantic import AfterValidator, Field
 
 from turbofan.api.bodies import UpdateMask
 from turbofan.api.bulk import BulkBody
-from turbofan.api.context import Api
+from turbofan.api.context import Asker
 from turbofan.api.routing import V2, Document
 from turbofan.api.search import Query, Search, patterns, sortable
-from turbofan.api.secrets import SecretBody, Secrets, admin_router
-from turbofan.store.queries.admin import VARIABLE_NAMES
-from turbofan.store.secrets import variables
+from turbofan.api.secrets import SecretBody, SecretRoutes, admin_router
+from turbofan.operations.secrets import VARIABLES
 from turbofan.store.secrets.variables import MAX_KEY_CHARS, Variable
 
 router = admin_router(V2 + "/variables")
@@ -31,44 +30,37 @@ class VariableBody(SecretBody):
     description: str | None = None
 
 
-class _Variables(Secrets[Variable]):
-    noun = "Variable"
-    record = Variable
-    store = variables
-    names = VARIABLE_NAMES
-
-
 @router.get("")
-def list_variables(api: Api, query: Annotated[Query, Depends(_LISTING)]) -> Document:
-    page = _Variables(api).page(query)
+def list_variables(actor: Asker, query: Annotated[Query, Depends(_LISTING)]) -> Document:
+    page = SecretRoutes(actor, VARIABLES).page(query)
     return {"variables": [_document(variable) for variable in page.items], **page.totals}
 
 
 @router.post("", status=201)
-def create_variable(api: Api, body: VariableBody) -> Document:
-    return _document(_Variables(api).add(body))
+def create_variable(actor: Asker, body: VariableBody) -> Document:
+    return _document(SecretRoutes(actor, VARIABLES).add(body))
 
 
 @router.patch("")
-def bulk_variables(api: Api, body: BulkBody[VariableBody]) -> Document:
-    return _Variables(api).apply(body)
+def bulk_variables(actor: Asker, body: BulkBody[VariableBody]) -> Document:
+    return SecretRoutes(actor, VARIABLES).apply(body)
 
 
 @router.get("/{key:path}")
-def show_variable(api: Api, key: str) -> Document:
-    return _document(_Variables(api).get(key))
+def show_variable(actor: Asker, key: str) -> Document:
+    return _document(SecretRoutes(actor, VARIABLES).get(key))
 
 
 @router.patch("/{key:path}")
 def patch_variable(
-    api: Api, key: str, body: VariableBody, update_mask: UpdateMask = None
+    actor: Asker, key: str, body: VariableBody, update_mask: UpdateMask = None
 ) -> Document:
-    return _document(_Variables(api).patch(key, body, update_mask))
+    return _document(SecretRoutes(actor, VARIABLES).patch(key, body, update_mask))
 
 
 @router.delete("/{key:path}", status=204)
-def delete_variable(api: Api, key: str) -> None:
-    _Variables(api).delete(key)
+def delete_variable(actor: Asker, key: str) -> None:
+    SecretRoutes(actor, VARIABLES).delete(key)
 
 
 def _document(variable: Variable) -> Document:

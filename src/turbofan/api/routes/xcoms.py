@@ -9,7 +9,7 @@ from fastapi import Depends
 from pydantic import AfterValidator, Field
 
 from turbofan.api.bodies import Body, Integer, unless_any
-from turbofan.api.context import Api, Backend
+from turbofan.api.context import Api, Asker
 from turbofan.api.documents import display_names
 from turbofan.api.routing import MAX_DATA_BODY_BYTES, TASK, V2, Document, Router
 from turbofan.api.search import (
@@ -23,6 +23,7 @@ from turbofan.api.search import (
     sortable,
 )
 from turbofan.errors import Invalid
+from turbofan.operations.backend import Backend
 from turbofan.protocol.taskdata import PutXCom, RemoveXCom
 from turbofan.protocol.work import STREAM_PREFIX, InstanceKey
 from turbofan.store.queries.dags import DAGS
@@ -119,31 +120,39 @@ def show_xcom(
 
 
 @router.post("", status=201)
-def create_xcom(api: Api, dag_id: str, run_id: str, task_id: str, body: NewXCom) -> Document:
+def create_xcom(
+    api: Api, actor: Asker, dag_id: str, run_id: str, task_id: str, body: NewXCom
+) -> Document:
     if body.key.startswith(STREAM_PREFIX):
         raise Invalid(f"XCom keys that start with {STREAM_PREFIX!r} are reserved for streams.")
     instance = InstanceKey(dag_id, run_id, task_id, body.map_index)
-    api.call(PutXCom(instance, body.key, body.value, if_exists="fail"))
+    actor.send(PutXCom(instance, body.key, body.value, if_exists="fail"))
     return show_xcom(api, dag_id, run_id, task_id, body.key, body.map_index)
 
 
 @router.patch("/{key:path}")
 def update_xcom(
-    api: Api, dag_id: str, run_id: str, task_id: str, key: str, body: XComUpdate
+    api: Api, actor: Asker, dag_id: str, run_id: str, task_id: str, key: str, body: XComUpdate
 ) -> Document:
     instance = InstanceKey(dag_id, run_id, task_id, body.map_index)
     _get(api, instance, key)
-    api.call(PutXCom(instance, key, body.value, if_exists="require"))
+    actor.send(PutXCom(instance, key, body.value, if_exists="require"))
     return show_xcom(api, dag_id, run_id, task_id, key, body.map_index)
 
 
 @router.delete("/{key:path}", status=204)
 def delete_xcom(
-    api: Api, dag_id: str, run_id: str, task_id: str, key: str, map_index: Integer = -1
+    api: Api,
+    actor: Asker,
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    key: str,
+    map_index: Integer = -1,
 ) -> None:
     instance = InstanceKey(dag_id, run_id, task_id, map_index)
     _get(api, instance, key)
-    api.call(RemoveXCom(instance, key))
+    actor.send(RemoveXCom(instance, key))
 
 
 def _get(api: Backend, instance: InstanceKey, key: str) -> XCom:

@@ -12,8 +12,8 @@ from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.errors import Invalid
 from turbofan.nesting import is_too_deep
+from turbofan.operations.secrets import CONNECTIONS
 from turbofan.sensitive import MASK
-from turbofan.store.secrets import connections
 from turbofan.store.secrets.connections import Conn
 
 app = typer.Typer(help="Manage Connections.")
@@ -44,8 +44,7 @@ def get(conn_id: ConnId, output: Output = Format.TABLE, color: Color = "auto") -
     if value := store.settings().environ.get(f"AIRFLOW_CONN_{conn_id.upper()}"):
         conn = conn_formats.parse(conn_id, value)
     else:
-        with store.read() as connection:
-            conn = connections.get(connection, store.database().cipher, conn_id)
+        conn = CONNECTIONS.get(store.actor(), conn_id)
     show([_row(conn)], output)
 
 
@@ -83,17 +82,14 @@ def add(
     for name, value in flags.items():
         if value is not None and fields.setdefault(name, value) != value:
             raise Invalid(f"The {name} is given both in --conn-json and as a flag. Keep one.")
-    with store.write() as connection:
-        conn = conn_formats.from_fields(conn_id, fields)
-        connections.put(connection, store.database().cipher, [conn], "fail")
+    CONNECTIONS.put(store.actor(), [conn_formats.from_fields(conn_id, fields)], "fail")
     say(f"Added Connection {conn_id!r}.")
 
 
 @app.command()
 def delete(conn_id: ConnId, color: Color = "auto") -> None:
     """Delete a Connection."""
-    with store.write() as connection:
-        connections.delete(connection, conn_id)
+    CONNECTIONS.delete(store.actor(), conn_id)
     say(f"Deleted Connection {conn_id!r}.")
 
 
@@ -123,10 +119,7 @@ def import_(
     """Import Connections from a .json, .yaml or .env file, all or nothing."""
     entries = exchange.read_entries(file, literal, conn_formats.unquoted)
     found = [conn_formats.parse(*entry) for entry in entries.items()]
-    with store.write() as connection:
-        written = connections.put(
-            connection, store.database().cipher, found, "overwrite" if overwrite else "skip"
-        )
+    written = CONNECTIONS.put(store.actor(), found, "overwrite" if overwrite else "skip")
     say(f"Imported {plural(len(found) - len(written.skipped), 'Connection')}.")
     if written.skipped:
         warn(f"These exist, and were kept: {', '.join(written.skipped)}. Pass --overwrite.")
@@ -159,8 +152,7 @@ def export(
 
 
 def _every() -> list[Conn]:
-    with store.read() as connection:
-        return connections.every(connection, store.database().cipher)
+    return CONNECTIONS.every(store.actor())
 
 
 def _hidden(conn: Conn) -> Conn:

@@ -10,15 +10,15 @@ from turbofan.cli.admin import exchange
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.errors import Invalid
-from turbofan.protocol.commands import DeletePool, EditPool, GetPools, PoolSettings, PutPools
-from turbofan.store.queries.admin import POOLS
+from turbofan.operations import pools
+from turbofan.protocol.commands import EditPool, GetPools, PoolSettings
 
 app = typer.Typer(help="Manage pools.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", callback=options.not_an_option)]
 
 
-class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+class _PoolInFile(msgspec.Struct, forbid_unknown_fields=True):
     slots: int
     description: str | None = None
     include_deferred: bool = False
@@ -28,15 +28,13 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
 @app.command("list")
 def list_(output: Output = Format.TABLE) -> None:
     """List the pools."""
-    show([_row(pool) for pool in _every()], output)
+    show([_row(pool) for pool in pools.every(store.backend())], output)
 
 
 @app.command()
 def get(name: Name, output: Output = Format.TABLE) -> None:
     """Show one pool."""
-    with store.read() as connection:
-        missing = f"There is no pool {name!r}. List them: turbofan pools list"
-        show([_row(POOLS.where(name=name).require(connection, missing))], output)
+    show([_row(pools.get(store.backend(), name))], output)
 
 
 @app.command()
@@ -53,7 +51,7 @@ def usage(
             "deferred_slots": use.deferred_slots,
             "waiting_tasks": use.waiting_tasks,
         }
-        for use in store.call(GetPools(name))
+        for use in store.backend().ask(GetPools(name))
     ]
     show(rows, output)
 
@@ -72,24 +70,26 @@ def set_(
 ) -> None:
     """Create or change a pool. With only a name and slots, its other settings stay."""
     if description is None and include_deferred:
-        description = next((pool.description for pool in _every() if pool.name == name), None)
+        description = next(
+            (pool.description for pool in pools.every(store.backend()) if pool.name == name), None
+        )
     pool = PoolSettings(name, slots, description, include_deferred)
     only_size = description is None and not include_deferred
-    store.call(PutPools((pool,), if_exists="resize" if only_size else "overwrite"))
+    pools.put(store.actor(), [pool], "resize" if only_size else "overwrite")
     get(name, output)
 
 
 @app.command()
 def rename(name: Name, new_name: Annotated[str, typer.Argument(metavar="NEW_NAME")]) -> None:
     """Rename a pool."""
-    store.call(EditPool(name, new_name=new_name))
+    pools.edit(store.actor(), EditPool(name, new_name=new_name))
     say(f"Renamed pool {name!r} to {new_name!r}.")
 
 
 @app.command()
 def delete(name: Name, output: Output = Format.TABLE) -> None:
     """Delete a pool. Tasks that name it wait until it is back."""
-    store.call(DeletePool(name))
+    pools.delete(store.actor(), name)
     if output in (Format.JSON, Format.YAML):
         show([{"pool": name}], output)
     else:
@@ -99,22 +99,17 @@ def delete(name: Name, output: Output = Format.TABLE) -> None:
 @app.command("import")
 def import_(file: options.ImportFile) -> None:
     """Import pools from a .json or .yaml file, all or nothing."""
-    pools = tuple(_from_entry(*entry) for entry in exchange.read_entries(file).items())
-    store.call(PutPools(pools))
-    say(f"Imported {plural(len(pools), 'pool')}.")
+    found = tuple(_from_entry(*entry) for entry in exchange.read_entries(file).items())
+    pools.put(store.actor(), found)
+    say(f"Imported {plural(len(found), 'pool')}.")
 
 
 @app.command()
 def export(file: options.ExportFile) -> None:
     """Export every pool."""
-    entries = {row.pop("pool"): row for row in map(_row, _every())}
+    entries = {row.pop("pool"): row for row in map(_row, pools.every(store.backend()))}
     exchange.write_entries(file, entries, exchange.format_of(file))
     warn(f"Exported {plural(len(entries), 'pool')}.")
-
-
-def _every() -> list[PoolSettings]:
-    with store.read() as connection:
-        return POOLS.fetch(connection)
 
 
 def _row(pool: PoolSettings) -> dict[str, Any]:
@@ -128,7 +123,7 @@ def _row(pool: PoolSettings) -> dict[str, Any]:
 
 def _from_entry(name: str, value: Any) -> PoolSettings:
     try:
-        entry = msgspec.convert(value, _Entry, strict=False)
+        entry = msgspec.convert(value, _PoolInFile, strict=False)
     except msgspec.ValidationError as error:
         raise Invalid(
             f"Pool {name!r} is not valid: {error}. Write it like "

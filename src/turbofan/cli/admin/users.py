@@ -42,7 +42,7 @@ def add(
 ) -> None:
     """Add a user."""
     password, note = _choose(password, from_stdin)
-    with store.write() as connection:
+    with store.actor().write() as connection:
         users.add_user(connection, name, role, password)
     say(f"Added user {name!r} as {role}.{note}")
 
@@ -51,7 +51,7 @@ def add(
 def reset_password(name: Name, password: Password = None, from_stdin: FromStdin = False) -> None:
     """Give a user a new password, which ends their sessions."""
     password, note = _choose(password, from_stdin)
-    with store.write() as connection:
+    with store.actor().write() as connection:
         users.set_password(connection, name, password)
     say(f"Changed the password of {name!r}.{note}")
 
@@ -59,7 +59,7 @@ def reset_password(name: Name, password: Password = None, from_stdin: FromStdin 
 @app.command()
 def delete(name: Name) -> None:
     """Delete a user."""
-    with store.write() as connection:
+    with store.actor().write() as connection:
         users.delete_user(connection, name)
     say(f"Deleted user {name!r}.")
 

@@ -12,6 +12,7 @@ from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.errors import Invalid, NotFound
 from turbofan.nesting import check_depth
+from turbofan.operations.secrets import VARIABLES
 from turbofan.sensitive import MASK
 from turbofan.store.secrets import variables
 from turbofan.store.secrets.variables import Variable
@@ -31,7 +32,13 @@ def list_(
 ) -> None:
     """List the stored Variables."""
     if show_values:
-        show([{"key": v.key, "val": MASK if hide_sensitive else v.value} for v in _every()], output)
+        show(
+            [
+                {"key": v.key, "val": MASK if hide_sensitive else v.value}
+                for v in VARIABLES.every(store.actor())
+            ],
+            output,
+        )
     else:
         with store.read() as connection:
             show([{"key": key} for key in variables.keys(connection)], output)
@@ -49,8 +56,7 @@ def get(
     value = store.settings().environ.get(f"AIRFLOW_VAR_{key.upper()}")
     if value is None:
         try:
-            with store.read() as connection:
-                value = variables.get(connection, store.database().cipher, key).value or ""
+            value = VARIABLES.get(store.actor(), key).value or ""
         except NotFound:
             if default is None:
                 raise
@@ -76,20 +82,17 @@ def set_(
     ] = False,
 ) -> None:
     """Create or change a Variable."""
-    cipher = store.database().cipher
-    with store.write() as connection:
-        if description is None and (old := variables.find(connection, cipher, key)):
-            description = old.description
-        variable = Variable(key, json.dumps(value) if as_json else value, description)
-        variables.put(connection, cipher, [variable])
+    actor = store.actor()
+    if description is None and (old := VARIABLES.find(actor, key)):
+        description = old.description
+    VARIABLES.put(actor, [Variable(key, json.dumps(value) if as_json else value, description)])
     say(f"Set Variable {key!r}.")
 
 
 @app.command()
 def delete(key: Key) -> None:
     """Delete a Variable."""
-    with store.write() as connection:
-        variables.delete(connection, key)
+    VARIABLES.delete(store.actor(), key)
     say(f"Deleted Variable {key!r}.")
 
 
@@ -104,8 +107,7 @@ def import_(
 ) -> None:
     """Import Variables from a .json, .yaml or .env file, all or nothing."""
     found = [_from_entry(*entry) for entry in exchange.read_entries(file, literal).items()]
-    with store.write() as connection:
-        written = variables.put(connection, store.database().cipher, found, action)
+    written = VARIABLES.put(store.actor(), found, action)
     say(f"Imported {plural(len(found) - len(written.skipped), 'Variable')}.")
     if written.skipped:
         warn(f"These exist, and were kept: {', '.join(written.skipped)}.")
@@ -115,14 +117,11 @@ def import_(
 def export(file: options.ExportFile) -> None:
     """Export every Variable, secret or not."""
     format = exchange.format_of(file)
-    entries = {v.key: v.value if format == "env" else _to_entry(v) for v in _every()}
+    entries = {
+        v.key: v.value if format == "env" else _to_entry(v) for v in VARIABLES.every(store.actor())
+    }
     exchange.write_entries(file, entries, format)
     warn(f"Exported {plural(len(entries), 'Variable')}.")
-
-
-def _every() -> list[Variable]:
-    with store.read() as connection:
-        return variables.every(connection, store.database().cipher)
 
 
 def _as_text(value: Any) -> str:

@@ -8,7 +8,8 @@ from msgspec.structs import asdict
 from turbofan.cli import options, store
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
-from turbofan.protocol.commands import ControlBackfill, CreateBackfill
+from turbofan.operations import dags
+from turbofan.protocol.commands import CreateBackfill
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.runs import BACKFILLS
 
@@ -41,10 +42,9 @@ def create(
         max_active_runs,
         run_backwards,
         options.json_object(dag_run_conf, "--dag-run-conf"),
-        options.user(),
-        dry_run,
+        dry_run=dry_run,
     )
-    plan = store.call(command)
+    plan = dags.create_backfill(store.actor(), command)
     if dry_run or output in (Format.JSON, Format.YAML):
         made = {} if dry_run else {"backfill_id": plan.backfill_id}
         show([made | asdict(slot) for slot in plan.slots], output)
@@ -72,19 +72,19 @@ def list_(
 @app.command()
 def pause(backfill_id: BackfillId) -> None:
     """Start no more of a backfill's runs."""
-    store.call(ControlBackfill(backfill_id, "pause"))
+    dags.control_backfill(store.actor(), backfill_id, "pause")
     say(f"Paused backfill {backfill_id}.")
 
 
 @app.command()
 def unpause(backfill_id: BackfillId) -> None:
     """Let a backfill go on."""
-    store.call(ControlBackfill(backfill_id, "unpause"))
+    dags.control_backfill(store.actor(), backfill_id, "unpause")
     say(f"Unpaused backfill {backfill_id}.")
 
 
 @app.command()
 def cancel(backfill_id: BackfillId) -> None:
     """Fail the runs of a backfill that have not started."""
-    store.call(ControlBackfill(backfill_id, "cancel"))
+    dags.control_backfill(store.actor(), backfill_id, "cancel")
     say(f"Cancelled backfill {backfill_id}.")

@@ -15,7 +15,7 @@ from turbofan.cli.options import Bundles, DagId, Format, Output, Yes
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.core.spec import DagSpec
 from turbofan.errors import Invalid
-from turbofan.protocol.commands import DeleteDag, SetPaused
+from turbofan.operations import dags
 from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, BrokenFile, Dag, get_dag
 
 app = typer.Typer(help="See, trigger, pause and test DAGs and their runs.")
@@ -41,11 +41,11 @@ def list_(
     names = [name.strip() for name in columns.split(",") if name.strip()]
     with store.read() as connection:
         wanted = DAGS.where(bundle_name=bundles, is_stale=None if include_stale else False)
-        dags = wanted.fetch(connection)
-        unserved = 0 if dags else DAGS.where(bundle_name=bundles).count(connection)
+        found = wanted.fetch(connection)
+        unserved = 0 if found else DAGS.where(bundle_name=bundles).count(connection)
         broken = IMPORT_ERRORS.where(bundle_name=bundles).count(connection)
     rows = []
-    for dag in dags:
+    for dag in found:
         fields = _fields(dag, with_spec=any(name in SPEC_COLUMNS for name in names))
         if unknown := [name for name in names if name not in fields]:
             known = ", ".join(dict.fromkeys([*fields, *SPEC_COLUMNS]))
@@ -134,7 +134,7 @@ def delete(dag_id: DagId, yes: Yes = False) -> None:
     """Delete a DAG's runs, logs and XComs."""
     lookup.dag_ids(dag_id, is_pattern=False)
     options.confirm(f"Delete DAG {dag_id!r} with all of its runs, logs and XComs?", yes)
-    store.call(DeleteDag(dag_id))
+    dags.delete(store.actor(), dag_id)
     say(f"Deleted the history of DAG {dag_id!r}. It is listed as long as a served file has it.")
 
 
@@ -148,7 +148,7 @@ def _set_paused(is_paused: bool, text: str, as_pattern: bool, yes: bool, output:
     ids = lookup.dag_ids(text, as_pattern)
     verb = "Pause" if is_paused else "Unpause"
     options.confirm(f"{verb} {', '.join(ids)}?", yes or not as_pattern)
-    store.call(SetPaused(tuple(ids), is_paused))
+    dags.set_paused(store.actor(), ids, is_paused)
     show([{"dag_id": dag_id, "is_paused": is_paused} for dag_id in ids], output)
 
 

@@ -1,6 +1,7 @@
 """`turbofan dags`: the commands about runs."""
 
 import json
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -8,9 +9,11 @@ import typer
 from turbofan.cli import lookup, options, store
 from turbofan.cli.options import DagId, EndDate, Format, Output, RunName, StartDate, Yes
 from turbofan.cli.output import plural, say, show, warn
-from turbofan.cli.tasks.clearing import OnlyFailed, OnlyRunning, clear_with_consent
+from turbofan.cli.tasks.clearing import LatestVersion, OnlyFailed, OnlyRunning, clear_with_consent
+from turbofan.core.reasons import Ref
 from turbofan.core.states import RunState, RunType
-from turbofan.protocol.commands import ClearTasks, MarkRun, Selection, TriggerRun
+from turbofan.operations import clearing, runs
+from turbofan.protocol.commands import Selection, TriggerRun
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.runs import RUNS, get_run
 
@@ -37,9 +40,8 @@ def trigger(
         run_id,
         logical_date=date if exact or date is None else date.replace(microsecond=0),
         conf=options.json_object(conf, "--conf"),
-        user=options.user(),
     )
-    run_id = store.call(command)
+    run_id = runs.trigger(store.actor(), command)
     with store.read() as connection:
         run, dag = get_run(connection, dag_id, run_id), get_dag(connection, dag_id)
     row = {
@@ -78,9 +80,9 @@ def list_runs(
     )
     with store.read() as connection:
         get_dag(connection, dag_id)
-        runs = wanted.order_by("-run_after").fetch(connection, limit)
+        found = wanted.order_by("-run_after").fetch(connection, limit)
     names = ("dag_id", "run_id", "state", "run_after", "logical_date", "start_date", "end_date")
-    show([{name: getattr(run, name) for name in names} for run in runs], output)
+    show([{name: getattr(run, name) for name in names} for run in found], output)
 
 
 @app.command()
@@ -96,11 +98,20 @@ def clear(
     run_id: Annotated[str, typer.Option()],
     only_failed: OnlyFailed = False,
     only_running: OnlyRunning = False,
+    latest_version: LatestVersion = None,
     yes: Yes = False,
 ) -> None:
     """Run a run's tasks again."""
     selection = Selection(dag_id, (lookup.run(dag_id, run_id).run_id,))
-    clear_with_consent([ClearTasks(selection, only_failed, only_running)], yes)
+    clear_run = partial(
+        clearing.clear,
+        store.actor(),
+        selection,
+        only_failed=only_failed,
+        only_running=only_running,
+        latest_version=latest_version,
+    )
+    clear_with_consent([clear_run], yes)
 
 
 @app.command()
@@ -111,7 +122,7 @@ def mark(
 ) -> None:
     """Set a run's state to success, failed or queued."""
     run_id = lookup.run(dag_id, run_name).run_id
-    touched = store.call(MarkRun(dag_id, run_id, state))
+    touched = runs.mark(store.actor(), Ref(dag_id, run_id), state)
     say(f"Marked run {run_id!r} as {state}, which changed {plural(len(touched), 'task')}.")
 
 
@@ -119,5 +130,5 @@ def mark(
 def cancel(dag_id: DagId, run_name: RunName) -> None:
     """Stop a run's tasks, and mark it as failed."""
     run = lookup.run(dag_id, run_name)
-    touched = store.call(MarkRun(dag_id, run.run_id, "failed", only_unfinished=True))
+    touched = runs.cancel(store.actor(), Ref(dag_id, run.run_id))
     say(f"Cancelled run {run.run_id!r} and {plural(len(touched), 'task')}.")

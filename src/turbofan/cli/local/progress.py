@@ -6,68 +6,12 @@ from dataclasses import dataclass, field
 
 from turbofan.cli.output import duration, plural
 from turbofan.core.states import FINISHED, TaskState
-from turbofan.store.queries.taskdata import Progress
+from turbofan.operations.rollup import MOST_NOTABLE_FIRST, Rollup
+from turbofan.operations.streams import StreamProgress
 
 ACTIVE = (TaskState.RUNNING, TaskState.QUEUED)
 
 _NOTABLE = (TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RETRY, TaskState.FAILED)
-_URGENCY = (
-    *ACTIVE,
-    TaskState.DEFERRED,
-    TaskState.UP_FOR_RETRY,
-    TaskState.UP_FOR_RESCHEDULE,
-    TaskState.RESTARTING,
-    TaskState.SCHEDULED,
-    TaskState.NONE,
-    TaskState.FAILED,
-    TaskState.UPSTREAM_FAILED,
-    TaskState.SUCCESS,
-    TaskState.SKIPPED,
-    TaskState.REMOVED,
-)
-
-
-@dataclass(frozen=True)
-class Items:
-    """The items of a stream, or of all the instances of a mapped one."""
-
-    total: int | None
-    succeeded: int
-    failed: int
-    skipped: int
-    rate: float
-
-    @classmethod
-    def of(cls, parts: list[Progress]) -> "Items":
-        totals = [part.total for part in parts if part.total is not None]
-        return cls(
-            sum(totals) if len(totals) == len(parts) else None,
-            sum(part.succeeded for part in parts),
-            sum(part.failed for part in parts),
-            sum(part.skipped for part in parts),
-            sum(part.rate for part in parts if part.running),
-        )
-
-    @property
-    def done(self) -> int:
-        return self.succeeded + self.failed + self.skipped
-
-    def describe(self, running: bool) -> str:
-        unfinished = self.total is not None and self.done < self.total
-        parts = [
-            f"{self.done:,} of {plural(self.total, 'item')}"
-            if self.total and (running or unfinished)
-            else plural(self.done, "item")
-        ]
-        if self.failed:
-            parts.append(f"{self.failed:,} failed")
-        if self.skipped:
-            parts.append(f"{self.skipped:,} skipped")
-        if running and self.rate > 0:
-            parts.append(f"{self.rate:,.{0 if self.rate >= 10 else 1}f}/s")
-            if self.total and unfinished:
-                parts.append(f"{duration(max(1, (self.total - self.done) / self.rate))} left")
-        return ", ".join(parts)
 
 
 @dataclass
@@ -81,7 +25,7 @@ class TaskRow:
     try_number: int = 0
     started: float | None = None
     ended: float | None = None
-    items: Items | None = None
+    items: StreamProgress | None = None
     note: str = ""
     """Why it waits, or why it failed."""
 
@@ -99,8 +43,16 @@ class TaskRow:
 
     @property
     def state(self) -> TaskState:
-        """Of its instances' states, the one that matters most to someone watching."""
-        return next((state for state in _URGENCY if self.counts[state]), TaskState.NONE)
+        return Rollup(self.counts).state
+
+    @property
+    def is_finished(self) -> bool:
+        """Its state alone does not say: a map shows as failed while its other instances run."""
+        return bool(self.states) and Rollup(self.counts).finished == len(self.states)
+
+    @property
+    def is_running(self) -> bool:
+        return self.counts[TaskState.RUNNING] > 0
 
     @property
     def fraction_done(self) -> float | None:
@@ -118,7 +70,7 @@ class TaskRow:
 
     def details(self) -> str:
         parts = []
-        if self.is_mapped and self.state not in FINISHED:
+        if self.is_mapped and not self.is_finished:
             done = sum(self.counts[state] for state in FINISHED)
             notable = Counter({state: self.counts[state] for state in _NOTABLE})
             summary = [f"{done:,} of {plural(len(self.states), 'instance')}", tally(notable)]
@@ -128,7 +80,7 @@ class TaskRow:
         elif self.try_number > 1:
             parts.append(f"try {self.try_number}")
         if self.items:
-            parts.append(self.items.describe(running=self.state is TaskState.RUNNING))
+            parts.append(_describe(self.items, self.is_running))
         if self.note:
             parts.append(self.note)
         return "; ".join(parts)
@@ -139,4 +91,22 @@ def word(state: TaskState) -> str:
 
 
 def tally(counts: Counter[TaskState]) -> str:
-    return ", ".join(f"{counts[state]:,} {word(state)}" for state in _URGENCY if counts[state])
+    return ", ".join(
+        f"{counts[state]:,} {word(state)}" for state in MOST_NOTABLE_FIRST if counts[state]
+    )
+
+
+def _describe(items: StreamProgress, is_running: bool) -> str:
+    if items.total and (is_running or items.done < items.total):
+        parts = [f"{items.done:,} of {plural(items.total, 'item')}"]
+    else:
+        parts = [plural(items.done, "item")]
+    if items.failed:
+        parts.append(f"{items.failed:,} failed")
+    if items.skipped:
+        parts.append(f"{items.skipped:,} skipped")
+    if items.rate:
+        parts.append(f"{items.rate:,.{0 if items.rate >= 10 else 1}f}/s")
+    if items.left_s:
+        parts.append(f"{duration(max(1, items.left_s))} left")
+    return ", ".join(parts)

@@ -12,7 +12,7 @@ from turbofan.cli.local.run import use_path
 from turbofan.cli.options import Bundles, DagId, MapIndex, RunName, TaskId
 from turbofan.cli.output import say
 from turbofan.errors import Invalid, NotFound
-from turbofan.protocol.commands import DeleteRuns, TriggerRun
+from turbofan.protocol.commands import TriggerRun
 from turbofan.store.queries.dags import DAGS
 
 if TYPE_CHECKING:
@@ -103,6 +103,7 @@ def test_task(
     with launch(store.settings()) as launched:
         from turbofan.cli.local.execute import execute
         from turbofan.cli.local.views import LogView
+        from turbofan.operations import runs
         from turbofan.store.queries.runs import Run
 
         at = _run_or_date(dag_id, run_name) if run_name else None
@@ -122,7 +123,7 @@ def test_task(
         view = LogView(sys.stdout, store.settings().home)
         ending = execute(launched, _origin(dag_id, file, bundles), trigger, view, dated_now=not at)
     if ending.reports:
-        store.call(DeleteRuns(dag_id, (ending.reports[0].run.run_id,)))
+        runs.delete(store.actor(), dag_id, [ending.reports[0].run.run_id])
     raise typer.Exit(ending.status)
 
 

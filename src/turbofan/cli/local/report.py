@@ -10,17 +10,18 @@ from rich.console import Console
 from rich.text import Text
 
 from turbofan import logs
-from turbofan.cli.local.progress import Items, TaskRow, tally
+from turbofan.cli.local.progress import TaskRow, tally
 from turbofan.cli.local.table import draw, open_console
+from turbofan.cli.logtext import STDOUT, format_lines
 from turbofan.cli.output import clean, duration, one_line, plural
-from turbofan.cli.tasks.logtext import STDOUT, format_lines
 from turbofan.core.spec import DagSpec
 from turbofan.core.states import RunState, TaskState
+from turbofan.operations.streams import StreamProgress, progress_in_run
 from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import Database
 from turbofan.store.queries.instances import INSTANCES, Instance
 from turbofan.store.queries.runs import Run, get_run
-from turbofan.store.queries.taskdata import PROGRESS, XCOMS, Progress
+from turbofan.store.queries.taskdata import XCOMS
 
 MAX_ROWS = 30
 MAX_LOGS = 3
@@ -34,7 +35,7 @@ class Report:
     run: Run
     spec: DagSpec
     instances: list[Instance]
-    progress: dict[tuple[str, int], Progress]
+    progress: dict[str, StreamProgress]
 
     @classmethod
     def read(cls, database: Database, dag_id: str, run_id: str) -> "Report":
@@ -42,16 +43,21 @@ class Report:
             run = get_run(connection, dag_id, run_id)
             spec = load_spec(connection, run.version_id) if run.version_id else DagSpec(dag_id)
             instances = INSTANCES.where(run=run.id).fetch(connection)
-            progress = PROGRESS.where(run=run.id).fetch(connection)
+            progress = progress_in_run(connection, dag_id, run_id)
         # Sorted here, since a database's collation may put the ids in another order.
         instances.sort(key=lambda instance: (instance.task_id, instance.map_index))
-        return cls(database, run, spec, instances, {(p.task_id, p.map_index): p for p in progress})
+        return cls(database, run, spec, instances, progress)
 
     def document(self) -> dict[str, Any]:
         with self.database.read() as connection:
             xcoms = XCOMS.where(run=self.run.id, key="return_value").fetch(connection)
         values = {(xcom.task_id, xcom.map_index): xcom.value for xcom in xcoms}
         streams = {task.task_id for task in self.spec.tasks if task.stream}
+        of_instance = {
+            (part.task_id, part.map_index): StreamProgress([part])
+            for stream in self.progress.values()
+            for part in stream.instances
+        }
         tasks = []
         for instance in self.instances:
             key = (instance.task_id, instance.map_index)
@@ -70,7 +76,7 @@ class Report:
             if key in values:
                 task["return_value"] = values[key]
             if instance.task_id in streams:
-                items = Items.of([self.progress[key]] if key in self.progress else [])
+                items = of_instance.get(key, StreamProgress())
                 task["items"] = {
                     "total": items.done if items.total is None else items.total,
                     "succeeded": items.succeeded,
@@ -127,9 +133,7 @@ class Report:
         ran = [(i.start_date, i.end_date) for i in instances if i.try_number]
         row.started = min((start.timestamp() for start, _ in ran if start), default=None)
         row.ended = max((end.timestamp() for _, end in ran if end), default=None)
-        keys = [(task_id, instance.map_index) for instance in instances]
-        if parts := [self.progress[key] for key in keys if key in self.progress]:
-            row.items = Items.of(parts)
+        row.items = self.progress.get(task_id)
         if row.state is TaskState.FAILED and not row.is_mapped:
             row.note = instances[0].cause
         return row
@@ -152,7 +156,7 @@ class Report:
         """From the log and not the XCom, because only the log has its secrets masked."""
         ran = [instance for instance in self.instances if instance.try_number]
         last = max(ran, key=lambda i: i.end_date or self.run.run_after, default=None)
-        if last and last.map_index < 0 and (last.task_id, -1) not in self.progress:
+        if last and last.map_index < 0 and last.task_id not in self.progress:
             lines = logs.read_before(self._log_file(last), limit=10 * TAIL_LINES).lines
             if printed := [line.event for line in lines if line.fields.get("logger") == STDOUT]:
                 _quote(console, f"{last.task_id} printed:", printed[-TAIL_LINES:])

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from turbofan.cli.local.progress import TaskRow, tally, word
 from turbofan.cli.output import one_line
-from turbofan.core.states import FINISHED, TaskState
+from turbofan.core.states import TaskState
 
 BAR_WIDTH = 16
 PIPE_WIDTH = 1000
@@ -64,7 +64,7 @@ def draw(rows: list[TaskRow], height: int, console: Console) -> list[Text]:
 
 def _bar(row: TaskRow, console: Console) -> Text:
     fraction = row.fraction_done
-    if fraction is None or row.state in FINISHED or not console.is_terminal:
+    if fraction is None or row.is_finished or not console.is_terminal:
         return Text()
     bar = ProgressBar(total=1, completed=fraction, width=BAR_WIDTH, complete_style="cyan")
     text = Text.assemble(*((part.text, part.style or "") for part in console.render(bar)))
@@ -77,4 +77,4 @@ def _dullness(row: TaskRow) -> tuple[int, float]:
         return 0, 0
     if row.state is TaskState.NONE:
         return 3, 0
-    return (2, -(row.ended or 0)) if row.state in FINISHED else (1, 0)
+    return (2, -(row.ended or 0)) if row.is_finished else (1, 0)

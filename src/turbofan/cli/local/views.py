@@ -11,9 +11,9 @@ from rich.text import Text
 from turbofan import logs
 from turbofan.cli.local.progress import TaskRow, word
 from turbofan.cli.local.table import draw, open_console
+from turbofan.cli.logtext import format_lines
 from turbofan.cli.output import clean, duration, one_line
-from turbofan.cli.tasks.logtext import format_lines
-from turbofan.core.states import FINISHED, TaskState
+from turbofan.core.states import TaskState
 from turbofan.home import Home
 from turbofan.protocol.work import InstanceChange
 
@@ -81,7 +81,7 @@ class PlainView(View):
         for change in changes:
             if change.key.map_index >= 0 and change.state in _TROUBLE:
                 self._print(f"{row.label}[{change.key.map_index}] {change.state}: {change.cause}")
-        if row.state in FINISHED or not (row.is_mapped or row.state in _UNREMARKABLE):
+        if row.is_finished or not (row.is_mapped or row.state in _UNREMARKABLE):
             self._print_row(row)
 
     def waits(self, label: str, reason: str) -> None:
@@ -91,11 +91,11 @@ class PlainView(View):
         if time.monotonic() - self._reported >= REPORT_EVERY_S:
             self._reported = time.monotonic()
             for row in rows:
-                if row.state is TaskState.RUNNING and (row.items or row.is_mapped):
+                if row.is_running and (row.items or row.is_mapped):
                     self._print_row(row)
 
     def _print_row(self, row: TaskRow) -> None:
-        took = f" in {row.elapsed}" if row.state in FINISHED and row.elapsed else ""
+        took = f" in {row.elapsed}" if row.is_finished and row.elapsed else ""
         details = f": {row.details()}" if row.details() else ""
         self._print(f"{row.label} {word(row.state)}{took}{details}")
 

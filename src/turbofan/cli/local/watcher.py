@@ -5,17 +5,17 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
-from turbofan.cli.local.progress import ACTIVE, Items, TaskRow
+from turbofan.cli.local.progress import ACTIVE, TaskRow
 from turbofan.cli.local.session import Session
 from turbofan.cli.local.views import View
 from turbofan.core.reasons import Blocker, Ref
 from turbofan.core.spec import DagSpec
-from turbofan.core.states import FINISHED, TaskState
+from turbofan.core.states import TaskState
 from turbofan.errors import TurbofanError
+from turbofan.operations.streams import progress_in_run
 from turbofan.protocol.commands import Why
 from turbofan.protocol.dags import ParsedFile
 from turbofan.protocol.work import Changes, InstanceChange, InstanceKey
-from turbofan.store.queries.taskdata import PROGRESS
 
 TICK_S = 0.125
 QUIET_S = 1.0
@@ -73,7 +73,7 @@ class Watcher:
             rows = [row for run in self.runs.values() for row in run.values()]
             with suppress(TurbofanError, OSError):
                 self._count_items(session)
-                if any(row.state in ACTIVE for row in rows):
+                if any(row.counts[state] for row in rows for state in ACTIVE):
                     busy_at, self._notice = time.monotonic(), ""
                 elif time.monotonic() - busy_at >= QUIET_S:
                     busy_at = time.monotonic()
@@ -86,19 +86,12 @@ class Watcher:
 
     def _count_items(self, session: Session) -> None:
         for (dag_id, run_id), rows in self.runs.items():
-            streams = [
-                task_id
-                for task_id, row in rows.items()
-                if row.state is TaskState.RUNNING and row.is_stream
-            ]
+            streams = [task_id for task_id, row in rows.items() if row.is_running and row.is_stream]
             if streams:
-                parts = defaultdict(list)
-                wanted = PROGRESS.where(dag_id=dag_id, run_id=run_id, task_id=streams)
                 with session.database.read() as connection:
-                    for progress in wanted.fetch(connection):
-                        parts[progress.task_id].append(progress)
-                for task_id, found in parts.items():
-                    rows[task_id].items = Items.of(found)
+                    found = progress_in_run(connection, dag_id, run_id, streams)
+                for task_id, progress in found.items():
+                    rows[task_id].items = progress
 
     async def _explain(self, session: Session) -> None:
         self._notice = ""
@@ -129,7 +122,7 @@ def _apply(row: TaskRow, change: InstanceChange) -> bool:
     row.note = change.cause if failed and not row.is_mapped else ""
     if state is TaskState.RUNNING and row.started is None:
         row.started = time.time()
-    row.ended = time.time() if row.state in (*FINISHED, TaskState.UP_FOR_RETRY) else None
-    if row.state is not TaskState.RUNNING:
+    row.ended = time.time() if row.is_finished or row.state is TaskState.UP_FOR_RETRY else None
+    if not row.is_running:
         row.items = None  # The last count that was read is behind by now.
     return is_news

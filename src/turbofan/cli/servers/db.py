@@ -56,7 +56,7 @@ def clean(
 
     Unfinished runs stay, and so does each DAG's last scheduled run, for depends_on_past.
     """
-    from turbofan.protocol.commands import DeleteRuns
+    from turbofan.operations import runs
     from turbofan.store import cleanup
 
     cutoff = options.moment(before, "--clean-before-timestamp", store.settings())
@@ -83,7 +83,7 @@ def clean(
             if not batch:
                 break
             try:
-                store.call(DeleteRuns(dag_id, batch))
+                runs.delete(store.actor(), dag_id, batch)
                 deleted += len(batch)
             except (Conflict, NotFound):
                 # One was cleared or deleted just now, and so is not in the next batch.

@@ -25,7 +25,7 @@ def why(
     """Say what is waiting, for what, and who holds it."""
     from turbofan.protocol.commands import Why
 
-    waiters = store.call(Why(dag_id, run_id, task_id, map_index))
+    waiters = store.backend().ask(Why(dag_id, run_id, task_id, map_index))
     if output in (Format.JSON, Format.YAML):
         show([_row(waiter) for waiter in waiters], output)
     elif not waiters:
@@ -74,7 +74,7 @@ def list_workers(output: Output = Format.TABLE) -> None:
 
     from turbofan.protocol.commands import GetWorkers
 
-    show([asdict(worker) for worker in store.call(GetWorkers())], output)
+    show([asdict(worker) for worker in store.backend().ask(GetWorkers())], output)
 
 
 def version() -> None:

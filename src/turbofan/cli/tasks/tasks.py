@@ -1,6 +1,7 @@
 """`turbofan tasks`."""
 
 import time
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -8,15 +9,17 @@ import typer
 from turbofan import logs
 from turbofan.cli import lookup, options, store
 from turbofan.cli.local import rehearse
+from turbofan.cli.logtext import format_json, format_lines
 from turbofan.cli.options import AnyIndex, DagId, Format, MapIndex, Output, RunName, TaskId, Yes
 from turbofan.cli.output import plural, say, show
 from turbofan.cli.servers.status import sentence
 from turbofan.cli.tasks import startup
-from turbofan.cli.tasks.clearing import OnlyFailed, OnlyRunning, clear_with_consent
-from turbofan.cli.tasks.logtext import format_json, format_lines
+from turbofan.cli.tasks.clearing import LatestVersion, OnlyFailed, OnlyRunning, clear_with_consent
+from turbofan.core.reasons import Ref
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid, NotFound
-from turbofan.protocol.commands import ClearTasks, MarkTasks, Selection, Why
+from turbofan.operations import clearing, rollup, selection, streams
+from turbofan.protocol.commands import Why
 from turbofan.store.queries.instances import INSTANCES, Instance
 from turbofan.store.queries.taskdata import FAILED_ITEMS
 
@@ -43,8 +46,13 @@ def state(
     map_index: MapIndex = -1,
     bundles: options.UnusedBundles = None,
 ) -> None:
-    """Print a task instance's state."""
-    say(str(_state(lookup.instance(dag_id, task_id, run_name, map_index))))
+    """Print the state of a task instance, or the one state of a mapped task or a task group."""
+    if map_index >= 0:
+        found = lookup.instance(dag_id, task_id, run_name, map_index).state
+    else:
+        run_id = lookup.run(dag_id, run_name).run_id
+        found = rollup.of_task_or_group(store.backend(), dag_id, run_id, task_id).state
+    say(str(_state(found)))
 
 
 @app.command()
@@ -59,7 +67,7 @@ def states_for_dag_run(dag_id: DagId, run_name: RunName, output: Output = Format
             "logical_date": run.logical_date,
             "task_id": instance.task_id,
             "map_index": instance.map_index,
-            "state": _state(instance),
+            "state": _state(instance.state),
             "try_number": instance.try_number,
             "start_date": instance.start_date,
             "end_date": instance.end_date,
@@ -79,7 +87,7 @@ def failed_deps(
 ) -> None:
     """Say what a task instance waits for, as `turbofan why` does."""
     instance = lookup.instance(dag_id, task_id, run_name, map_index)
-    waiters = store.call(Why(dag_id, instance.run_id, task_id, map_index))
+    waiters = store.backend().ask(Why(dag_id, instance.run_id, task_id, map_index))
     nothing = f"{instance.ref} waits for nothing. Its state is {instance.state}."
     say("\n".join(map(sentence, waiters)) or nothing)
 
@@ -98,6 +106,7 @@ def clear(
     downstream: Downstream = False,
     only_failed: OnlyFailed = False,
     only_running: OnlyRunning = False,
+    latest_version: LatestVersion = None,
     dag_regex: Annotated[
         bool, typer.Option("-R", "--dag-regex", help="DAG_ID is a regular expression.")
     ] = False,
@@ -105,27 +114,34 @@ def clear(
     bundles: options.Bundles = None,
 ) -> None:
     """Run task instances again. With no dates or --run-id, that is in every run."""
-    pattern = options.pattern(task_regex or "", "--task-regex")
+    pattern = options.pattern(task_regex, "--task-regex") if task_regex else None
+    start = options.moment(start_date, "--start-date", store.settings())
+    end = options.moment(end_date, "--end-date", store.settings())
     if run_id and not dag_regex:
         run_id = lookup.run(dag_id, run_id).run_id
-    instances = INSTANCES.where(
-        run_id=run_id,
-        map_index=map_index,
-        logical_date_gte=options.moment(start_date, "--start-date", store.settings()),
-        logical_date_lte=options.moment(end_date, "--end-date", store.settings()),
-    )
-    commands = []
+    actor, clears = store.actor(), []
     for each in lookup.dag_ids(dag_id, dag_regex, bundles):
-        with store.read() as connection:
-            pairs = instances.where(dag_id=each).count_by(connection, "run_id", "task_id")
-        matches = sorted(pair for pair in pairs if pattern.search(pair[1]))
-        run_ids = tuple(dict.fromkeys(run for run, _ in matches))
-        tasks = tuple(dict.fromkeys((task_id, map_index) for _, task_id in matches))
-        if matches:
-            chosen = tasks if task_regex or map_index is not None else None
-            selection = Selection(each, run_ids, chosen, upstream, downstream)
-            commands.append(ClearTasks(selection, only_failed, only_running))
-    clear_with_consent(commands, yes)
+        run_ids = selection.runs_between(actor.backend, each, start, end)
+        chosen = selection.matching(
+            actor.backend,
+            each,
+            [found for found in run_ids if run_id in (None, found)],
+            pattern,
+            map_index,
+            upstream=upstream,
+            downstream=downstream,
+        )
+        clears.append(
+            partial(
+                clearing.clear,
+                actor,
+                chosen,
+                only_failed=only_failed,
+                only_running=only_running,
+                latest_version=latest_version,
+            )
+        )
+    clear_with_consent(clears, yes)
 
 
 @app.command()
@@ -139,9 +155,9 @@ def mark(
     downstream: Downstream = False,
 ) -> None:
     """Set a task's state to success, failed or skipped. If it is running, it is stopped."""
-    run_id = lookup.run(dag_id, run_name).run_id
-    selection = Selection(dag_id, (run_id,), ((task_id, map_index),), upstream, downstream)
-    touched = store.call(MarkTasks(selection, state))
+    ref = _ref(dag_id, task_id, run_name, map_index)
+    chosen = selection.of_ref(ref, upstream=upstream, downstream=downstream)
+    touched = clearing.mark(store.actor(), chosen, state)
     say(f"Marked {plural(len(touched), 'task instance')} as {state}.")
 
 
@@ -187,6 +203,21 @@ def show_logs(
 
 
 @app.command()
+def progress(
+    dag_id: DagId,
+    task_id: TaskId,
+    run_name: RunName,
+    map_index: AnyIndex = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show how far a stream has come, over all of its shards."""
+    run_id = lookup.run(dag_id, run_name).run_id
+    found = streams.progress(store.backend(), dag_id, run_id, task_id, map_index)
+    names = ("total", "succeeded", "failed", "skipped", "running", "rate")
+    show([{name: getattr(found, name) for name in names}], output)
+
+
+@app.command()
 def failed_items(
     dag_id: DagId,
     task_id: TaskId,
@@ -210,15 +241,11 @@ def retry_failed_items(
     dag_id: DagId, task_id: TaskId, run_name: RunName, map_index: AnyIndex = None, yes: Yes = False
 ) -> None:
     """Run a stream's failed items again, and then the tasks after it."""
-    run = lookup.run(dag_id, run_name)
-    with store.read() as connection:
-        failed = FAILED_ITEMS.where(run=run.id, task_id=task_id, map_index=map_index)
-        indexes = [index for (index,) in failed.count_by(connection, "map_index")]
-    if not indexes:
-        raise Invalid(f"Task {task_id!r} has no failed items in run {run.run_id!r}.")
-    tasks = tuple((task_id, index) for index in indexes)
-    selection = Selection(dag_id, (run.run_id,), tasks, downstream=True)
-    clear_with_consent([ClearTasks(selection, retry_failed_items=True)], yes)
+    stream = _ref(dag_id, task_id, run_name, map_index)
+    retry = partial(clearing.retry_failed_items, store.actor(), stream)
+    if not retry(dry_run="counts"):
+        raise Invalid(f"Task {task_id!r} has no failed items in run {stream.run_id!r}.")
+    clear_with_consent([retry], yes)
 
 
 app.command("test")(rehearse.test_task)
@@ -226,8 +253,13 @@ app.command()(rehearse.render)
 app.command()(startup.startup)
 
 
-def _state(instance: Instance) -> TaskState | None:
-    return None if instance.state is TaskState.NONE else instance.state
+def _ref(dag_id: str, task_id: str, run_name: str, map_index: int | None) -> Ref:
+    run_id = lookup.run(dag_id, run_name).run_id
+    return Ref(dag_id, run_id, task_id, -1 if map_index is None else map_index)
+
+
+def _state(state: TaskState) -> TaskState | None:
+    return None if state is TaskState.NONE else state
 
 
 def _has_ended(instance: Instance, try_number: int) -> bool:

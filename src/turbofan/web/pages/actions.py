@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
@@ -9,21 +10,16 @@ from fastapi import APIRouter, Response
 from turbofan.core.reasons import Ref
 from turbofan.core.states import TaskState
 from turbofan.errors import Invalid
+from turbofan.operations import clearing, runs, selection
+from turbofan.operations.rollup import Rollup
 from turbofan.protocol.commands import (
-    ClearTasks,
-    DeleteRuns,
     DryRun,
-    MarkRun,
-    MarkTasks,
     Selection,
-    SetNote,
     Touched,
 )
-from turbofan.protocol.messages import Call
 from turbofan.store.queries.instances import get_instance
 from turbofan.store.queries.runs import get_run
 from turbofan.web import urls
-from turbofan.web.tally import Tally
 from turbofan.web.visit import FORM, Operator, Visit
 
 router = APIRouter()
@@ -36,11 +32,14 @@ def clear(visit: Operator, dag_id: str, run_id: str) -> Response:
     form, ref = visit.form, _subject(visit, dag_id, run_id)
     with visit.read() as connection:
         source = get_run(connection, dag_id, run_id).source
+    if not form["latest_version"]:
+        form.fill({"latest_version": clearing.takes_latest_version(visit.backend, dag_id)})
     return _preview_or_apply(
         visit,
         "forms/clear.html",
         ref,
-        lambda dry_run: ClearTasks(
+        lambda dry_run: clearing.clear(
+            visit.actor,
             _selection(visit, ref),
             only_failed=form.flag("only_failed"),
             latest_version=form.flag("latest_version"),
@@ -54,27 +53,29 @@ def clear(visit: Operator, dag_id: str, run_id: str) -> Response:
 def retry_items(visit: Operator, dag_id: str, run_id: str) -> Response:
     visit.form.text("task", required=True)
     ref = _subject(visit, dag_id, run_id)
-    selection = Selection(dag_id, (run_id,), _selection(visit, ref).tasks, downstream=True)
-    return _preview_or_apply(
-        visit,
-        "forms/retry_items.html",
-        ref,
-        lambda dry_run: ClearTasks(selection, retry_failed_items=True, dry_run=dry_run),
-    )
+    retry = partial(clearing.retry_failed_items, visit.actor, ref)
+    return _preview_or_apply(visit, "forms/retry_items.html", ref, retry)
 
 
 @router.api_route(urls.RUN + "/mark", methods=FORM)
 def mark(visit: Operator, dag_id: str, run_id: str) -> Response:
     ref = _subject(visit, dag_id, run_id)
     state = visit.form.choice("state", MARKS, required=True) or "failed"
-    return _preview_or_apply(visit, "forms/mark.html", ref, _marking(visit, ref, state))
+    if ref.task_id is None:
+        action = partial(runs.mark, visit.actor, ref, state)
+    else:
+        action = partial(clearing.mark, visit.actor, _selection(visit, ref), state)
+    return _preview_or_apply(visit, "forms/mark.html", ref, action)
 
 
 @router.api_route(urls.RUN + "/cancel", methods=FORM)
 def cancel(visit: Operator, dag_id: str, run_id: str) -> Response:
     ref = _subject(visit, dag_id, run_id)
-    command = _marking(visit, ref, "failed", only_unfinished=True)
-    return _preview_or_apply(visit, "forms/cancel.html", ref, command)
+    if ref.task_id is None:
+        action = partial(runs.cancel, visit.actor, ref)
+    else:
+        action = partial(clearing.cancel, visit.actor, _selection(visit, ref))
+    return _preview_or_apply(visit, "forms/cancel.html", ref, action)
 
 
 @router.api_route(urls.RUN + "/note", methods=FORM)
@@ -82,7 +83,7 @@ def note(visit: Operator, dag_id: str, run_id: str) -> Response:
     form, ref = visit.form, _subject(visit, dag_id, run_id)
     if visit.submitted:
         with form.blaming("note"):
-            visit.call(SetNote(ref, form.optional("note")))
+            runs.set_notes(visit.actor, [ref], form.optional("note"))
             return visit.done(urls.task(ref))
     with visit.read() as connection:
         if ref.task_id is None:
@@ -99,7 +100,7 @@ def delete(visit: Operator, dag_id: str, run_id: str) -> Response:
         run = get_run(connection, dag_id, run_id)
     if visit.submitted:
         with visit.form.blaming():
-            visit.call(DeleteRuns(dag_id, (run_id,)))
+            runs.delete(visit.actor, dag_id, [run_id])
             return visit.done(urls.dag(dag_id))
     return visit.page("forms/delete_run.html", run=run, tally=visit.tally(run).whole)
 
@@ -114,39 +115,25 @@ def _subject(visit: Visit, dag_id: str, run_id: str) -> Ref:
 
 
 def _selection(visit: Visit, ref: Ref) -> Selection:
-    index = ref.map_index if ref.map_index >= 0 else None
-    return Selection(
-        ref.dag_id,
-        (ref.run_id,),
-        None if ref.task_id is None else ((ref.task_id, index),),
-        upstream=visit.form.flag("upstream"),
-        downstream=visit.form.flag("downstream"),
-    )
-
-
-def _marking(
-    visit: Visit, ref: Ref, state: Literal["success", "failed"], only_unfinished: bool = False
-) -> Callable[[DryRun], Call[list[Touched]]]:
-    if ref.task_id is None:
-        return lambda dry_run: MarkRun(ref.dag_id, ref.run_id, state, dry_run, only_unfinished)
-    return lambda dry_run: MarkTasks(_selection(visit, ref), state, dry_run, only_unfinished)
+    form = visit.form
+    return selection.of_ref(ref, upstream=form.flag("upstream"), downstream=form.flag("downstream"))
 
 
 def _preview_or_apply(
     visit: Visit,
     template: str,
     ref: Ref,
-    command: Callable[[DryRun], Call[list[Touched]]],
+    action: Callable[[DryRun], list[Touched]],
     **values: Any,
 ) -> Response:
     if visit.submitted:
         with visit.form.blaming():
-            visit.call(command(False))
+            action(False)
             return visit.done(urls.task(ref))
     counts: dict[str | None, Counter[TaskState]] = defaultdict(Counter)
     if not visit.form.errors:
         with visit.form.blaming():
-            for touched in visit.call(command("counts")):
+            for touched in action("counts"):
                 counts[touched.ref.task_id][touched.state] += touched.count
-    touched_tasks = {task_id: Tally(states) for task_id, states in counts.items()}
+    touched_tasks = {task_id: Rollup(states) for task_id, states in counts.items()}
     return visit.page(template, ref=ref, touched=touched_tasks, **values)

@@ -4,7 +4,8 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from turbofan.protocol.commands import ControlBackfill, CreateBackfill
+from turbofan.operations import dags
+from turbofan.protocol.commands import CreateBackfill
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.runs import BACKFILLS, RUNS, get_backfill
 from turbofan.web import urls
@@ -47,7 +48,8 @@ def create(visit: Operator, dag_id: str) -> Response:
     plan = None
     if start and end and limit and not form.errors:
         with form.blaming():
-            plan = visit.call(
+            plan = dags.create_backfill(
+                visit.actor,
                 CreateBackfill(
                     dag_id,
                     start,
@@ -56,9 +58,8 @@ def create(visit: Operator, dag_id: str) -> Response:
                     limit,
                     form.flag("run_backwards"),
                     conf,
-                    visit.user.name,
                     dry_run=not visit.is_post,
-                )
+                ),
             )
     if visit.submitted:
         return visit.done(urls.dag(dag_id, "backfills"))
@@ -73,7 +74,7 @@ def cancel(visit: Operator, backfill_id: int) -> Response:
         queued = runs.count(connection)
     if visit.submitted:
         with visit.form.blaming():
-            visit.call(ControlBackfill(backfill_id, "cancel"))
+            dags.control_backfill(visit.actor, backfill_id, "cancel")
             return visit.done(urls.dag(backfill.dag_id, "backfills"))
     return visit.page("forms/cancel_backfill.html", backfill=backfill, queued=queued)
 
@@ -82,5 +83,6 @@ def cancel(visit: Operator, backfill_id: int) -> Response:
 def pause(visit: Operator, backfill_id: int) -> Response:
     with visit.read() as connection:
         backfill = get_backfill(connection, backfill_id)
-    visit.call(ControlBackfill(backfill_id, "pause" if visit.form.flag("is_paused") else "unpause"))
+    is_paused = visit.form.flag("is_paused")
+    dags.control_backfill(visit.actor, backfill_id, "pause" if is_paused else "unpause")
     return visit.done(urls.dag(backfill.dag_id, "backfills"))

@@ -8,9 +8,10 @@ from fastapi.responses import RedirectResponse
 from msgspec.structs import replace
 
 from turbofan import clock
-from turbofan.api.context import Definition
 from turbofan.core.spec import DagSpec, TaskSpec
-from turbofan.protocol.commands import DeleteDag, Why
+from turbofan.operations import dags
+from turbofan.operations.backend import Definition
+from turbofan.protocol.commands import Why
 from turbofan.store.queries import overview
 from turbofan.store.queries.dags import IMPORT_ERRORS, VERSIONS, Dag, get_dag, load_code
 from turbofan.store.queries.runs import RUNS
@@ -146,6 +147,6 @@ def delete(visit: Admin, dag_id: str) -> Response:
         run_count = RUNS.where(dag_id=dag_id).count(connection)
     if visit.submitted:
         with visit.form.blaming():
-            visit.call(DeleteDag(dag_id))
+            dags.delete(visit.actor, dag_id)
             return visit.done("/dags")
     return visit.page("forms/delete_dag.html", dag=dag, run_count=run_count)

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from turbofan.core.states import RunState
-from turbofan.protocol.commands import SetPaused
+from turbofan.operations.dags import set_paused
 from turbofan.store.queries import overview
 from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, TAGS
 from turbofan.store.queries.runs import RUNS
@@ -64,5 +64,5 @@ def import_errors(visit: Viewer) -> Response:
 
 @router.post(urls.DAG + "/pause")
 def pause(visit: Operator, dag_id: str) -> Response:
-    visit.call(SetPaused((dag_id,), visit.form.flag("is_paused")))
+    set_paused(visit.actor, [dag_id], visit.form.flag("is_paused"))
     return visit.done(urls.dag(dag_id))

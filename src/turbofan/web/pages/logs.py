@@ -32,7 +32,7 @@ LARGEST_OFFSET = 2**62
 _NOT_SHOWN = CONTEXT_FIELDS | {"item", "error_detail"}
 
 
-class Line(NamedTuple):
+class ShownLine(NamedTuple):
     at: datetime | None
     level: str
     event: str
@@ -114,12 +114,12 @@ def _shown(piece: LogPiece) -> dict[str, Any]:
     return {"piece": piece, "lines": lines}
 
 
-def _line(line: LogLine) -> Line:
+def _line(line: LogLine) -> ShownLine:
     at = None
     with suppress(ValueError):
         at = datetime.fromisoformat(line.timestamp or "")
     fields = {k: text.clipped(str(v)) for k, v in line.fields.items() if k not in _NOT_SHOWN}
-    return Line(
+    return ShownLine(
         at,
         line.level if line.level in LEVELS else "info",
         text.clipped(line.event.removeprefix("::group::")),

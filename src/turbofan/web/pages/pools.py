@@ -3,7 +3,8 @@
 from fastapi import APIRouter, Response
 
 from turbofan.core.spec import DEFAULT_POOL
-from turbofan.protocol.commands import DeletePool, EditPool, GetPools, PoolSettings, PutPools
+from turbofan.operations import pools
+from turbofan.protocol.commands import EditPool, GetPools, PoolSettings
 from turbofan.scheduler.admin.pools import MAX_DESCRIPTION, MAX_SLOTS
 from turbofan.store.queries.admin import POOLS
 from turbofan.store.queries.overview import PoolUser, pool_users
@@ -44,7 +45,7 @@ def create(visit: Admin) -> Response:
         pool = _read(form)
         if visit.submitted:
             with form.blaming("name"):
-                visit.call(PutPools((pool,), if_exists="fail"))
+                pools.put(visit.actor, [pool], "fail")
                 return visit.done("/pools")
     elif users:
         form.fill({"slots": _slots_wanted(visit, form["name"], users)})
@@ -66,8 +67,9 @@ def edit(visit: Admin) -> Response:
         renaming = visit.submitted and new.name not in (pool.name, form["confirmed"])
         if visit.submitted and not renaming:
             with form.blaming("name"):
-                visit.call(
-                    EditPool(pool.name, new.name, new.slots, new.description, new.include_deferred)
+                pools.edit(
+                    visit.actor,
+                    EditPool(pool.name, new.name, new.slots, new.description, new.include_deferred),
                 )
                 return visit.done("/pools")
     return visit.page("forms/pool.html", pool=pool, users=users, renaming=renaming)
@@ -78,7 +80,7 @@ def delete(visit: Admin) -> Response:
     pool = _named(visit)
     if visit.submitted:
         with visit.form.blaming():
-            visit.call(DeletePool(pool.name))
+            pools.delete(visit.actor, pool.name)
             return visit.done("/pools")
     with visit.read() as connection:
         users = pool_users(connection, pool.name)[pool.name]
@@ -98,9 +100,7 @@ def _slots_wanted(visit: Visit, name: str, users: list[PoolUser]) -> int:
 
 
 def _named(visit: Visit) -> PoolSettings:
-    name = visit.form["pool"]
-    with visit.read() as connection:
-        return POOLS.where(name=name).require(connection, f"There is no pool {name!r}.")
+    return pools.get(visit.backend, visit.form["pool"])
 
 
 def _read(form: Form) -> PoolSettings:

@@ -5,17 +5,16 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from turbofan.api.context import Definition
 from turbofan.core.reasons import Ref
 from turbofan.core.states import RUN_FINISHED
+from turbofan.operations.backend import Definition
+from turbofan.operations.streams import progress_in_run
 from turbofan.store.assets import events as asset_events
 from turbofan.store.queries.instances import INSTANCES
 from turbofan.store.queries.runs import Run, get_run
-from turbofan.store.queries.taskdata import PROGRESS
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import instance_table
 from turbofan.web.pages.dag import DagView, folds_of
-from turbofan.web.streams import Stream
 from turbofan.web.timeline import timeline
 from turbofan.web.visit import Viewer, Visit
 
@@ -63,12 +62,12 @@ def graph(visit: Viewer, dag_id: str, run_id: str) -> Response:
     spec = view.definition.spec
     folds = folds_of(visit, spec)
     with visit.read() as connection:
-        progress = PROGRESS.where(run=view.run.id).fetch(connection)
+        progress = progress_in_run(connection, dag_id, run_id)
     return view.page(
         "run/graph.html",
         drawing=visit.site.drawing(view.definition.version.id, folds),
         folds=folds,
-        streams=Stream.by_task(progress),
+        streams=progress,
     )
 
 

@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Response
 from msgspec.structs import asdict, replace
 
+from turbofan.operations.secrets import CONNECTIONS, VARIABLES
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES
-from turbofan.store.secrets import connections, variables
 from turbofan.store.secrets.connections import Conn
 from turbofan.store.secrets.records import IfExists
 from turbofan.store.secrets.variables import Variable
@@ -17,10 +17,7 @@ router = APIRouter()
 @router.get("/variables")
 def list_variables(visit: Admin) -> Response:
     rows = visit.rows(VARIABLE_NAMES.where(name_pattern=visit.form.optional("q")))
-    cipher, sensitive = visit.backend.database.cipher, visit.backend.sensitive
-    with visit.read() as connection:
-        found = [variables.find(connection, cipher, row.name) for row in rows.items]
-    shown = [variable.masked(sensitive) for variable in found if variable]
+    shown = VARIABLES.masked(visit.actor, (row.name for row in rows.items))
     return visit.page("admin/variables.html", rows=rows, variables=shown)
 
 
@@ -31,13 +28,12 @@ def create_variable(visit: Admin) -> Response:
 
 @router.api_route("/variables/edit", methods=FORM)
 def edit_variable(visit: Admin) -> Response:
-    with visit.read() as connection:
-        stored = variables.get(connection, visit.backend.database.cipher, visit.form["key"])
+    stored = VARIABLES.get(visit.actor, visit.form["key"])
     return _variable_form(visit, stored)
 
 
 def _variable_form(visit: Visit, stored: Variable | None) -> Response:
-    form, database, sensitive = visit.form, visit.backend.database, visit.backend.sensitive
+    form, sensitive = visit.form, visit.backend.sensitive
     shown = stored and stored.masked(sensitive)
     if visit.is_post:
         key = stored.key if stored else form.text("key", required=True)
@@ -49,8 +45,7 @@ def _variable_form(visit: Visit, stored: Variable | None) -> Response:
                 typed = typed.unmasked(stored, sensitive)
         if visit.submitted:
             with form.blaming("value" if stored else "key"):
-                with database.write() as connection:
-                    variables.put(connection, database.cipher, [typed], _if_exists(stored))
+                VARIABLES.put(visit.actor, [typed], _if_exists(stored))
                 return visit.done("/variables")
     value = sensitive.hide_text(form["value"], form["key"]) if visit.is_post else None
     if shown and not visit.is_post:
@@ -63,8 +58,7 @@ def _variable_form(visit: Visit, stored: Variable | None) -> Response:
 def delete_variable(visit: Admin) -> Response:
     name = visit.form["name"]
     if visit.submitted:
-        with visit.backend.database.write() as connection:
-            variables.delete(connection, name)
+        VARIABLES.delete(visit.actor, name)
         return visit.done("/variables")
     return visit.page("forms/delete_secret.html", noun="Variable", name=name, back="/variables")
 
@@ -72,10 +66,7 @@ def delete_variable(visit: Admin) -> Response:
 @router.get("/connections")
 def list_connections(visit: Admin) -> Response:
     rows = visit.rows(CONNECTION_NAMES.where(name_pattern=visit.form.optional("q")))
-    cipher, sensitive = visit.backend.database.cipher, visit.backend.sensitive
-    with visit.read() as connection:
-        found = [connections.find(connection, cipher, row.name) for row in rows.items]
-    shown = [conn.masked(sensitive) for conn in found if conn]
+    shown = CONNECTIONS.masked(visit.actor, (row.name for row in rows.items))
     return visit.page("admin/connections.html", rows=rows, connections=shown)
 
 
@@ -86,13 +77,12 @@ def create_connection(visit: Admin) -> Response:
 
 @router.api_route("/connections/edit", methods=FORM)
 def edit_connection(visit: Admin) -> Response:
-    with visit.read() as connection:
-        stored = connections.get(connection, visit.backend.database.cipher, visit.form["conn_id"])
+    stored = CONNECTIONS.get(visit.actor, visit.form["conn_id"])
     return _connection_form(visit, stored)
 
 
 def _connection_form(visit: Visit, stored: Conn | None) -> Response:
-    form, database, sensitive = visit.form, visit.backend.database, visit.backend.sensitive
+    form, sensitive = visit.form, visit.backend.sensitive
     extra = None
     if visit.is_post:
         typed = _read_connection(form)
@@ -105,8 +95,7 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
             typed = replace(typed, password=stored.password if keeps_password else typed.password)
         if visit.submitted:
             with form.blaming("conn_id"):
-                with database.write() as connection:
-                    connections.put(connection, database.cipher, [typed], _if_exists(stored))
+                CONNECTIONS.put(visit.actor, [typed], _if_exists(stored))
                 return visit.done("/connections")
     elif stored:
         shown = stored.masked(sensitive)
@@ -143,7 +132,6 @@ def _read_connection(form: Form) -> Conn:
 def delete_connection(visit: Admin) -> Response:
     name = visit.form["name"]
     if visit.submitted:
-        with visit.backend.database.write() as connection:
-            connections.delete(connection, name)
+        CONNECTIONS.delete(visit.actor, name)
         return visit.done("/connections")
     return visit.page("forms/delete_secret.html", noun="Connection", name=name, back="/connections")

@@ -6,7 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse, StreamingResponse
 
-from turbofan.api.auth import Throttled, Unauthorized
+from turbofan.errors import Unauthorized
+from turbofan.operations.logins import Throttled
 from turbofan.web.forms import WHOLE_FORM, Form
 from turbofan.web.site import Site
 from turbofan.web.visit import COOKIE, FORM, Viewer, read_form, render

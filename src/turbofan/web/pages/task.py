@@ -9,13 +9,13 @@ from fastapi import APIRouter, Depends, Request, Response
 from turbofan.core.reasons import Ref
 from turbofan.core.spec import TaskSpec
 from turbofan.errors import NotFound
+from turbofan.operations.streams import progress_in_run
 from turbofan.store.queries.instances import INSTANCES, TASK_HISTORY, Instance, Try, list_tries
-from turbofan.store.queries.taskdata import FAILED_ITEMS, PROGRESS, RENDERED, XCOMS
+from turbofan.store.queries.taskdata import FAILED_ITEMS, RENDERED, XCOMS
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import instance_table
 from turbofan.web.pages.dag import DagView
 from turbofan.web.pages.run import RunView
-from turbofan.web.streams import Stream
 from turbofan.web.visit import Viewer, Visit
 
 router = APIRouter()
@@ -56,12 +56,13 @@ class TaskView:
 
     def page(self, template: str, **values: Any) -> Response:
         visit, run = self.visit, self.of_run.run
+        task_id, map_index = self.key["task_id"], self.key["map_index"]
         with visit.read() as connection:
-            progress = PROGRESS.where(**self.key).fetch(connection)
-        tally = visit.tally(run).of([self.key["task_id"]])
+            progress = progress_in_run(connection, run.dag_id, run.run_id, [task_id], map_index)
+        tally = visit.tally(run).of([task_id])
         state = self.instance.state if self.instance else tally.state
         may_wait = self.instance is None or state not in reasons.NOT_WAITING
-        waiters = may_wait and reasons.in_run(visit, run, self.ref.task_id, self.key["map_index"])
+        waiters = may_wait and reasons.in_run(visit, run, task_id, map_index)
         return visit.page(
             template,
             run=run,
@@ -72,7 +73,7 @@ class TaskView:
             tally=tally,
             tries=self.tries,
             shown=self.shown_try,
-            stream=Stream.of(progress) if progress else None,
+            stream=progress.get(task_id),
             waiters=waiters or [],
             **values,
         )

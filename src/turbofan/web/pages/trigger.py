@@ -5,7 +5,8 @@ from fastapi import APIRouter, Response
 from turbofan import clock
 from turbofan.core.reasons import Ref
 from turbofan.errors import Conflict, Invalid, Unavailable
-from turbofan.protocol.commands import SetPaused, TriggerRun
+from turbofan.operations import dags, runs
+from turbofan.protocol.commands import TriggerRun
 from turbofan.web import urls
 from turbofan.web.forms import WHOLE_FORM
 from turbofan.web.pages.dag import DagView
@@ -25,12 +26,12 @@ def trigger(visit: Operator, dag_id: str) -> Response:
         command = _command(visit, dag_id, fields)
         if visit.submitted:
             try:
-                run_id = visit.call(command)
+                run_id = runs.trigger(visit.actor, command)
             except (Invalid, Conflict, Unavailable) as error:
                 form.reject(_culprit(command, str(error)), str(error))
             else:
                 if view.dag.is_paused and form.flag("unpause"):
-                    visit.call(SetPaused((dag_id,), False))
+                    dags.set_paused(visit.actor, [dag_id], False)
                 return visit.done(urls.run(Ref(dag_id, run_id)))
     return visit.page("forms/trigger.html", dag=view.dag, fields=fields)
 
@@ -52,8 +53,6 @@ def _command(visit: Visit, dag_id: str, fields: list[ParamField]) -> TriggerRun:
         logical_date=None if form.flag("undated") else logical_date or clock.now(),
         conf=conf,
         note=form.optional("note"),
-        user=visit.user.name,
-        triggered_by="ui",
     )
 
 

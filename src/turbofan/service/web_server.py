@@ -10,8 +10,8 @@ from types import FrameType
 
 import uvicorn
 
-from turbofan.api.app import create_app
 from turbofan.protocol.channel import MAX_FRAME_BYTES
+from turbofan.service.app import create_app
 from turbofan.settings import Settings
 from turbofan.store.database import Database
 

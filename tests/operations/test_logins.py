@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.product import PASSWORD, Product
-from turbofan.api.auth import (
+from turbofan.operations.logins import (
     MAX_FAILURES_OF_ADDRESS,
     MAX_FAILURES_OF_NAME,
     MAX_FAILURES_OF_NAME_AT_ADDRESS,

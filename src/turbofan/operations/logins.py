@@ -1,4 +1,4 @@
-"""Logging in, and telling whose a token is. The API and the web UI share this."""
+"""Logging in, and telling whose a token is."""
 
 import hmac
 import math
@@ -13,9 +13,9 @@ from typing import NamedTuple
 import jwt
 
 from turbofan import clock
-from turbofan.errors import TurbofanError
+from turbofan.errors import TurbofanError, Unauthorized
 from turbofan.store.access import users
-from turbofan.store.access.users import Login, Role, User
+from turbofan.store.access.users import Login, User
 from turbofan.store.database import Database
 
 WINDOW_S = 300
@@ -24,15 +24,9 @@ MAX_FAILURES_OF_ADDRESS = 25
 MAX_FAILURES_OF_NAME = 50
 
 
-class Unauthorized(TurbofanError):
-    """Who is asking is not known."""
-
-
-class Forbidden(TurbofanError):
-    """The user's role does not allow it."""
-
-
 class Throttled(TurbofanError):
+    http_status = 429
+
     def __init__(self, wait_s: int) -> None:
         super().__init__(f"Too many failed logins. Try again in {wait_s} s.")
         self.wait_s = wait_s
@@ -119,10 +113,3 @@ class Authenticator:
     @cached_property
     def _key(self) -> bytes:
         return self._database.cipher.derive("login tokens")
-
-
-def require_role(user: User, role: Role) -> None:
-    if not user.role.includes(role):
-        raise Forbidden(
-            f"This needs the role {role.value!r}, and user {user.name!r} has {user.role.value!r}."
-        )

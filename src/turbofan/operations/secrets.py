@@ -1,0 +1,85 @@
+"""Seeing and changing Variables and Connections, which only an admin may do."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from sqlalchemy import Connection
+
+from turbofan.operations.actor import Actor
+from turbofan.store.access.users import Role
+from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES, Named
+from turbofan.store.queries.listing import Listing
+from turbofan.store.secrets import connections, variables
+from turbofan.store.secrets.cipher import Cipher
+from turbofan.store.secrets.connections import Conn
+from turbofan.store.secrets.records import IfExists, Written
+from turbofan.store.secrets.variables import Variable
+
+S = TypeVar("S", Variable, Conn)
+
+
+class SecretTable(Protocol[S]):
+    def find(self, connection: Connection, cipher: Cipher, name: str, /) -> S | None: ...
+
+    def get(self, connection: Connection, cipher: Cipher, name: str, /) -> S: ...
+
+    def every(self, connection: Connection, cipher: Cipher, /) -> list[S]: ...
+
+    def delete(self, connection: Connection, name: str, /) -> None: ...
+
+    def put(
+        self, connection: Connection, cipher: Cipher, items: Sequence[S], if_exists: IfExists, /
+    ) -> Written: ...
+
+
+@dataclass(frozen=True)
+class SecretKind(Generic[S]):
+    """Variables or Connections. Only `masked` hides the secrets in what it returns."""
+
+    noun: str
+    record: type[S]
+    names: Listing[Named]
+    table: SecretTable[S]
+
+    def find(self, actor: Actor, name: str) -> S | None:
+        with actor.backend.read() as connection:
+            return self.table.find(connection, _cipher(actor), name)
+
+    def get(self, actor: Actor, name: str) -> S:
+        with actor.backend.read() as connection:
+            return self.table.get(connection, _cipher(actor), name)
+
+    def every(self, actor: Actor) -> list[S]:
+        with actor.backend.read() as connection:
+            return self.table.every(connection, _cipher(actor))
+
+    def masked(self, actor: Actor, names: Iterable[str]) -> list[S]:
+        """Those of the names that exist."""
+        with actor.backend.read() as connection:
+            found = [self.table.find(connection, _cipher(actor), name) for name in names]
+        return [record.masked(actor.backend.sensitive) for record in found if record]
+
+    def put(self, actor: Actor, records: Sequence[S], if_exists: IfExists = "overwrite") -> Written:
+        """All or nothing."""
+        with actor.write() as connection:
+            return self.table.put(connection, _cipher(actor), records, if_exists)
+
+    def edit(self, actor: Actor, name: str, change: Callable[[S], S]) -> None:
+        """Read, change and write in one transaction, so that no other edit is lost."""
+        with actor.write() as connection:
+            stored = self.table.get(connection, _cipher(actor), name)
+            self.table.put(connection, _cipher(actor), [change(stored)], "overwrite")
+
+    def delete(self, actor: Actor, name: str) -> None:
+        with actor.write() as connection:
+            self.table.delete(connection, name)
+
+
+VARIABLES: SecretKind[Variable] = SecretKind("Variable", Variable, VARIABLE_NAMES, variables)
+CONNECTIONS: SecretKind[Conn] = SecretKind("Connection", Conn, CONNECTION_NAMES, connections)
+
+
+def _cipher(actor: Actor) -> Cipher:
+    actor.require(Role.ADMIN)
+    return actor.backend.database.cipher
