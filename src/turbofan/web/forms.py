@@ -42,11 +42,11 @@ class Form:
 
     @contextmanager
     def blaming(self, name: str = WHOLE_FORM) -> Iterator[None]:
-        """Show a refusal beside this field."""
+        """Show a refusal beside the field that it names, or else beside this one."""
         try:
             yield
         except (Invalid, Conflict) as error:
-            self.reject(name, str(error))
+            self.reject(error.field or name, str(error))
         except Unavailable as error:
             self.reject(WHOLE_FORM, str(error))
 

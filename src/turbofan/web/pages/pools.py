@@ -5,7 +5,6 @@ from fastapi import APIRouter, Response
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.operations import pools
 from turbofan.protocol.commands import EditPool, GetPools, PoolSettings
-from turbofan.scheduler.admin.pools import MAX_DESCRIPTION, MAX_SLOTS
 from turbofan.store.queries.admin import POOLS
 from turbofan.store.queries.overview import PoolUser, pool_users
 from turbofan.web.forms import Form
@@ -104,11 +103,9 @@ def _named(visit: Visit) -> PoolSettings:
 
 
 def _read(form: Form) -> PoolSettings:
-    if len(form.text("description")) > MAX_DESCRIPTION:
-        form.reject("description", f"The most is {MAX_DESCRIPTION:,} characters.")
     return PoolSettings(
         form.text("name", required=True),
-        form.integer("slots", -1, MAX_SLOTS, required=True) or 0,
+        form.integer("slots", -1, required=True) or 0,
         form.optional("description"),
         form.flag("include_deferred"),
     )
