@@ -72,7 +72,9 @@ def test_progress_a_groups_state_and_a_selection_are_the_same_on_every_face(prod
     assert re.search(r'class="s-(\w+)"[^>]*>\s*<title>Open load:', folded)[1] == "failed"
 
     def asked_on_the_command_line(*args):
-        listed = re.findall(r"  (\w+)\S* in r ", cli.attempt("tasks", *args, input="n\n").err)
+        listed = re.findall(
+            r"  mixed\.(\w+)\S* in r ", cli.attempt("tasks", *args, input="n\n").err
+        )
         return sorted(listed)
 
     def shown_in_the_form(query):
