@@ -71,12 +71,18 @@ class Settings:
             raise Invalid(f"TURBOFAN_EXECUTOR must be 'local' or 'celery', not {executor!r}.")
         return cls(
             home=home,
-            database_url=environ.get("TURBOFAN_DATABASE_URL") or "",
+            database_url=environ.get("TURBOFAN_DATABASE_URL", "").strip(),
             airflow=AirflowConfig(environ),
             environ=environ,
             executor=executor,
             broker_url=environ.get("TURBOFAN_BROKER_URL"),
         )
+
+    @property
+    def uses_postgres(self) -> bool:
+        """Otherwise the store is a SQLite file, and everything runs on one machine."""
+        scheme = self.database_url.strip().partition(":")[0].partition("+")[0]
+        return scheme.lower() in ("postgres", "postgresql")
 
     def number(self, name: str, default: float) -> float:
         text = self.environ.get(name) or str(default)

@@ -11,7 +11,7 @@ from tests.support.waiting import wait_for
 from turbofan import clock
 from turbofan.core.spec import DagSource
 from turbofan.executors.broker import Broker
-from turbofan.executors.consumer import Consumer
+from turbofan.executors.consumer import QueueConsumer
 from turbofan.executors.publisher import Publisher
 from turbofan.protocol.work import InstanceKey, Start
 from turbofan.settings import Settings
@@ -52,7 +52,7 @@ class Taker:
         self.peak = 0
         self.connected = asyncio.Event()
         self.connected.set()
-        consumer = Consumer(Broker(settings), queues, concurrency, self._start, self.connected)
+        consumer = QueueConsumer(Broker(settings), queues, concurrency, self._start, self.connected)
         self.task = asyncio.create_task(consumer.run())
 
     def _start(self, start):

@@ -9,7 +9,7 @@ from tests.support.waiting import wait_for
 from tests.support.worker import Bench, Run
 from turbofan.core.outcomes import Succeeded
 from turbofan.protocol.work import Kill
-from turbofan.worker.attempt import Attempt
+from turbofan.worker.attempt import AttemptRunner
 
 TASK = '\nwith DAG("d"): task(task_id="t")(lambda: os.system("setsid sleep 600 &"))()'
 
@@ -40,7 +40,7 @@ def test_random_kills_wedge_no_attempt_and_leak_nothing(tmp_path, caplog):
         wait_for(lambda: len(psutil.Process(bench.zygote_pid).children(recursive=True)) == 1)
         wait_for(lambda: psutil.Process().num_fds() <= descriptors)
         gc.collect()
-        assert not [each for each in gc.get_objects() if isinstance(each, Attempt)]
+        assert not [each for each in gc.get_objects() if isinstance(each, AttemptRunner)]
         marked = [p.info["environ"] or {} for p in psutil.process_iter(["environ"])]
         assert bench.info.id not in [environ.get("TURBOFAN_WORKER_ID") for environ in marked]
     assert not [record for record in caplog.records if record.levelname == "ERROR"]

@@ -23,7 +23,7 @@ POLL_S = 1
 RETRY_S = 1
 
 
-class Consumer:
+class QueueConsumer:
     def __init__(
         self,
         broker: Broker,

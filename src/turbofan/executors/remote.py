@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from turbofan.errors import Invalid
 from turbofan.executors.broker import Broker
-from turbofan.executors.consumer import Consumer
+from turbofan.executors.consumer import QueueConsumer
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol.link import Link
 from turbofan.protocol.remote import TOKEN_SETTING, Servers, worker_token
@@ -67,7 +67,7 @@ async def work(
     zygote = Zygote(settings)
     try:
         worker = Worker(settings, info, link, zygote)
-        consumer = Consumer(broker, queues, concurrency, start, link.connected)
+        consumer = QueueConsumer(broker, queues, concurrency, start, link.connected)
         consuming = asyncio.create_task(consumer.run())
         jobs = [asyncio.create_task(worker.run()), asyncio.create_task(until_drained())]
         done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)

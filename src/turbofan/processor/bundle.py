@@ -15,7 +15,7 @@ from turbofan.errors import TurbofanError
 from turbofan.processor import discovery
 from turbofan.processor.parses import ParseQueue
 from turbofan.processor.served import ServedFile, Stamp, stamp_of
-from turbofan.processor.watch import Watcher
+from turbofan.processor.watch import FolderWatcher
 from turbofan.protocol.dags import SyncBundle
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
@@ -75,7 +75,7 @@ class BundleSync:
         self._folders: set[str] = set()
         self._own_folders: set[str] = set()
         self._wake = asyncio.Event()
-        self._watcher = Watcher(self._matters, self._wake.set)
+        self._watcher = FolderWatcher(self._matters, self._wake.set)
 
     async def run(self) -> None:
         try:

@@ -25,7 +25,7 @@ from turbofan.worker.worker import Worker
 MAX_COUNTED_RUNS = 10_000
 
 
-class Store(Struct, frozen=True):
+class StoredFacts(Struct, frozen=True):
     """What the home's store holds already."""
 
     pool_sizes: Mapping[str, int]
@@ -61,7 +61,7 @@ class FileReport(Struct, frozen=True):
     """Why each of its tasks needs a parse of its own."""
 
 
-class Report(Struct, frozen=True):
+class CheckReport(Struct, frozen=True):
     ok: bool
     """Every DAG can run. Unsupported settings do not count."""
     dags: list[DagReport]
@@ -74,12 +74,12 @@ class Report(Struct, frozen=True):
 
 async def check(
     sources: Sequence[DagSource],
-    store: Store,
+    store: StoredFacts,
     settings: Settings,
     worker: Worker,
     zygote: Zygote,
     link: Link,
-) -> Report:
+) -> CheckReport:
     room = asyncio.Semaphore(parse_width(settings))
 
     async def parse(source: DagSource) -> Parse:
@@ -98,7 +98,7 @@ async def check(
         *unsupported.in_dags(dag for _, dag in found),
     ]
     ok = not problems and not any(pool.remedy for pool in pools)
-    return Report(ok, dags, problems, pools, missed, files)
+    return CheckReport(ok, dags, problems, pools, missed, files)
 
 
 def _profile(parse: Parse) -> FileReport:
@@ -128,7 +128,7 @@ def _first_of_each(parses: Sequence[Parse], problems: list[Problem]) -> list[tup
 
 
 async def _with_due_runs(
-    found: list[tuple[str, DagSpec]], store: Store, planner: Planner, problems: list[Problem]
+    found: list[tuple[str, DagSpec]], store: StoredFacts, planner: Planner, problems: list[Problem]
 ) -> list[DagReport]:
     reports = []
     try:

@@ -25,7 +25,7 @@ Rule = Callable[[str, bool], bool | None]
 
 
 @dataclass(frozen=True)
-class Listing:
+class FoundFiles:
     files: list[str]
     """Python and zip files that no `.airflowignore` excludes, relative to the root."""
     folders: list[Path]
@@ -38,7 +38,7 @@ def find_dag_files(root: Path, settings: Settings) -> list[str]:
     return [file for file in files if might_hold_dags(root / file, settings)]
 
 
-def list_files(root: Path, settings: Settings) -> Listing:
+def list_files(root: Path, settings: Settings) -> FoundFiles:
     syntax = settings.airflow.get("core", "dag_ignore_file_syntax").lower() or "glob"
     if syntax not in ("glob", "regexp"):
         raise Invalid(f"[core] dag_ignore_file_syntax must be glob or regexp, not {syntax!r}.")
@@ -69,7 +69,7 @@ def list_files(root: Path, settings: Settings) -> Listing:
                     (linked if entry.is_symlink() else pending).append((f"{path}/", rules))
             elif _is_source(entry) and not _is_ignored(path, False, rules):
                 files.append(path)
-    return Listing(sorted(files), list(folders))
+    return FoundFiles(sorted(files), list(folders))
 
 
 def might_hold_dags(file: Path, settings: Settings) -> bool:

@@ -22,11 +22,11 @@ def parse_width(settings: Settings) -> int:
 
 
 class ParseQueue:
-    """Edits have a lane of their own, so they never wait for a new commit's thousand files."""
+    """Edits have a queue of their own, so they never wait for a new commit's thousand files."""
 
     def __init__(self, width: int, parse: Job) -> None:
-        self._edits = _Lane(width, parse)
-        self._others = _Lane(width, parse)
+        self._edits = _Queue(width, parse)
+        self._others = _Queue(width, parse)
 
     def __contains__(self, file: ServedFile) -> bool:
         return file in self._edits or file in self._others
@@ -47,7 +47,7 @@ class ParseQueue:
         self._others.close()
 
 
-class _Lane:
+class _Queue:
     """Runs `width` parses at a time, and more beside slow ones.
 
     Parses that compute would push each other over their time limit, so beyond twice the width a

@@ -18,7 +18,7 @@ POLL_S = 1.0
 logging.getLogger("watchfiles").setLevel(logging.WARNING)
 
 
-class Watcher:
+class FolderWatcher:
     def __init__(self, matters: Callable[[str], bool], notify: Callable[[], None]) -> None:
         self._matters = matters
         self._notify = notify

@@ -146,7 +146,7 @@ def _url(settings: Settings) -> sa.URL:
     except (sa.exc.ArgumentError, ValueError):
         raise malformed from None
     kind = url.drivername.lower().partition("+")[0]
-    if kind in ("postgres", "postgresql") and "@" not in f"{url.host}{url.database}":
+    if settings.uses_postgres and "@" not in f"{url.host}{url.database}":
         return url.set(drivername="postgresql")
     if kind == "sqlite" and url.database not in (None, "", ":memory:") and not url.host:
         return url.set(drivername="sqlite")

@@ -18,7 +18,6 @@ from turbofan.protocol import control
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import Claim, Finish, Grant, Request, RunCallback, Start, Started
 from turbofan.worker.bundles.bundles import Bundles
-from turbofan.worker.lease import Lease
 from turbofan.worker.logs.account import Account
 from turbofan.worker.logs.sink import Logs
 from turbofan.worker.logs.try_log import TryLog
@@ -28,6 +27,7 @@ from turbofan.worker.process.outcomes import HITL_REQUESTS, HUMAN_IN_THE_LOOP, o
 from turbofan.worker.process.pacer import Turn
 from turbofan.worker.process.process import Process, describe_exit, to_own_log
 from turbofan.worker.process.sdk_server import Body, refuse
+from turbofan.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ PROCESS_ATTEMPTS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Workshop:
+class SharedParts:
     """What all the attempts of a worker share."""
 
     link: Link
@@ -49,15 +49,15 @@ class Workshop:
     overtime_s: float
     """How long a task may go on after reporting its end."""
     callback_timeout_s: float
-    lease: Lease
+    watchdog: Watchdog
 
 
-class Attempt:
+class AttemptRunner:
     """A task's attempt, or a callback, which is claimed and run in the same way."""
 
-    def __init__(self, shop: Workshop, order: Start | RunCallback) -> None:
-        self._shop = shop
-        self._link = shop.link
+    def __init__(self, shared: SharedParts, order: Start | RunCallback) -> None:
+        self._shared = shared
+        self._link = shared.link
         self._order = order
         self.id = id = order.attempt if isinstance(order, Start) else order.callback
         self.is_task = isinstance(order, Start)
@@ -67,7 +67,7 @@ class Attempt:
         self._turn: Turn | None = None
         self._log = TryLog(
             self._account if self.is_task else None,
-            lambda startup: shop.link.post(Started(id, startup), lazy=True),
+            lambda startup: shared.link.post(Started(id, startup), lazy=True),
         )
         self._job: control.Job | None = None
         self._hold_timer: asyncio.TimerHandle | None = None
@@ -86,14 +86,14 @@ class Attempt:
             self._process.output.drain()
             self._log.say(f"Stopping the task: {cause}", "warning")
             self._process.signal(signal.SIGTERM)
-            self._later(self._shop.kill_grace_s, self._process.kill)
+            self._later(self._shared.kill_grace_s, self._process.kill)
         elif self._preparing:
             self._preparing.cancel()
 
     async def run(self) -> str:
         """Returns how the attempt ended, once none of its processes is left."""
         try:
-            with self._shop.bundles.in_use(self._order.source):
+            with self._shared.bundles.in_use(self._order.source):
                 return await self._run()
         except Exception as error:
             log.exception("The worker failed to supervise %s", self._order.key)
@@ -148,7 +148,7 @@ class Attempt:
         account.failed_phase, account.cold_reason = "bundle", "the bundle was not ready"
         began = time.monotonic()
         try:
-            root = await self._shop.bundles.prepare(order.source)
+            root = await self._shared.bundles.prepare(order.source)
         finally:
             account.bundle_s += time.monotonic() - began
 
@@ -157,7 +157,7 @@ class Attempt:
         reuse = isinstance(order, Start) and order.reuse_process
         self._need = need = Need(order.source, root, order.key, order.fresh_after, sent_at, reuse)
         began = time.monotonic()
-        host = await self._shop.hosts.acquire(need)
+        host = await self._shared.hosts.acquire(need)
         assert host.parse
         account.cold_reason = need.cold_reason
         if need.cold_reason:
@@ -181,7 +181,7 @@ class Attempt:
     def _hand_over(self, process: Process, grant: Grant) -> None:
         if process.is_alive:
             self._account.failed_phase = None
-        self._shop.lease.cover()
+        self._shared.watchdog.cover()
         process.output.sink = self._log.write
         process.requests.handler = self._serve
         self._job = self._make_job(grant)
@@ -190,7 +190,7 @@ class Attempt:
         self._hold_timer = self._later(HOLD_LOG_S, self._log.begin)
         if not self.is_task:
             setting = "[dag_processor] dag_file_processor_timeout"
-            self._limit_hooks(self._shop.callback_timeout_s, setting)
+            self._limit_hooks(self._shared.callback_timeout_s, setting)
         if self._turn and self._need and self._need.host:
             self._turn.follow(process.pid)
             self._need.host.fork_ahead()
@@ -260,7 +260,9 @@ class Attempt:
 
     def _conclude(self, code: int, cause: str | None) -> str:
         self._log.begin()
-        if code == -signal.SIGKILL and self._shop.lease.has_lapsed_since(self._account.opened_at):
+        if code == -signal.SIGKILL and self._shared.watchdog.has_lapsed_since(
+            self._account.opened_at
+        ):
             cause = "its worker lost contact with the scheduler"
             self._log.say(f"The task was killed: {cause}.")
         ending = self._kill_cause or cause or f"its process {describe_exit(code)}"
@@ -312,10 +314,10 @@ class Attempt:
             self._finished = False
             raise
         if self._process:
-            self._limit_hooks(self._shop.overtime_s, "[core] task_success_overtime")
+            self._limit_hooks(self._shared.overtime_s, "[core] task_success_overtime")
 
     def _open_log(self) -> None:
-        order, logs = self._order, self._shop.logs
+        order, logs = self._order, self._shared.logs
         of_run = isinstance(order, RunCallback) and order.of_run
         self._log.open(
             logs.open_for_run(order.key) if of_run else logs.open(order.key, order.try_number)
@@ -337,12 +339,12 @@ class Attempt:
         if self._process:
             self._process.kill()
         if self._need and self._need.host:
-            self._shop.hosts.release(self._need.host)
+            self._shared.hosts.release(self._need.host)
         self._turn = self._process = self._need = None
 
     def _queued_s(self) -> float:
         order = self._order
         if not isinstance(order, Start):
             return 0
-        skew = self._link.skew if self._shop.is_remote else timedelta()
+        skew = self._link.skew if self._shared.is_remote else timedelta()
         return max((max(order.sent_at, clock.now() - skew) - order.ready_at).total_seconds(), 0)

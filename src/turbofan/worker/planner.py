@@ -8,7 +8,7 @@ import msgspec
 from turbofan.errors import TurbofanError
 from turbofan.protocol.work import Plan, Planned, SlotsBetween
 from turbofan.settings import Settings
-from turbofan.worker.process.zygote import Child, Zygote
+from turbofan.worker.process.zygote import HelperProcess, Zygote
 
 TIMEOUT_S = 30.0
 TIMEOUT_PER_SLOT_S = 0.002
@@ -20,7 +20,7 @@ CUSTOM_LIFE_S = 1.0
 @dataclass
 class _PlannerProcess:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    child: Child | None = None
+    child: HelperProcess | None = None
     retirement: asyncio.TimerHandle | None = None
     ends_at: float = 0
 

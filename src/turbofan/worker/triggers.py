@@ -1,6 +1,6 @@
 """Runs the triggers of deferred tasks.
 
-Triggers share one process and its event loop. Those that need a bundle's own modules share
+TriggerSupervisor share one process and its event loop. Those that need a bundle's own modules share
 another for each folder, since two bundles or commits can give one module name two meanings.
 """
 
@@ -29,7 +29,7 @@ from turbofan.settings import Settings
 from turbofan.worker.bundles.bundles import Bundles
 from turbofan.worker.logs.sink import Event, Logs, event
 from turbofan.worker.process.process import describe_exit, to_own_log
-from turbofan.worker.process.zygote import Child, Zygote
+from turbofan.worker.process.zygote import HelperProcess, Zygote
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +61,12 @@ class _Runner:
     """One trigger process."""
 
     triggers: dict[int, _Trigger] = field(default_factory=dict)
-    child: Child | None = None
+    child: HelperProcess | None = None
     idle: asyncio.TimerHandle | None = None
     stuck: _Trigger | None = None
 
 
-class Triggers:
+class TriggerSupervisor:
     def __init__(
         self, settings: Settings, link: Link, zygote: Zygote, bundles: Bundles, logs: Logs
     ) -> None:
@@ -233,7 +233,7 @@ class Triggers:
                 child.close()
         self._restart(runner, f"The trigger process {death}.")
 
-    def _hear(self, runner: _Runner, child: Child, data: bytes) -> None:
+    def _hear(self, runner: _Runner, child: HelperProcess, data: bytes) -> None:
         report = wire.decode_report(data)
         child.drain_output()
         if (trigger := runner.triggers.get(report.number)) is None:
@@ -330,7 +330,7 @@ class Triggers:
         task.add_done_callback(self._chores.discard)
 
 
-def _send_run(child: Child, trigger: _Trigger) -> None:
+def _send_run(child: HelperProcess, trigger: _Trigger) -> None:
     child.channel.send(wire.encode(wire.Run(trigger.number, trigger.order, trigger.root)))
 
 

@@ -15,19 +15,19 @@ from turbofan.protocol.dags import ParsedFile, Problem
 from turbofan.protocol.link import Link
 from turbofan.protocol.messages import Order
 from turbofan.settings import Settings
-from turbofan.worker.attempt import Attempt, Workshop
+from turbofan.worker.attempt import AttemptRunner, SharedParts
 from turbofan.worker.bundles.bundles import Bundles
-from turbofan.worker.lease import Lease
 from turbofan.worker.logs.sink import Logs
 from turbofan.worker.parses.hosts import Hosts, Parse
 from turbofan.worker.parses.inputs import Inputs
 from turbofan.worker.planner import Planner
 from turbofan.worker.process.zygote import Zygote
-from turbofan.worker.triggers import Triggers
+from turbofan.worker.triggers import TriggerSupervisor
+from turbofan.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-FAREWELL_S = 5
+GOODBYE_WAIT_S = 5
 """How long a stopping worker waits for a scheduler to hear of it."""
 WANTED_DESCRIPTORS = 65_536
 DRAINING = "its worker is stopping"
@@ -48,11 +48,11 @@ class Worker:
         self._link = link
         self._zygote = zygote
         self._on_changes = on_changes
-        self._triggers = Triggers(settings, link, zygote, self.bundles, self.logs)
+        self._triggers = TriggerSupervisor(settings, link, zygote, self.bundles, self.logs)
         self._planner = Planner(zygote)
         max_idle = int(settings.number("TURBOFAN_MAX_IDLE_HOSTS", 8))
         self._hosts = Hosts(info, link, zygote, self.bundles, max_idle)
-        self._shop = Workshop(
+        self._shared = SharedParts(
             link,
             self._hosts,
             self.bundles,
@@ -63,12 +63,12 @@ class Worker:
             callback_timeout_s=settings.airflow.number(
                 "dag_processor", "dag_file_processor_timeout", 50
             ),
-            lease=Lease(settings, info, link, zygote),
+            watchdog=Watchdog(settings, info, link, zygote),
         )
-        self._attempts: dict[str, Attempt] = {}
+        self._attempts: dict[str, AttemptRunner] = {}
         self._running: set[asyncio.Future[None]] = set()
         self._unacknowledged: set[str] = set()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._triggering: asyncio.Task[None] | None = None
         self._draining = False
         _raise_descriptor_limit()
@@ -80,7 +80,7 @@ class Worker:
             self._link.run(self),
             self.bundles.run(),
             self._keep_warm(),
-            self._shop.lease.keep(),
+            self._shared.watchdog.keep(),
         ]
         tasks = {self._triggering, *map(asyncio.create_task, jobs)}
         try:
@@ -90,7 +90,7 @@ class Worker:
                     if not task.cancelled():
                         task.result()
         finally:
-            tasks |= self._chores
+            tasks |= self._background
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -120,7 +120,7 @@ class Worker:
 
     def start(self, order: work.Start | work.RunCallback) -> asyncio.Future[None]:
         """The future is done when the attempt is gone, or at once if it is already held."""
-        attempt = Attempt(self._shop, order)
+        attempt = AttemptRunner(self._shared, order)
         gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         if attempt.id in self._attempts or attempt.id in self._unacknowledged:
             gone.set_result(None)
@@ -128,7 +128,7 @@ class Worker:
         if self._draining and isinstance(order, work.Start):
             attempt.kill(DRAINING)
         self._attempts[attempt.id] = attempt
-        task = self._do(self._see_through(attempt))
+        task = self._do(self._run_attempt(attempt))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         return asyncio.shield(task)
@@ -156,7 +156,7 @@ class Worker:
         while self._running:
             for attempt in self._attempts.values():
                 attempt.kill(cause)
-            if not (await asyncio.wait(self._running, timeout=self._shop.kill_grace_s + 1))[0]:
+            if not (await asyncio.wait(self._running, timeout=self._shared.kill_grace_s + 1))[0]:
                 break
         if self._triggering:
             self._triggering.cancel()
@@ -165,7 +165,7 @@ class Worker:
         # A scheduler that cannot be told finds out by the lease, or by this process's death.
         if not self._running:
             with suppress(TimeoutError, TurbofanError):
-                async with asyncio.timeout(FAREWELL_S):
+                async with asyncio.timeout(GOODBYE_WAIT_S):
                     await self._link.call(work.Goodbye())
 
     def _refuse_new_work(self) -> None:
@@ -181,7 +181,7 @@ class Worker:
         while self._running:
             await asyncio.wait(self._running)
 
-    async def _see_through(self, attempt: Attempt) -> None:
+    async def _run_attempt(self, attempt: AttemptRunner) -> None:
         cause = await attempt.run()
         del self._attempts[attempt.id]
         self._report_gone(attempt.id, cause)
@@ -196,10 +196,10 @@ class Worker:
     async def _plan(self, order: work.Plan) -> None:
         self._link.post(await self._planner.plan(order))
 
-    def _do(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+    def _do(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(job)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
         return task
 
     async def _keep_warm(self) -> None:

@@ -20,7 +20,7 @@ from turbofan.protocol import control
 
 def serve(*, forks: bool = True) -> str:
     """Serve until told to leave, and exit. Returns only in a forked child, with its entry."""
-    return _Nursery(forks).serve()
+    return _ForkServer(forks).serve()
 
 
 @dataclass(slots=True)
@@ -29,7 +29,7 @@ class _Ending:
     strays: set[int] = field(default_factory=set)
 
 
-class _Nursery:
+class _ForkServer:
     def __init__(self, forks: bool) -> None:
         self._forks = forks
         self._pid = os.getpid()

@@ -47,7 +47,7 @@ def rehearse() -> None:
     def step(value: Any) -> Any:
         return value
 
-    bundle = instance.Bundle("", None, Path())
+    bundle = instance.PreparedBundle("", None, Path())
     with _unobserved():
         with DAG("rehearsal", start_date=clock.now(), auto_register=False) as dag:
             task(step).expand(value=task(step)(task(step)(["{{ ds }}"])))

@@ -16,7 +16,7 @@ log = structlog.get_logger(logger_name="task")
 
 
 @dataclass(frozen=True, slots=True)
-class Bundle:
+class PreparedBundle:
     """What operators ask of `ti.bundle_instance`. The worker has prepared the folder."""
 
     name: str
@@ -24,7 +24,7 @@ class Bundle:
     path: Path
 
 
-def details(grant: Grant, bundle: Bundle, file: str) -> StartupDetails:
+def details(grant: Grant, bundle: PreparedBundle, file: str) -> StartupDetails:
     return StartupDetails.model_validate(
         {
             "ti": grant.ti,
@@ -37,7 +37,7 @@ def details(grant: Grant, bundle: Bundle, file: str) -> StartupDetails:
     )
 
 
-def make(details: StartupDetails, task: Any, bundle: Bundle) -> RuntimeTaskInstance:
+def make(details: StartupDetails, task: Any, bundle: PreparedBundle) -> RuntimeTaskInstance:
     fields = details.ti.model_dump(exclude_unset=True)
     fields[sdk.RUN_CONTEXT_ARGUMENT] = details.ti_context
     return RuntimeTaskInstance.model_construct(

@@ -61,9 +61,9 @@ class Baseline:
                 signal.signal(number, handler)
         self._restore_logging()
         # A thread that is left would print into the next task's log, and ask in its name.
-        strangers = set(threading.enumerate()) - self._threads
+        new_threads = set(threading.enumerate()) - self._threads
         return (
-            all(thread.name.startswith("turbofan-comms") for thread in strangers)
+            all(thread.name.startswith("turbofan-comms") for thread in new_threads)
             and not any(stream.closed for stream in self._streams)
             and _peak_memory() - self._memory < MAX_GROWTH_BYTES
             and _lowest_free_descriptor() - self._descriptors < MAX_NEW_DESCRIPTORS

@@ -69,7 +69,7 @@ def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
     if key.task_id not in dag.task_dict:
         raise NotFound(f"DAG {key.dag_id!r} in {source.file} no longer has a task {key.task_id!r}.")
     task = dag.task_dict[key.task_id]
-    bundle = instance.Bundle(source.bundle_name, source.bundle_version, Path(order.root))
+    bundle = instance.PreparedBundle(source.bundle_name, source.bundle_version, Path(order.root))
     details = instance.details(job.grant, bundle, source.file)
     ti = instance.make(details, task, bundle)
     if job.hooks:

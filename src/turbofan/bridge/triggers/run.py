@@ -35,7 +35,7 @@ LAST_LINES_S = 1
 _classes: dict[str, asyncio.Future[type[BaseTrigger]]] = {}
 
 
-class TriggerRun:
+class RunningTrigger:
     def __init__(
         self, run: wire.Run, send: Callable[[wire.Message], None], on_loaded: Callable[[], None]
     ) -> None:

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from airflow.sdk.configuration import conf
 
 from turbofan.bridge.triggers.loop import LoopWatch, capture_prints
-from turbofan.bridge.triggers.run import TriggerRun
+from turbofan.bridge.triggers.run import RunningTrigger
 from turbofan.protocol import triggers as wire
 
 
@@ -51,7 +51,7 @@ class _Process:
     def __init__(self, worker: Connection) -> None:
         self._worker = worker
         self._sending = threading.Lock()
-        self._runs: dict[int, TriggerRun] = {}
+        self._runs: dict[int, RunningTrigger] = {}
         self._modules: _BundleModules | None = None
 
     async def serve(self) -> None:
@@ -80,7 +80,7 @@ class _Process:
             self._send(wire.Outdated(order.number))
             return
         on_loaded = self._modules.note if self._modules else lambda: None
-        run = self._runs[order.number] = TriggerRun(order, self._send, on_loaded)
+        run = self._runs[order.number] = RunningTrigger(order, self._send, on_loaded)
         run.task.add_done_callback(lambda _: self._done(order.number))
 
     def _done(self, number: int) -> None:

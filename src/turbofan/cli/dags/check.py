@@ -12,7 +12,7 @@ from turbofan.errors import NotFound
 from turbofan.settings import Settings, use_dags_at
 
 if TYPE_CHECKING:
-    from turbofan.processor.check import Report
+    from turbofan.processor.check import CheckReport
 
 SLOW_MS = 200
 MAX_SLOW_FILES = 20
@@ -42,7 +42,7 @@ def check(
     raise typer.Exit(0 if report.ok else 1)
 
 
-def _survey(path: Path, settings: Settings) -> "Report":
+def _survey(path: Path, settings: Settings) -> "CheckReport":
     from turbofan.cli.local import INTERRUPTED, launch
 
     if not path.exists():
@@ -64,7 +64,7 @@ def _survey(path: Path, settings: Settings) -> "Report":
             await link.connected.wait()  # A scheduler's start creates the default pool.
             with session.database.read() as connection:
                 sizes = {pool.name: pool.slots for pool in POOLS.fetch(connection)}
-                store = checking.Store(sizes, last_slots(connection))
+                store = checking.StoredFacts(sizes, last_slots(connection))
             reports.append(
                 await checking.check(
                     sources, store, settings, session.worker, launched.zygote, link
@@ -82,7 +82,7 @@ def _survey(path: Path, settings: Settings) -> "Report":
     return reports[0]
 
 
-def _print(report: "Report", output: Format) -> None:
+def _print(report: "CheckReport", output: Format) -> None:
     from turbofan.processor.check import MAX_COUNTED_RUNS
 
     if report.dags:
@@ -119,7 +119,7 @@ def _section(title: str, entries: list[str]) -> None:
         say()
 
 
-def _problems(report: "Report") -> list[str]:
+def _problems(report: "CheckReport") -> list[str]:
     lines = []
     for problem in report.problems:
         line = f":{problem.line}" if problem.line else ""
@@ -128,7 +128,7 @@ def _problems(report: "Report") -> list[str]:
     return lines
 
 
-def _pools(report: "Report") -> list[str]:
+def _pools(report: "CheckReport") -> list[str]:
     lines = []
     for pool in report.pools:
         if pool.slots is None:
@@ -141,7 +141,7 @@ def _pools(report: "Report") -> list[str]:
     return lines
 
 
-def _catch_up(report: "Report") -> list[str]:
+def _catch_up(report: "CheckReport") -> list[str]:
     behind = [dag for dag in report.dags if dag.runs_due > 1 and dag.next_run_after]
     lines = [
         f"{dag.dag_id} would start every run due since {dag.next_run_after:%F}" for dag in behind
@@ -153,7 +153,7 @@ def _catch_up(report: "Report") -> list[str]:
     return lines
 
 
-def _slow_files(report: "Report") -> list[str]:
+def _slow_files(report: "CheckReport") -> list[str]:
     lines = []
     for file in report.files:
         if file.parse_ms >= SLOW_MS or file.unshared:

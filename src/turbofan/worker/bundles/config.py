@@ -15,7 +15,7 @@ SETTING = "[dag_processor] dag_bundle_config_list"
 LOCAL_BUNDLE = "airflow.dag_processing.bundles.local.LocalDagBundle"
 
 
-class _Entry(Struct):
+class _BundleEntry(Struct):
     name: str
     classpath: str
     kwargs: dict[str, Any] = {}
@@ -42,13 +42,13 @@ def storage_root(settings: Settings) -> Path:
 def configured(settings: Settings) -> list[BundleConfig]:
     text = settings.airflow.get("dag_processor", "dag_bundle_config_list")
     try:
-        entries = msgspec.json.decode(text, type=list[_Entry]) if text else None
+        entries = msgspec.json.decode(text, type=list[_BundleEntry]) if text else None
     except msgspec.DecodeError as error:
         raise Invalid(
             f"{SETTING} must be a JSON list of objects with name, classpath and kwargs: {error}."
         ) from None
     if entries is None:
-        entries = [_Entry("dags-folder", LOCAL_BUNDLE)]
+        entries = [_BundleEntry("dags-folder", LOCAL_BUNDLE)]
     names = [entry.name for entry in entries]
     for entry in entries:
         if names.count(entry.name) > 1:
@@ -60,7 +60,7 @@ def configured(settings: Settings) -> list[BundleConfig]:
     return [_config(settings, entry) for entry in entries]
 
 
-def _config(settings: Settings, entry: _Entry) -> BundleConfig:
+def _config(settings: Settings, entry: _BundleEntry) -> BundleConfig:
     airflow = settings.airflow
     content = dict(entry.kwargs)
     interval = content.pop("refresh_interval", None)

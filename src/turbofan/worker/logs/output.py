@@ -26,7 +26,7 @@ _decode_event = msgspec.json.Decoder(Event).decode
 _TextDecoder = codecs.getincrementaldecoder("utf-8")
 
 
-class Output:
+class ProcessOutput:
     def __init__(self, masker: Masker, sink: Sink) -> None:
         self.masker = masker
         self.sink = sink
@@ -51,7 +51,7 @@ class Output:
 
 
 class _Pipe:
-    def __init__(self, output: Output, fd: int, stream: Stream) -> None:
+    def __init__(self, output: ProcessOutput, fd: int, stream: Stream) -> None:
         self._output = output
         self._fd = fd
         self._stream = stream

@@ -17,7 +17,7 @@ def open_shipment(
     settings: Settings, info: WorkerInfo, link: Link, key: InstanceKey, try_number: int
 ) -> "Shipment | None":
     """`None` when there is only one machine, whose disk is then enough."""
-    shared = settings.executor == "celery" or settings.database_url.lower().startswith("postgres")
+    shared = settings.executor == "celery" or settings.uses_postgres
     return Shipment(link, key, try_number) if shared or info.kind == "remote" else None
 
 

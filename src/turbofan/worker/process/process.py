@@ -16,7 +16,7 @@ import msgspec
 from turbofan.errors import Unavailable
 from turbofan.protocol import control
 from turbofan.worker.logs.masking import Masker
-from turbofan.worker.logs.output import Output
+from turbofan.worker.logs.output import ProcessOutput
 from turbofan.worker.logs.sink import Event
 from turbofan.worker.process.endpoint import Endpoint
 from turbofan.worker.process.sdk_server import Requests
@@ -82,7 +82,7 @@ class Process:
         self.pid = 0
         self.code: int | None = None
         """Set once the process and all its descendants are dead."""
-        self.output = Output(masker, to_own_log)
+        self.output = ProcessOutput(masker, to_own_log)
         self.output.follow(wiring.stdout, "stdout")
         self.output.follow(wiring.stderr, "stderr")
         self.requests = Requests(self.output)

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from turbofan.errors import TurbofanError
 from turbofan.protocol import control
-from turbofan.worker.logs.output import Output
+from turbofan.worker.logs.output import ProcessOutput
 from turbofan.worker.logs.sink import event
 from turbofan.worker.process.endpoint import Endpoint
 
@@ -37,7 +37,7 @@ def refuse(body: Body, asker: str | None) -> None:
 class Requests:
     """A process opens one socket for each request that it has in flight."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: ProcessOutput) -> None:
         self.handler: Handler = refuse
         self._output = output
         self._endpoints: set[Endpoint] = set()

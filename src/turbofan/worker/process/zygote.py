@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 LAUNCH_ATTEMPTS = 3
 
 
-class Child:
+class HelperProcess:
     """A process of the zygote's with a protocol of its own."""
 
     def __init__(self, process: Process, channel: Channel) -> None:
@@ -85,7 +85,7 @@ class _Launch:
             for descriptor in self.wiring.theirs:
                 os.close(descriptor)
         self.process: Process | None = None
-        self._burial: asyncio.Task[None] | None = None
+        self._cleaning_up: asyncio.Task[None] | None = None
 
     def join(self, masker: Masker) -> Process:
         self.process = Process(self.wiring, masker, on_hang_up=lambda _: self.kill())
@@ -93,10 +93,10 @@ class _Launch:
         return self.process
 
     def kill(self) -> None:
-        if self.process and not self._burial:
-            self._burial = asyncio.create_task(self._bury(self.process))
+        if self.process and not self._cleaning_up:
+            self._cleaning_up = asyncio.create_task(self._clean_up(self.process))
 
-    async def _bury(self, process: Process) -> None:
+    async def _clean_up(self, process: Process) -> None:
         self.popen.kill()
         code = await asyncio.to_thread(self.popen.wait)
         if code != 0:
@@ -132,7 +132,9 @@ class Zygote:
             self._starting.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._starting)
 
-    async def spawn(self, entry: str, *, link: Link | None = None, log: Sink = to_own_log) -> Child:
+    async def spawn(
+        self, entry: str, *, link: Link | None = None, log: Sink = to_own_log
+    ) -> HelperProcess:
         """Run `module:function` with a socket, in a new process that has Airflow imported.
 
         With a link, the SDK's requests are passed on to the scheduler.
@@ -151,7 +153,7 @@ class Zygote:
             process.kill()
             ours.close()
             raise
-        return Child(process, TcpChannel(*streams))
+        return HelperProcess(process, TcpChannel(*streams))
 
     def kill_children_at(self, deadline: float) -> None:
         """Set the watchdog, which works even if this process is frozen. The time is monotonic."""

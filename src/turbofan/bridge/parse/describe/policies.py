@@ -20,7 +20,7 @@ def apply_to(dag: DAG) -> None:
             hooks.task_policy(task=task)
 
 
-class Instance:
+class InstanceStandIn:
     """What all instances of a task have in common, for code that expects a task instance.
 
     A spec is made before any run, so code that asks for more is refused.
@@ -62,27 +62,29 @@ class Instance:
         return result
 
 
-class _Run:
-    def __init__(self, instance: Instance) -> None:
+class _RunStandIn:
+    def __init__(self, instance: InstanceStandIn) -> None:
         self._instance = instance
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._instance, name if name == "dag_id" else f"dag_run.{name}")
 
 
-def placed(task: Any, priority: int) -> Instance:
+def placed(task: Any, priority: int) -> InstanceStandIn:
     """The task's queue, pool and priority, after `task_instance_mutation_hook`."""
-    instance = Instance(task, priority)
+    instance = InstanceStandIn(task, priority)
     hook = getattr(settings.get_policy_plugin_manager().hook, _MUTATION_HOOK)
     if not hook.get_hookimpls():
         return instance
     before = dict(vars(instance))
-    instance.show_to(_MUTATION_HOOK, lambda: hook(task_instance=instance, dag_run=_Run(instance)))
+    instance.show_to(
+        _MUTATION_HOOK, lambda: hook(task_instance=instance, dag_run=_RunStandIn(instance))
+    )
     for name, value in vars(instance).items():
-        if name not in Instance.PLACEMENT and (name not in before or before[name] != value):
+        if name not in InstanceStandIn.PLACEMENT and (name not in before or before[name] != value):
             raise Refused(
                 f"{_MUTATION_HOOK} sets {name!r} on task {task.task_id!r}, and may set only "
-                f"{', '.join(Instance.PLACEMENT)}. Set it in task_policy instead.",
+                f"{', '.join(InstanceStandIn.PLACEMENT)}. Set it in task_policy instead.",
                 task.task_id,
             )
     return instance
@@ -102,7 +104,7 @@ def custom_weight(task: Any) -> int:
                 "Use 'downstream', 'upstream', 'absolute', or a strategy that a plugin registers.",
                 task.task_id,
             ) from None
-    instance = Instance(task, task.priority_weight)
+    instance = InstanceStandIn(task, task.priority_weight)
     vars(instance)["try_number"] = 0
     who = f"The priority strategy {type(strategy).__name__}"
     return int(instance.show_to(who, lambda: strategy.get_weight(instance)))

@@ -13,12 +13,12 @@ SHARE = 0.85
 """The part of the lease after which tasks are killed. The rest is their time to die in."""
 
 
-class Lease:
+class Watchdog:
     """The zygote holds the deadline, so that it is kept even when the worker is frozen."""
 
     def __init__(self, settings: Settings, info: WorkerInfo, link: Link, zygote: Zygote) -> None:
         # On SQLite there is one machine, where the scheduler sees whether the worker lives.
-        self._binds = info.kind == "remote" or settings.database_url.lower().startswith("postgres")
+        self._binds = info.kind == "remote" or settings.uses_postgres
         self._length_s = info.lease_s
         self._link = link
         self._zygote = zygote
