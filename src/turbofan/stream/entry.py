@@ -39,7 +39,7 @@ class _Streams:
         return join_shards(values)
 
     def refuse_gaps(self, zipped: Any) -> None:
-        from turbofan.stream.run.inputs import refuse_gaps
+        from turbofan.stream.inputs.sources import refuse_gaps
 
         refuse_gaps(zipped)
 

@@ -11,11 +11,11 @@ from turbofan.bridge import sdk
 from turbofan.bridge.patches import stream as patches
 from turbofan.bridge.sdk import ResolveMixin, is_mappable
 from turbofan.core.spec import DEFAULT_POOL
-from turbofan.stream.declare import options
 from turbofan.stream.declare.operator import StreamOperator
-from turbofan.stream.declare.options import StreamOptions
-from turbofan.stream.declare.recipe import Recipe
-from turbofan.stream.run.inputs import CrossProduct, KwargsList
+from turbofan.stream.inputs.sources import CrossProduct, KwargsList
+from turbofan.stream.plan import options
+from turbofan.stream.plan.options import StreamOptions
+from turbofan.stream.plan.recipe import Recipe
 from turbofan.stream.storage import generators
 
 # Items run these hooks and settle their own outputs. A callback is the task's.

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from airflow.sdk import BaseOperator
 
-from turbofan.stream.declare.options import StreamOptions
-from turbofan.stream.declare.recipe import Recipe
-from turbofan.stream.run.inputs import CrossProduct, KwargsList
+from turbofan.stream.inputs.sources import CrossProduct, KwargsList
+from turbofan.stream.plan.options import StreamOptions
+from turbofan.stream.plan.recipe import Recipe
 from turbofan.stream.run.run import StreamRun
 from turbofan.stream.run.verdict import RetryAsItemsAsk
 

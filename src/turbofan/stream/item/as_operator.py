@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 from airflow.sdk import BaseOperator
-from airflow.sdk._shared.module_loading import import_string
 from airflow.sdk.bases.decorator import DecoratedOperator
 from airflow.sdk.bases.operator import BaseAsyncOperator, ExecutorSafeguard
 from airflow.sdk.definitions.param import process_params
@@ -24,19 +23,20 @@ from airflow.sdk.exceptions import (
     TaskAwaitingInput,
     TaskDeferred,
 )
-from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.callback_runner import create_executable_runner
 from airflow.sdk.execution_time.comms import DeferTask
 from airflow.sdk.serde import deserialize
 
+from turbofan.bridge import sdk
+from turbofan.bridge.sdk import import_string
+from turbofan.stream.arguments import Resolver
+from turbofan.stream.copies import fresh
+from turbofan.stream.inputs.sources import Inputs
 from turbofan.stream.item.children import own_socket
 from turbofan.stream.item.context import item_context
-from turbofan.stream.item.copies import fresh
 from turbofan.stream.item.item import Item, Steps
 from turbofan.stream.item.templates import Templates
 from turbofan.stream.item.triggers import Deferral, Resumption, Triggers
-from turbofan.stream.item.values import Resolver
-from turbofan.stream.run.inputs import Inputs
 from turbofan.stream.storage.digests import describe, digest
 from turbofan.stream.storage.generators import listing_yields
 
@@ -74,7 +74,7 @@ class Operators:
             "task_group": task.task_group,
             "params": task.params,
             "execution_timeout": task.item_timeout,
-            "_airflow_from_mapped": True,
+            sdk.FROM_MAPPED_ARGUMENT: True,
         }
 
     def run(self, item: Item) -> Steps:
@@ -148,7 +148,8 @@ class Operators:
 
     def _execute(self, operator: Any, context: Any, resumption: Resumption | None) -> Steps:
         ExecutorSafeguard.tracker.set(operator)
-        _run_hook(operator._pre_execute_hook, context)
+        before, after = sdk.execute_hooks(operator)
+        _run_hook(before, context)
         if type(operator).pre_execute is not BaseOperator.pre_execute:
             _run_hook(operator.pre_execute, context)
 
@@ -165,7 +166,7 @@ class Operators:
         except DagRunTriggerException as request:
             return _trigger_run(request, context)
 
-        _run_hook(operator._post_execute_hook, context, result)
+        _run_hook(after, context, result)
         if type(operator).post_execute is not BaseOperator.post_execute:
             _run_hook(operator.post_execute, context)
         return result if operator.do_xcom_push else None
@@ -205,7 +206,7 @@ def _start_trigger(operator: Any, context: Any) -> TaskDeferred:
 
 def _trigger_run(request: DagRunTriggerException, context: Any) -> None:
     """`TriggerDagRunOperator` leaves its work to the task runner."""
-    message, state = task_runner._handle_trigger_dag_run(request, context, context["ti"], log)
+    message, state = sdk.handle_trigger_dag_run(request, context, context["ti"], log)
     if isinstance(message, DeferTask):
         stored: Any = message.trigger_kwargs
         arguments: Any = deserialize(stored)

@@ -7,7 +7,7 @@ from uuid import UUID, uuid5
 
 from airflow.sdk.serde import deserialize, serialize
 
-from turbofan.stream.item.copies import fresh
+from turbofan.stream.copies import fresh
 from turbofan.stream.item.item import Item
 from turbofan.stream.storage.digests import digest
 

@@ -9,12 +9,13 @@ from airflow.sdk.bases.decorator import is_async_callable
 from airflow.sdk.bases.operator import get_merged_defaults
 from lazy_object_proxy import Proxy
 
+from turbofan.bridge import sdk
 from turbofan.bridge.patches.airflow2.table import CONTEXT_KEYS
+from turbofan.stream.arguments import substitute
+from turbofan.stream.copies import fresh
 from turbofan.stream.item.as_operator import Operators
 from turbofan.stream.item.context import item_context
-from turbofan.stream.item.copies import fresh
 from turbofan.stream.item.item import Item
-from turbofan.stream.item.values import substitute
 
 
 class Function:
@@ -39,13 +40,11 @@ class Function:
         function = recipe.function
         if function is None:
             return None
-        from airflow.providers.standard.decorators.python import _PythonDecoratedOperator
-
         own_defaults = recipe.settings.get("default_args")
         defaults, _ = get_merged_defaults(task.dag, task.task_group, None, own_defaults)
         settings = defaults | recipe.settings | fixed
         is_plain = (
-            recipe.operator_class is _PythonDecoratedOperator
+            recipe.operator_class is sdk.PythonDecoratedOperator
             and not inspect.isgeneratorfunction(function)
             and not inspect.isasyncgenfunction(function)
             and not (defaults.keys() | CONTEXT_KEYS) & inspect.signature(function).parameters.keys()

@@ -16,12 +16,12 @@ from airflow.sdk.exceptions import (
 from airflow.sdk.serde import deserialize
 from structlog.contextvars import bind_contextvars
 
+from turbofan.stream.inputs.sources import KwargsList
 from turbofan.stream.item.as_operator import Operators
 from turbofan.stream.item.context import RETURN_KEY
 from turbofan.stream.item.functions import Function
 from turbofan.stream.item.item import CURRENT, Ending, Item, Steps
 from turbofan.stream.item.output import flush_lines
-from turbofan.stream.run.inputs import KwargsList
 from turbofan.stream.storage.blocks import State
 from turbofan.stream.storage.entries import Failure, encode_success
 

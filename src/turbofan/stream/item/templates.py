@@ -6,7 +6,8 @@ from typing import Any
 
 from airflow.sdk import BaseOperator
 
-from turbofan.stream.item.copies import SCALARS
+from turbofan.bridge import sdk
+from turbofan.stream.copies import SCALARS
 
 
 class Templates:
@@ -17,7 +18,7 @@ class Templates:
         self._environment = environment
         self._fields = operator_class.template_fields
         self._extensions = tuple(operator_class.template_ext)
-        self._is_native = task._should_render_native(task.dag)
+        self._is_native = sdk.renders_native(task)
         starts = (
             environment.block_start_string,
             environment.variable_start_string,
@@ -53,6 +54,4 @@ class Templates:
 
     def render(self, operator: BaseOperator, context: Any, verbatim: set[int]) -> None:
         """Render the operator's fields, but not the objects whose ids are in `verbatim`."""
-        operator._do_render_template_fields(
-            operator, self._fields, context, self._environment, verbatim
-        )
+        sdk.render_fields(operator, self._fields, context, self._environment, verbatim)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from turbofan.stream.inputs.sources import Inputs
 from turbofan.stream.item.item import Item
-from turbofan.stream.run.inputs import Inputs
 from turbofan.stream.run.lanes import Lanes
 from turbofan.stream.storage.chunks import Unreadable
 from turbofan.stream.storage.digests import describe, digest

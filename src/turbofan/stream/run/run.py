@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from turbofan.bridge.patches import stream as patches
+from turbofan.stream.inputs.sources import digest_of_input, wait_for_producers
 from turbofan.stream.item.as_operator import Operators
 from turbofan.stream.item.item import current_contexts
 from turbofan.stream.item.output import lines_by_item
 from turbofan.stream.item.steps import ItemSteps
 from turbofan.stream.run import feeder, reports
-from turbofan.stream.run.inputs import digest_of_input, wait_for_producers
 from turbofan.stream.run.lanes import Lanes
 from turbofan.stream.run.pacing import Pacer
 from turbofan.stream.run.reports import Reports

@@ -15,6 +15,7 @@ from airflow.sdk.exceptions import (
     AirflowSkipException,
 )
 
+from turbofan.bridge import sdk
 from turbofan.protocol.streams import Progress
 from turbofan.stream.item.context import RETURN_KEY
 from turbofan.stream.run.reports import Reports
@@ -68,7 +69,7 @@ def conclude(
     results = StreamResults([manifest])
     own = Progress(len(ledger.share.indexes), ledger.counts[State.SUCCEEDED], ledger.failed)
 
-    if ledger.counts[State.FAILED] and ti._ti_context_from_server.should_retry:
+    if ledger.counts[State.FAILED] and sdk.run_context(ti).should_retry:
         retry = ItemsFailed(_name_failures(results, own))
         retry.retry_delay = retry_delay
         raise retry

@@ -15,11 +15,11 @@ from typing import Any
 
 import msgspec
 from airflow.sdk import DAG
-from airflow.sdk.definitions._internal.mixins import DependencyMixin
 from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
 
-from turbofan.stream.item.copies import SCALARS
-from turbofan.stream.item.values import Resolved
+from turbofan.bridge.sdk import DependencyMixin
+from turbofan.stream.arguments import Resolved
+from turbofan.stream.copies import SCALARS
 from turbofan.stream.storage.blocks import DIGEST_BYTES
 from turbofan.stream.storage.results import Manifest, StoredSequence
 

@@ -8,12 +8,11 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from airflow.sdk._shared.logging.structlog import redact_jwt
-from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.serde import serialize
 
-from turbofan.stream.item.copies import SCALARS
-from turbofan.stream.item.values import Resolved
+from turbofan.bridge.sdk import redact, redact_jwt
+from turbofan.stream.arguments import Resolved
+from turbofan.stream.copies import SCALARS
 
 MAX_TEXT_CHARS = 4000
 _MAX_DEPTH = 32

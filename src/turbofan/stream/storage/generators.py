@@ -11,7 +11,7 @@ from typing import Any
 
 from airflow.sdk import Metadata, get_current_context
 
-from turbofan.stream.item.copies import fresh
+from turbofan.stream.copies import fresh
 from turbofan.stream.storage.blocks import BLOCK_ITEMS, DIGEST_BYTES, Index, Share, State, Summary
 from turbofan.stream.storage.chunks import CHUNK_CHARS, Chunks
 from turbofan.stream.storage.entries import encode_success

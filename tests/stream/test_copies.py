@@ -14,7 +14,7 @@ import pytest
 import sqlalchemy
 from airflow.sdk import DAG
 
-from turbofan.stream.item.copies import fresh
+from turbofan.stream.copies import fresh
 
 
 class Client:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from airflow.sdk import XComArg
-from airflow.sdk.definitions._internal.mixins import ResolveMixin
 
-from turbofan.stream.item.copies import SCALARS, fresh
+from turbofan.bridge.sdk import ResolveMixin
+from turbofan.stream.copies import SCALARS, fresh
 
 
 class Resolved(XComArg):

@@ -12,8 +12,9 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from airflow.sdk import DAG
-from airflow.sdk.definitions._internal.mixins import DependencyMixin
 from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
+
+from turbofan.bridge.sdk import DependencyMixin
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
@@ -52,7 +53,7 @@ class _Copier:
     def __init__(self, memo: dict[int, Any]) -> None:
         self._memo = memo
         """As `copy.deepcopy` keeps it, since classes with a `__deepcopy__` use it too."""
-        self._met_a_handle = False
+        self.met_a_handle = False
         """Something such as a file or a socket could not be copied."""
 
     def copy(self, value: Any) -> Any:
@@ -75,7 +76,7 @@ class _Copier:
             except Exception:
                 while len(memo) > known:  # half-made copies
                     memo.popitem()
-        self._met_a_handle = True
+        self.met_a_handle = True
         return value
 
     def _as_its_class_says(self, value: Any) -> Any:
@@ -112,7 +113,7 @@ def _is_shared(kind: type) -> bool:
 def _holds_a_handle(value: Any, parts: tuple[Any, ...]) -> bool:
     trial = _Copier({id(value): value})
     trial.copy(parts[1:3])
-    return trial._met_a_handle
+    return trial.met_a_handle
 
 
 def _set_state(made: Any, state: Any) -> None:

@@ -9,15 +9,11 @@ from typing import Any
 
 import structlog
 from airflow.sdk import XComArg
-from airflow.sdk.definitions._internal.mixins import ResolveMixin
 from airflow.sdk.definitions.xcom_arg import (
     ConcatXComArg,
     MapXComArg,
     PlainXComArg,
     ZipXComArg,
-    _ConcatResult,
-    _MapResult,
-    _ZipResult,
 )
 from airflow.sdk.exceptions import (
     AirflowFailException,
@@ -26,7 +22,9 @@ from airflow.sdk.exceptions import (
 )
 from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
 
-from turbofan.stream.item.values import Resolved, Resolver, substitute
+from turbofan.bridge import sdk
+from turbofan.bridge.sdk import ConcatResult, MapResult, ResolveMixin, ZipResult
+from turbofan.stream.arguments import Resolved, Resolver, substitute
 from turbofan.stream.storage.chunks import reading
 from turbofan.stream.storage.digests import describe, digest
 from turbofan.stream.storage.results import StoredSequence
@@ -132,9 +130,9 @@ def digest_of_input(inputs: Inputs, fixed: Mapping[str, Any], context: Any) -> s
 
 def _sources(sequence: Any) -> Any:
     """The values that a sequence is computed from. No `.map()` function is called for them."""
-    if isinstance(sequence, _MapResult):
+    if isinstance(sequence, MapResult):
         return _sources(sequence.value)
-    if isinstance(sequence, _ZipResult | _ConcatResult):
+    if isinstance(sequence, ZipResult | ConcatResult):
         return [_sources(each) for each in sequence.values]
     return list(sequence) if isinstance(sequence, _MappedResults) else sequence
 
@@ -159,17 +157,17 @@ def wait_for_producers(source: CrossProduct | KwargsList, ti: Any) -> None:
 
 
 def _pause(ti: Any) -> timedelta:
-    return timedelta(seconds=min(1 + ti._ti_context_from_server.task_reschedule_count, 30))
+    return timedelta(seconds=min(1 + sdk.run_context(ti).task_reschedule_count, 30))
 
 
-def _open(value: Any, context: Any, name: str, dict_as_keys: bool = False) -> Sequence[Any]:
+def _open(value: Any, context: Any, name: str, dict_as_keys: bool = False) -> Any:
     if isinstance(value, MapXComArg):
-        return _MapResult(_open(value.arg, context, name), value.callables)
+        return MapResult(_open(value.arg, context, name), value.callables)
     if isinstance(value, ConcatXComArg):
-        return _ConcatResult([_open(each, context, name, dict_as_keys=True) for each in value.args])
+        return ConcatResult([_open(each, context, name, dict_as_keys=True) for each in value.args])
     if isinstance(value, ZipXComArg):
         sides = [_open(each, context, name) for each in value.args]
-        zipped = _ZipResult(sides, fillvalue=value.fillvalue)
+        zipped = ZipResult(sides, fillvalue=value.fillvalue)
         refuse_gaps(zipped)
         return zipped
 
@@ -211,9 +209,9 @@ def _was_skipped(task_id: str, ti: Any) -> bool:
 
 def refuse_gaps(sequence: Any) -> None:
     """Raise if a zip would pair values that belong to different items."""
-    if isinstance(sequence, _MapResult):
+    if isinstance(sequence, MapResult):
         refuse_gaps(sequence.value)
-    elif isinstance(sequence, _ZipResult | _ConcatResult):
+    elif isinstance(sequence, ZipResult | ConcatResult):
         for each in sequence.values:
             refuse_gaps(each)
     elif isinstance(sequence, StoredSequence) and len(sequence) != sequence.total:

@@ -1,0 +1,1 @@
+"""The input of a stream, as the arguments of the item at each index."""

@@ -1,0 +1,1 @@
+"""What a stream is to do, as it was declared: its options and its steps."""
