@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from turbofan.core.spec import RunSlot
-from turbofan.core.states import RUN_FINISHED, RunType, TaskState
+from turbofan.core.states import RUN_FINISHED, RunState, RunType, TaskState
 from turbofan.errors import Invalid, Unavailable
 from turbofan.protocol.commands import ImportDag, PastRun, PoolSettings
 from turbofan.sensitive import MASK
@@ -25,6 +25,8 @@ PAGE = 100
 TIMEOUT_S = 60
 READERS = 4
 V1, V2 = "api/v1", "api/v2"
+TIMED = (RunType.SCHEDULED.value, RunType.BACKFILL.value)
+UNFINISHED = (RunState.QUEUED.value, RunState.RUNNING.value)
 
 
 class Snapshot(Struct):
@@ -39,6 +41,9 @@ class Snapshot(Struct):
 class _Dag(Struct):
     dag_id: str
     is_paused: bool | None = None
+    next_dagrun: datetime | None = None
+    """Airflow 2's name for the next field."""
+    next_dagrun_logical_date: datetime | None = None
 
 
 class _Run(Struct):
@@ -55,6 +60,9 @@ class _Run(Struct):
 
     def slot(self) -> RunSlot:
         run_after = self.run_after or self.data_interval_end or self.logical_date
+        if self.run_type == RunType.BACKFILL:
+            # A manual run that a backfill took over keeps the time at which it was triggered.
+            run_after = self.data_interval_end or run_after
         if run_after is None:
             raise Invalid(f"Airflow gave no date for run {self.dag_run_id!r}.")
         interval = (self.data_interval_start, self.data_interval_end)
@@ -133,28 +141,47 @@ class AirflowApi:
         try:
             # Airflow 3 decodes a value and encodes it again, which turns 3.10 into 3.1.
             return self._api == V1 or not isinstance(json.loads(value), float)
-        except ValueError:
+        except (ValueError, RecursionError):
             return True
 
     def _history(self, dag: _Dag, count: int) -> tuple[ImportDag, list[str]]:
         path = f"dags/{quote(dag.dag_id, safe='')}/dagRuns"
-        newest_first = "-execution_date" if self._api == V1 else "-run_after"
-        recent = list(islice(self._items(path, "dag_runs", _Run, order_by=newest_first), count))
-        only_scheduled = {} if self._api == V1 else {"run_type": RunType.SCHEDULED.value}
-        candidates = self._items(path, "dag_runs", _Run, order_by=newest_first, **only_scheduled)
-        last = next((run for run in candidates if run.run_type == RunType.SCHEDULED), None)
-        if last and all(run.dag_run_id != last.dag_run_id for run in recent):
-            recent.append(last)
-        finished = (self._past_run(path, run) for run in recent if run.state in RUN_FINISHED)
+        runs = list(islice(self._runs(path), count))
+        runs += self._runs(path, state=UNFINISHED, order_by="-id")
+        if last := self._last_timed_run(path):
+            runs.append(last)
+        # The schedule passes over a date that has a run, so it must know those that lie ahead.
+        if upcoming := dag.next_dagrun_logical_date or dag.next_dagrun:
+            runs += self._runs_since(path, upcoming.isoformat())
+        runs = list({run.dag_run_id: run for run in runs}.values())
+        finished = (self._past_run(path, run) for run in runs if run.state in RUN_FINISHED)
         history = ImportDag(
             dag.dag_id, dag.is_paused is not False, tuple(finished), last.slot() if last else None
         )
-        unfinished = (run for run in recent if run.state not in RUN_FINISHED)
+        unfinished = (run for run in runs if run.state not in RUN_FINISHED)
         return history, [f"{dag.dag_id} {run.dag_run_id}" for run in unfinished]
+
+    def _last_timed_run(self, path: str) -> _Run | None:
+        """The scheduled or backfilled run with the latest logical date, as Airflow chooses it."""
+        if self._api == V1:
+            return next((run for run in self._runs(path) if run.run_type in TIMED), None)
+        dated = self._runs_since(path, "1900-01-01T00:00:00Z", run_type=TIMED)
+        # The runs of a partitioned schedule have no logical date.
+        return next(chain(dated, self._runs(path, run_type=TIMED)), None)
+
+    def _runs_since(self, path: str, logical_date: str, **query: Any) -> Iterator[_Run]:
+        field = "execution_date" if self._api == V1 else "logical_date"
+        return self._runs(path, order_by=f"-{field}", **{f"{field}_gte": logical_date}, **query)
+
+    def _runs(self, path: str, **query: Any) -> Iterator[_Run]:
+        """The newest comes first."""
+        query.setdefault("order_by", "-execution_date" if self._api == V1 else "-run_after")
+        return self._items(path, "dag_runs", _Run, **query)
 
     def _past_run(self, runs_path: str, run: _Run) -> PastRun:
         path = f"{runs_path}/{quote(run.dag_run_id, safe='')}/taskInstances"
-        tasks = self._items(path, "task_instances", _Task)
+        # Airflow 2 sorts these by map index alone, so two pages may overlap.
+        tasks = {(t.task_id, t.map_index): t for t in self._items(path, "task_instances", _Task)}
         run_type = run.run_type.replace("dataset_", "asset_")
         known = {state.value: state for state in TaskState}
         return PastRun(
@@ -167,11 +194,11 @@ class AirflowApi:
             conf=run.conf or {},
             tasks=tuple(
                 (task.task_id, task.map_index, known.get(task.state or "", TaskState.NONE))
-                for task in tasks
+                for task in tasks.values()
             ),
         )
 
-    def _items(self, path: str, member: str, kind: type[T], **query: str) -> Iterator[T]:
+    def _items(self, path: str, member: str, kind: type[T], **query: Any) -> Iterator[T]:
         shape = msgspec.defstruct("Page", [(member, list[kind])], bases=(_Page,))  # type: ignore[valid-type]
         offset = 0
         while True:

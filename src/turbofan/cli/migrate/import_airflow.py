@@ -32,7 +32,7 @@ def import_airflow(
 
     Airflow is only read. The password comes from AIRFLOW_PASSWORD or a prompt; without a user,
     AIRFLOW_TOKEN is sent as a bearer token. Each schedule goes on after Airflow's last scheduled
-    run. Run it again at any time to take in what has changed.
+    or backfilled run. Run it again at any time to take in what has changed.
     """
     from turbofan.cli.migrate.airflow_api import AirflowApi
 
