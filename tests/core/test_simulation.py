@@ -340,7 +340,11 @@ def watch_readiness(monkeypatch):
     def checked(world, instance, cause):
         if cause == "its dependencies are met":
             spec = instance.spec
-            parents = [other.state for name in spec.upstream for other in bearing(instance, name)]
+            parents = [
+                TaskState.UPSTREAM_FAILED if other.halted else other.state
+                for name in spec.upstream
+                for other in bearing(instance, name)
+            ]
             assert rule_allows(spec.trigger_rule, parents), "a task started early"
         schedule(world, instance, cause)
 

@@ -2,6 +2,7 @@ import multiprocessing
 import shutil
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ from turbofan.store.database import Database
 from turbofan.store.tables import metadata
 from turbofan.store.tables.cluster import pools
 from turbofan.store.tables.identity import schema_version
+from turbofan.store.tables.runs import task_instances
 
 
 def describe(connection):
@@ -114,3 +116,26 @@ print("alembic" in sys.modules)
     assert subprocess.check_output(
         [sys.executable, "-c", script], env=database.settings.environ
     ) == (b"False\n")
+
+
+def test_the_first_release_s_cancelled_tasks_become_halted(database):
+    causes = ["marked as failed", "fail_fast: 'a' failed", "the run timed out", "marked as skipped"]
+    with database.write() as connection:
+        metadata.drop_all(connection)
+        config = schema.alembic_config(connection)
+        command.upgrade(config, "0001")
+        old = sa.MetaData()
+        old.reflect(connection)
+
+        def insert(name, **values):
+            table, blanks = old.tables[name], {str: "", int: 1, bool: False}
+            needed = (c for c in table.c if not c.nullable)
+            row = {c.name: blanks.get(c.type.python_type, datetime.now(UTC)) for c in needed}
+            connection.execute(table.insert().values(row | values))
+
+        insert("runs", conf="{}")
+        for index, cause in enumerate(causes):
+            insert("task_instances", map_index=index, state="skipped", cause=cause)
+        command.upgrade(config, "head")
+        halted = sa.select(task_instances.c.halted).order_by(task_instances.c.map_index)
+        assert connection.scalars(halted).all() == [True, True, True, False]

@@ -12,7 +12,7 @@ from turbofan.core.effects import (
     Notify,
     RunTrigger,
 )
-from turbofan.core.model import Attempt, Deferral, Instance, Run
+from turbofan.core.model import Attempt, Deferral, Instance, Run, TaskNode
 from turbofan.core.outcomes import (
     Deferred,
     EndedTask,
@@ -165,12 +165,14 @@ def resume_if_over(world: World, instance: Instance) -> None:
         )
 
 
-def impose(world: World, instance: Instance, state: TaskState, cause: str) -> None:
+def impose(
+    world: World, instance: Instance, state: TaskState, cause: str, halted: bool = False
+) -> None:
     """End an instance from outside, whatever it is doing."""
     _interrupt(world, instance, cause)
     if state is TaskState.REMOVED:
         instance.output_length = None
-    world.move(instance, state, cause)
+    world.move(instance, state, cause, halted)
 
 
 def reset(world: World, instance: Instance, cause: str) -> None:
@@ -192,16 +194,28 @@ def reset(world: World, instance: Instance, cause: str) -> None:
 def halt(world: World, run: Run, cause: str, *, teardowns: bool) -> None:
     """Fail what has started and skip the rest. Teardowns are left to run, unless told."""
     for instance in halting(run, teardowns=teardowns):
-        state = TaskState.FAILED if instance.state in IN_FLIGHT else TaskState.SKIPPED
-        impose(world, instance, state, cause)
+        if instance.state in IN_FLIGHT:
+            impose(world, instance, TaskState.FAILED, cause)
+        else:
+            impose(world, instance, TaskState.SKIPPED, cause, halted=True)
 
 
 def halting(run: Run, *, teardowns: bool) -> list[Instance]:
     return [
         instance
-        for instance in run.instances()
-        if instance.state not in FINISHED and (teardowns or not instance.spec.is_teardown)
+        for node in run.nodes.values()
+        if teardowns or not _has_something_to_tear_down(node)
+        for instance in node.instances.values()
+        if instance.state not in FINISHED
     ]
+
+
+def _has_something_to_tear_down(node: TaskNode) -> bool:
+    if not node.vertex.spec.is_teardown:
+        return False
+    setups = [node.run.node(parent) for parent in node.vertex.parents if parent.spec.is_setup]
+    states = {instance.state for setup in setups for instance in setup.instances.values()}
+    return not setups or not states.isdisjoint(FINISHED | IN_FLIGHT)
 
 
 def retry_delay_s(instance: Instance) -> float:

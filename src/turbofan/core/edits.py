@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from turbofan.core import attempts, runs
 from turbofan.core.graph import Vertex, relatives
 from turbofan.core.model import UNMAPPED, Instance, Run
-from turbofan.core.states import FINISHED, RunCause, RunState, TaskState
+from turbofan.core.rules import BROKEN
+from turbofan.core.states import FINISHED, RUN_FINISHED, RunCause, RunState, TaskState
 from turbofan.core.world import World
-
-BROKEN_STATES = (TaskState.FAILED, TaskState.UPSTREAM_FAILED)
 
 
 def select(
@@ -62,6 +61,13 @@ def _kin(run: Run, vertex: Vertex, *, upstream: bool, downstream: bool) -> list[
     return [*above, *below, *setups, *teardowns]
 
 
+def is_undone(instance: Instance) -> bool:
+    """It has failed, or a failure or the end of its run has kept it from doing its work."""
+    if instance.state in FINISHED:
+        return bool(instance.bit & BROKEN)
+    return instance.run.state in RUN_FINISHED
+
+
 def clearable(instances: Sequence[Instance]) -> list[Instance]:
     """Not the removed ones, unless they are all that a map has, and so its only way to regrow."""
     emptied = {
@@ -97,14 +103,14 @@ def clear(world: World, run: Run, instances: Sequence[Instance], cause: str) -> 
 
 
 def blocked_by(run: Run, instances: Sequence[Instance]) -> list[Instance]:
-    """The failed instances after these, which a mark gives another chance."""
+    """The failed and halted instances after these, which a mark gives another chance."""
     named = [(instance.spec.task_id, instance.map_index) for instance in instances]
     marked = set(instances)
     after = relatives({instance.node.vertex for instance in instances}, upstream=False)
     return [
         other
         for other in select(run, named, upstream=False, downstream=True)
-        if other.state in BROKEN_STATES and other.node.vertex in after and other not in marked
+        if other.bit & BROKEN and other.node.vertex in after and other not in marked
     ]
 
 
@@ -113,10 +119,14 @@ def mark(
 ) -> None:
     if not instances:
         return
-    clear(world, run, blocked_by(run, instances), cause)
-    runs.requeue(world, run, cause)
+    blocked = blocked_by(run, instances)
+    if state is TaskState.FAILED:
+        # Failing a task must not set a cancelled run going again.
+        blocked = [instance for instance in blocked if not instance.halted]
+    clear(world, run, blocked, cause)
     for instance in instances:
         attempts.impose(world, instance, state, cause)
+    runs.reconsider(world, run, cause)
 
 
 def marking(run: Run, state: RunState) -> list[Instance]:
@@ -153,6 +163,6 @@ def skip_downstream(world: World, gate: Instance, task_ids: Iterable[str]) -> No
             is_pending = instance.state not in FINISHED and instance.state is not TaskState.RUNNING
             # As in Airflow, the skip also replaces an earlier verdict on a task that never ran.
             never_ran = instance.state is TaskState.UPSTREAM_FAILED
-            if is_pending or (never_ran and instance.map_index == UNMAPPED):
+            if is_pending or instance.halted or (never_ran and instance.map_index == UNMAPPED):
                 cause = f"'{gate.spec.task_id}' skipped it"
                 attempts.impose(world, instance, TaskState.SKIPPED, cause)

@@ -17,7 +17,7 @@ from msgspec import Struct
 from turbofan.core.graph import Graph, Vertex
 from turbofan.core.outcomes import Crashed, Fired
 from turbofan.core.reasons import Blocker, Ref
-from turbofan.core.rules import PENDING, StateMask
+from turbofan.core.rules import BIT, PENDING, UPSTREAM_FAILED, StateMask
 from turbofan.core.spec import DagSource, DagSpec, RunSlot, TaskSpec, TriggerSpec
 from turbofan.core.states import RunCause, RunState, RunType, TaskState
 
@@ -56,6 +56,8 @@ class Instance:
     max_tries: int
     state: TaskState = TaskState.NONE
     cause: str = "created"
+    halted: bool = False
+    """It is `skipped` only because its run was stopped, so its work is still to be done."""
     try_number: int = 0
     try_open: bool = False
     """`try_number` is under way, so the next attempt continues it."""
@@ -94,6 +96,11 @@ class Instance:
     @property
     def task_id(self) -> str:
         return self.node.vertex.spec.task_id
+
+    @property
+    def bit(self) -> int:
+        """Its state as trigger rules see it. A task must not go on as if halted work were done."""
+        return UPSTREAM_FAILED if self.halted else BIT[self.state]
 
     @property
     def is_placeholder(self) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from turbofan.core import rules
 from turbofan.core.graph import Vertex
 from turbofan.core.model import UNMAPPED, Instance, Run, TaskNode
-from turbofan.core.rules import BIT, BROKEN, PENDING, REMOVED, SKIPPED, Readiness
+from turbofan.core.rules import BROKEN, PENDING, REMOVED, SKIPPED, Readiness
 from turbofan.core.spec import Length, Output
 from turbofan.core.states import FINISHED
 
@@ -60,7 +60,7 @@ def seen(instance: Instance, relatives: Iterable[Vertex]) -> int:
         if not instance.node.vertex.shares_mapped_group(relative):
             mask |= other.mask
         elif twin := other.instances.get(instance.map_index) or other.instances.get(UNMAPPED):
-            mask |= BIT[twin.state]
+            mask |= twin.bit
         elif instance.map_index != UNMAPPED:
             mask |= PENDING if other.mask & PENDING else REMOVED
         elif not other.instances or instance.spec.trigger_rule in _EAGER_RULES:
@@ -113,7 +113,7 @@ def _judge_sources(instance: Instance) -> Judgement:
         if source.mask & PENDING:
             return Judgement(Readiness.WAIT, "it is mapped over their results", sources)
         if whole := source.instances.get(UNMAPPED):
-            unexpanded |= BIT[whole.state]
+            unexpanded |= whole.bit
     if unexpanded & BROKEN:
         return Judgement(Readiness.UPSTREAM_FAILED, "the task that it is mapped over failed")
     if unexpanded & SKIPPED:

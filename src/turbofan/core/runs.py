@@ -88,7 +88,7 @@ def end(world: World, run: Run, state: RunState, code: RunCause, cause: str = ""
     if run.state is RunState.QUEUED:
         run_gate.withdraw(run)
         world.to_admit[run.dag] = None
-    run.end_date = world.now
+    run.end_date = run.end_date or world.now
     run.verdict, run.cause_code = None, code
     run.past_waiters.clear()
     _set_state(world, run, state, cause or code.value)
@@ -117,6 +117,17 @@ def requeue(world: World, run: Run, cause: str) -> None:
         run_gate.enqueue(world, run)
         # A run from another engine may be older than some of its DAG's tasks.
         _populate(world, run)
+
+
+def reconsider(world: World, run: Run, cause: str) -> None:
+    """Decide a finished run's state again. It keeps its times, unless it has tasks to run."""
+    if run.state not in RUN_FINISHED:
+        return
+    state, code = _result(run)
+    if any(count for left, count in run.counts.items() if left not in FINISHED):
+        requeue(world, run, cause)
+    elif state is not run.state:
+        end(world, run, state, code)
 
 
 def forget(world: World, run: Run) -> None:
@@ -193,7 +204,7 @@ def _conclude_if_over(world: World, run: Run) -> None:
     unfinished = sum(count for state, count in run.counts.items() if state not in FINISHED)
     if unfinished and (deadline := _deadline(run)) and deadline <= world.now:
         for instance in attempts.halting(run, teardowns=True):
-            attempts.impose(world, instance, TaskState.SKIPPED, "the run timed out")
+            attempts.impose(world, instance, TaskState.SKIPPED, "the run timed out", halted=True)
         end(world, run, RunState.FAILED, RunCause.TIMED_OUT)
     elif not unfinished and run.verdict:
         assert run.cause_code
@@ -201,12 +212,17 @@ def _conclude_if_over(world: World, run: Run) -> None:
     elif run.live_attempts:
         return
     elif not unfinished:
-        if any(run.node(leaf).mask & BROKEN for leaf in run.version.graph.leaves):
-            end(world, run, RunState.FAILED, RunCause.TASK_FAILURE)
-        else:
-            end(world, run, RunState.SUCCESS, RunCause.SUCCESS)
+        end(world, run, *_result(run))
     elif unfinished == run.counts[TaskState.NONE] and not _awaits_outside(world, run):
         end(world, run, RunState.FAILED, RunCause.DEADLOCK)
+
+
+def _result(run: Run) -> tuple[RunState, RunCause]:
+    """A leaf that runs whatever came before it hides a failure, but never work left undone."""
+    is_broken = any(run.node(leaf).mask & BROKEN for leaf in run.version.graph.leaves)
+    if is_broken or (run.counts[TaskState.SKIPPED] and any(i.halted for i in run.instances())):
+        return RunState.FAILED, RunCause.TASK_FAILURE
+    return RunState.SUCCESS, RunCause.SUCCESS
 
 
 def _awaits_outside(world: World, run: Run) -> bool:

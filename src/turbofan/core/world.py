@@ -6,7 +6,7 @@ from datetime import datetime
 
 from turbofan.core.effects import Effects
 from turbofan.core.model import UNMAPPED, Dag, Instance, Run, TaskNode
-from turbofan.core.rules import BIT, PENDING
+from turbofan.core.rules import PENDING
 from turbofan.core.states import FINISHED, TRANSITIONS, RunState, TaskState
 from turbofan.core.task_gate import TaskGate
 from turbofan.core.timers import Timers
@@ -60,7 +60,7 @@ class World:
     def attach(self, instance: Instance) -> None:
         instance.node.instances[instance.map_index] = instance
         instance.run.counts[instance.state] += 1
-        self._recount(instance, 0, BIT[instance.state])
+        self._recount(instance, 0, instance.bit)
 
     def drop(self, instance: Instance) -> None:
         """Forget the placeholder of a map that has expanded."""
@@ -69,28 +69,28 @@ class World:
         self.effects.instances.pop(instance, None)
         self.effects.dropped.append(instance)
         self.to_review[instance.run] = None
-        self._recount(instance, BIT[instance.state], 0)
+        self._recount(instance, instance.bit, 0)
 
     def touch(self, instance: Instance) -> None:
         self.effects.instances[instance] = None
 
-    def move(self, instance: Instance, state: TaskState, cause: str) -> None:
-        old, run = instance.state, instance.run
+    def move(self, instance: Instance, state: TaskState, cause: str, halted: bool = False) -> None:
+        old, old_bit, run = instance.state, instance.bit, instance.run
         if state not in TRANSITIONS[old]:
             raise IllegalTransition(f"{instance!r} cannot become {state} ({cause})")
-        instance.state, instance.cause = state, cause
+        instance.state, instance.cause, instance.halted = state, cause, halted
         run.counts[old] -= 1
         run.counts[state] += 1
         self.touch(instance)
         self.to_review[run] = None
         if state in FINISHED:
-            instance.end_date = self.now
+            instance.end_date = instance.end_date or self.now
             instance.start_date = instance.start_date or self.now
             instance.try_open = False
             instance.due = None
             self.effects.finished.append(instance)
-        if BIT[old] != BIT[state]:
-            self._recount(instance, BIT[old], BIT[state])
+        if (bit := instance.bit) != old_bit:
+            self._recount(instance, old_bit, bit)
 
     def set_due(self, instance: Instance, when: datetime | None) -> None:
         instance.due = when

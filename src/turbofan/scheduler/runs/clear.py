@@ -49,7 +49,7 @@ def clear_tasks(
             chosen |= subjects.select(_with_items_to_retry(tx, selection, run))
     for run, instances in chosen.items():
         if command.only_failed:
-            instances = [i for i in instances if i.state in edits.BROKEN_STATES]
+            instances = [i for i in instances if edits.is_undone(i)]
         elif command.only_running:
             instances = [i for i in instances if i.state is TaskState.RUNNING]
         chosen[run] = edits.clearable(instances)
@@ -71,9 +71,14 @@ def mark_tasks(
     tx: Transaction, command: MarkTasks, *, loader: RunLoader, roster: Roster
 ) -> list[Touched]:
     state, subjects = TaskState(command.state), _Subjects(tx, loader, command.dry_run)
-    spared = FINISHED if command.only_unfinished else (state, TaskState.REMOVED)
+
+    def changes(instance: Instance) -> bool:
+        if command.only_unfinished:
+            return instance.state not in FINISHED
+        return instance.halted or instance.state not in (state, TaskState.REMOVED)
+
     chosen = {
-        run: [i for i in instances if i.state not in spared]
+        run: [i for i in instances if changes(i)]
         for run, instances in subjects.select(command.selection).items()
     }
     touched = subjects.touched(*chosen.values())

@@ -53,9 +53,10 @@ class RunLoader:
             name: TaskNode(run, vertex) for name, vertex in run.version.graph.tasks.items()
         }
         counts = {}
-        for task_id, index, state, count in state_reads.census(tx.connection, run.id, apart):
+        census = state_reads.census(tx.connection, run.id, apart)
+        for task_id, index, state, halted, count in census:
             if node := run.nodes.get(task_id):
-                node.instances[index] = Instance(node, index, 0, state)
+                node.instances[index] = Instance(node, index, 0, state, halted=halted)
                 counts[node.instances[index]] = count
         return run, counts
 

@@ -134,17 +134,22 @@ def to_run(row: RunRow, dag: Dag, version: Version, backfill: Backfill | None) -
 
 def census(
     connection: Connection, run_pk: int, apart: Collection[int]
-) -> list[tuple[str, int, TaskState, int]]:
-    """For each task and state, the first map index and a count. Those in `apart` count alone."""
-    task_id, state, index = (task_instances.c[name] for name in ("task_id", "state", "map_index"))
-    counts = select(task_id, func.min(index), state, func.count()).where(
-        task_instances.c.run == run_pk
+) -> list[tuple[str, int, TaskState, bool, int]]:
+    """For each task, state and `halted`, the first map index and a count.
+
+    The indexes in `apart` count alone.
+    """
+    task_id, state, halted, index = task_instances.c["task_id", "state", "halted", "map_index"]
+    counts = (
+        select(task_id, func.min(index), state, halted, func.count())
+        .where(task_instances.c.run == run_pk)
+        .group_by(task_id, state, halted)
     )
     rows = [
-        *connection.execute(counts.where(index.in_(apart)).group_by(task_id, state, index)),
-        *connection.execute(counts.where(index.not_in(apart)).group_by(task_id, state)),
+        *connection.execute(counts.where(index.in_(apart)).group_by(index)),
+        *connection.execute(counts.where(index.not_in(apart))),
     ]
-    return [(name, first, TaskState(found), count) for name, first, found, count in rows]
+    return [(name, first, TaskState(found), flag, n) for name, first, found, flag, n in rows]
 
 
 def instances(
@@ -160,6 +165,7 @@ def instances(
             row.max_tries,
             state=TaskState(row.state),
             cause=row.cause,
+            halted=row.halted,
             try_number=row.try_number,
             try_open=row.try_open,
             scheduled_at=row.scheduled_at,

@@ -156,4 +156,5 @@ def _instance_row(instance: Instance, cipher: Cipher, now: datetime) -> dict[str
         "first_poke_at": instance.first_poke_at,
         "output_length": instance.output_length,
         "skips": instance.skips,
+        "halted": instance.halted,
     }

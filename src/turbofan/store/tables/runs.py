@@ -12,6 +12,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
     text,
 )
 
@@ -108,6 +109,7 @@ task_instances = Table(
     Column("first_poke_at", Instant),
     Column("output_length", BigInteger),
     Column("skips", Json),
+    Column("halted", Boolean, nullable=False, server_default=false()),
     Index(None, "run", "task_id", "state"),
     Index(
         "ix_task_instances_live",

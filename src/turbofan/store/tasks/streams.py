@@ -91,7 +91,7 @@ def unfinished_indexes(connection: Connection, run: int, task_id: str) -> Sequen
         select(task_instances.c.map_index)
         .outerjoin(stream_progress, _PROGRESS_OF_INSTANCE)
         .where(task_instances.c.run == run, task_instances.c.task_id == task_id)
-        .where(~ended_well | (stream_progress.c.failed > 0))
+        .where(~ended_well | task_instances.c.halted | (stream_progress.c.failed > 0))
     )
     return connection.scalars(query).all()
 
