@@ -34,9 +34,9 @@ class Frame(Struct, array_like=True):
             raise errors.Invalid(f"Malformed {self.kind}: {error}") from None
 
     def error(self) -> errors.TurbofanError:
-        name, text = msgspec.msgpack.decode(self.body, type=tuple[str, str])
+        name, text, field = msgspec.msgpack.decode(self.body, type=tuple[str, str, str | None])
         kind: type[errors.TurbofanError] = getattr(errors, name, errors.TurbofanError)
-        return kind(text)
+        return kind(text, field)
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -63,7 +63,7 @@ def encode_reply(id: int, value: Any) -> bytes:
 
 
 def encode_error(id: int, error: errors.TurbofanError) -> bytes:
-    return _encode((id, ERROR, (type(error).__name__, str(error))))
+    return _encode((id, ERROR, (type(error).__name__, str(error), error.field)))
 
 
 def unanswered() -> errors.Unavailable:

@@ -19,7 +19,7 @@ BUNDLE = "local"
 MAX_NAMED = 10
 
 
-class Origin(Protocol):
+class DagOrigin(Protocol):
     async def locate(self, session: Session) -> tuple[str, list[DagSource]]:
         """The place in words, and the files there that may hold DAGs."""
 
@@ -56,7 +56,7 @@ class DagFiles:
     files: tuple[ParsedFile, ...]
 
     @classmethod
-    async def parse(cls, origin: Origin, session: Session) -> "DagFiles":
+    async def parse(cls, origin: DagOrigin, session: Session) -> "DagFiles":
         path, sources = await origin.locate(session)
         return cls(path, tuple(await session.parse(sources, keep=len(sources) == 1)))
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from turbofan import clock
 from turbofan.cli.local import INTERRUPTED, Launch
-from turbofan.cli.local.dagfiles import DagFiles, Origin, require_task
+from turbofan.cli.local.dagfiles import DagFiles, DagOrigin, require_task
 from turbofan.cli.local.report import Report
 from turbofan.cli.local.session import Session
 from turbofan.cli.local.views import View
@@ -37,7 +37,7 @@ class Ending:
 
 def execute(
     launch: Launch,
-    origin: Origin,
+    origin: DagOrigin,
     trigger: TriggerRun,
     view: View,
     pools: tuple[PoolSettings, ...] = (),

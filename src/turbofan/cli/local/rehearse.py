@@ -18,7 +18,7 @@ from turbofan.store.queries.dags import DAGS
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from turbofan.cli.local.dagfiles import Origin
+    from turbofan.cli.local.dagfiles import DagOrigin
     from turbofan.store.queries.runs import Run
 
 DagFile = Annotated[
@@ -159,7 +159,7 @@ def _run_or_date(dag_id: str, name: str) -> "Run | datetime":
         ) from None
 
 
-def _origin(dag_id: str, file: Path | None, bundles: list[str] | None) -> "Origin":
+def _origin(dag_id: str, file: Path | None, bundles: list[str] | None) -> "DagOrigin":
     from turbofan.cli.local.dagfiles import AtPath, AtSource
     from turbofan.cli.local.survey import InBundles
 

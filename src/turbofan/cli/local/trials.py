@@ -6,7 +6,7 @@ import msgspec
 
 from turbofan import clock
 from turbofan.cli.local import Launch
-from turbofan.cli.local.dagfiles import DagFiles, Origin, require_task
+from turbofan.cli.local.dagfiles import DagFiles, DagOrigin, require_task
 from turbofan.cli.local.session import Session
 from turbofan.cli.lookup import slot_of
 from turbofan.core.spec import DagSpec, RunSlot
@@ -19,7 +19,7 @@ from turbofan.worker.planner import Planner
 
 
 def render(
-    launch: Launch, origin: Origin, dag_id: str, task_id: str, map_index: int, at: Run | datetime
+    launch: Launch, origin: DagOrigin, dag_id: str, task_id: str, map_index: int, at: Run | datetime
 ) -> dict[str, str]:
     """For a run that exists, or for one that would have this logical date. Secrets are masked."""
     session = Session(launch)

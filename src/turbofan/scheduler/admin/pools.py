@@ -188,6 +188,11 @@ def _check(pool: PoolSettings) -> None:
     if not name.strip() or len(name) > MAX_NAME or not name.isprintable():
         raise Invalid(f"A pool's name needs 1 to {MAX_NAME} printable characters: {name[:80]!r}")
     if not -1 <= pool.slots <= MAX_SLOTS:
-        raise Invalid(f"Pool '{name}' needs 0 to {MAX_SLOTS:,} slots, or -1 for no limit.")
+        raise Invalid(
+            f"Pool '{name}' needs 0 to {MAX_SLOTS:,} slots, or -1 for no limit.", field="slots"
+        )
     if len(pool.description or "") > MAX_DESCRIPTION:
-        raise Invalid(f"The description of pool '{name}' is over {MAX_DESCRIPTION:,} characters.")
+        raise Invalid(
+            f"The description of pool '{name}' is over {MAX_DESCRIPTION:,} characters.",
+            field="description",
+        )

@@ -74,11 +74,15 @@ def trigger_run(
     if existing and not command.run_id:
         run_id, existing = f"{run_id}_{secrets.token_hex(4)}", None
     if existing:
-        raise Conflict(f"DAG '{dag_id}' already has a run '{run_id}'. Clear it, or use another id.")
+        raise Conflict(
+            f"DAG '{dag_id}' already has a run '{run_id}'. Clear it, or use another id.",
+            field="run_id",
+        )
     if twin := state_reads.run_by_date(tx.connection, dag_id, slot.logical_date, owner):
         raise Conflict(
             f"DAG '{dag_id}' already has a run for {twin.logical_date.isoformat()}: "
-            f"'{twin.run_id}'. Clear it, or use another logical date."
+            f"'{twin.run_id}'. Clear it, or use another logical date.",
+            field="logical_date",
         )
 
     run = Run(0, tx.engine.dag(dag_id), run_id, command.run_type, version, slot)
@@ -148,7 +152,8 @@ def _check(tx: Transaction, command: TriggerRun, spec: DagSpec) -> None:
         raise Invalid(
             f"No task of DAG '{spec.dag_id}' would run, because the logical date "
             f"{date.isoformat()} is before its start_date or after its end_date. "
-            "Give another logical date, or none."
+            "Give another logical date, or none.",
+            field="logical_date",
         )
 
 
@@ -158,10 +163,13 @@ def _check_run_id(tx: Transaction, run_id: str) -> None:
     if len(run_id) > MAX_RUN_ID or ".." in run_id or not run_id.isprintable() or not is_usual:
         raise Invalid(
             f"The run id {run_id[:MAX_RUN_ID]!r} must match {pattern or RUN_ID_PATTERN}, "
-            f"have at most {MAX_RUN_ID} characters, and hold no '..'."
+            f"have at most {MAX_RUN_ID} characters, and hold no '..'.",
+            field="run_id",
         )
     if reserved := next((kind for kind in _RESERVED if run_id.startswith(f"{kind}__")), None):
-        raise Invalid(f"Run ids that start with '{reserved}__' are kept for {reserved} runs.")
+        raise Invalid(
+            f"Run ids that start with '{reserved}__' are kept for {reserved} runs.", field="run_id"
+        )
 
 
 def _check_pools(tx: Transaction, spec: DagSpec) -> None:

@@ -4,11 +4,9 @@ from fastapi import APIRouter, Response
 
 from turbofan import clock
 from turbofan.core.reasons import Ref
-from turbofan.errors import Conflict, Invalid, Unavailable
 from turbofan.operations import dags, runs
 from turbofan.protocol.commands import TriggerRun
 from turbofan.web import urls
-from turbofan.web.forms import WHOLE_FORM
 from turbofan.web.pages.dag import DagView
 from turbofan.web.params import ParamField, param_fields
 from turbofan.web.visit import FORM, Operator, Visit
@@ -25,11 +23,8 @@ def trigger(visit: Operator, dag_id: str) -> Response:
     else:
         command = _command(visit, dag_id, fields)
         if visit.submitted:
-            try:
+            with form.blaming():
                 run_id = runs.trigger(visit.actor, command)
-            except (Invalid, Conflict, Unavailable) as error:
-                form.reject(_culprit(command, str(error)), str(error))
-            else:
                 if view.dag.is_paused and form.flag("unpause"):
                     dags.set_paused(visit.actor, [dag_id], False)
                 return visit.done(urls.run(Ref(dag_id, run_id)))
@@ -54,11 +49,3 @@ def _command(visit: Visit, dag_id: str, fields: list[ParamField]) -> TriggerRun:
         conf=conf,
         note=form.optional("note"),
     )
-
-
-def _culprit(command: TriggerRun, refusal: str) -> str:
-    """The field that the scheduler's refusal names."""
-    if "logical date" in refusal:
-        return "logical_date"
-    names_id = "run id" in refusal.lower() or f"'{command.run_id}'" in refusal
-    return "run_id" if names_id else WHOLE_FORM
