@@ -10,6 +10,7 @@ import typer
 
 from turbofan.cli.output import complain
 from turbofan.errors import Invalid, TurbofanError
+from turbofan.procs.concealment import conceal_keys
 
 COLLECT_EVERY = 100_000
 
@@ -28,6 +29,7 @@ COMMANDS = {
     "users": "admin.users:app",
     "workers": "servers.status:workers",
     "db": "servers.db:app",
+    "rotate-fernet-key": "admin.keys:rotate_fernet_key",
     "import-airflow": "migrate.import_airflow:import_airflow",
     "version": "servers.status:version",
 }
@@ -35,6 +37,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    conceal_keys()
     # Imports make many objects and no garbage. Collecting would take a fifth of a short command.
     gc.set_threshold(COLLECT_EVERY)
     atexit.register(gc.freeze)

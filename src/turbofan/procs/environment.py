@@ -1,18 +1,12 @@
 """The environment of every process that runs user code."""
 
-import re
 import sys
 
 from turbofan.errors import Invalid
+from turbofan.procs.concealment import SERVER_KEY
 from turbofan.settings import Settings
 
 START_METHOD = "TURBOFAN_START_METHOD"
-
-_SERVER_SECRET = re.compile(
-    r"TURBOFAN_\w*(DATABASE_URL|BROKER_URL|PASSWORD|TOKEN|KEY|SECRET)\w*"
-    r"|AIRFLOW__(CORE__FERNET_KEY|(CORE|DATABASE)__SQL_ALCHEMY_CONN|(API|WEBSERVER)__SECRET_KEY"
-    r"|API_AUTH__JWT_\w+|CELERY__(BROKER_URL|RESULT_BACKEND))\w*"
-)
 
 
 def start_method(settings: Settings) -> str:
@@ -25,7 +19,7 @@ def start_method(settings: Settings) -> str:
 
 
 def for_user_code(settings: Settings) -> dict[str, str]:
-    environ = {k: v for k, v in settings.environ.items() if not _SERVER_SECRET.fullmatch(k)}
+    environ = {k: v for k, v in settings.environ.items() if not SERVER_KEY.fullmatch(k)}
     defaults = {
         ("core", "load_examples"): "False",
         # Airflow's default asks DNS for every task.

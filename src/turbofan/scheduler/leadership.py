@@ -68,7 +68,8 @@ class Candidate:
         except OSError as error:
             raise Invalid(f"Cannot listen on TURBOFAN_SCHEDULER_HOST {host!r}: {error}") from None
         port = listener.sockets[0].getsockname()[1]
-        holder = Holder(ProcessId.of(), self._serving, host, port, self._token)
+        key_id = self._database.cipher.key_id
+        holder = Holder(ProcessId.of(), self._serving, host, port, self._token, key_id)
         try:
             while True:
                 term = await self._take_lease(holder)
@@ -99,6 +100,7 @@ class Candidate:
                     or (other and other.process.is_known_dead())
                 ):
                     with self._database.write() as connection:
+                        self._database.cipher.require_current(connection)
                         term = lease.take(connection, current, holder, clock.now())
                     if term:
                         return term

@@ -9,6 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from turbofan.errors import TurbofanError, Unavailable
+from turbofan.procs.concealment import conceal_keys
 from turbofan.service.news import BAD_SETTINGS, News
 from turbofan.settings import Settings
 
@@ -69,6 +70,7 @@ class Child:
 
 
 def run_as_child(main: Callable[[Settings], None]) -> None:
+    conceal_keys()
     try:
         settings = Settings.load()
         log_to_stderr(settings)

@@ -31,6 +31,8 @@ class Holder(Struct, frozen=True):
     port: int
     token: str
     """Opens a connection. Whoever can read the store may talk to the scheduler."""
+    key_id: str = ""
+    """Stands for the key that it encrypts with."""
 
 
 class Lease(Struct, frozen=True):

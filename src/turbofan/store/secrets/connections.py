@@ -98,6 +98,7 @@ def put(
     if_exists: IfExists = "overwrite",
 ) -> Written:
     """Write them all, or raise and so roll the transaction back."""
+    cipher.require_current(connection)
     rows = []
     for item in items:
         item.check()

@@ -15,6 +15,9 @@ metadata = MetaData(
     }
 )
 
+ENCRYPTED = {"encrypted": True}
+"""The `info` of each column whose text is encrypted, by which key rotation finds it."""
+
 Id = BigInteger().with_variant(Integer, "sqlite")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

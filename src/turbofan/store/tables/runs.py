@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-from turbofan.store.tables.base import Id, Instant, Json, metadata
+from turbofan.store.tables.base import ENCRYPTED, Id, Instant, Json, metadata
 
 runs = Table(
     "runs",
@@ -104,7 +104,7 @@ task_instances = Table(
     Column("fresh_after", Instant),
     Column("attempt", Json),  # set while a process may be alive
     Column("slots_held", BigInteger, nullable=False),
-    Column("deferral", Text),  # encrypted
+    Column("deferral", Text, info=ENCRYPTED),
     Column("reschedules", Integer, nullable=False),
     Column("first_poke_at", Instant),
     Column("output_length", BigInteger),

@@ -2,13 +2,13 @@
 
 from sqlalchemy import Column, Integer, Table, Text
 
-from turbofan.store.tables.base import Instant, metadata
+from turbofan.store.tables.base import ENCRYPTED, Instant, metadata
 
 variables = Table(
     "variables",
     metadata,
     Column("key", Text, primary_key=True),
-    Column("value", Text),  # encrypted
+    Column("value", Text, info=ENCRYPTED),
     Column("description", Text),
 )
 
@@ -22,8 +22,8 @@ connections = Table(
     Column("schema", Text),
     Column("login", Text),
     Column("port", Integer),
-    Column("password", Text),  # encrypted
-    Column("extra", Text),  # encrypted
+    Column("password", Text, info=ENCRYPTED),
+    Column("extra", Text, info=ENCRYPTED),
 )
 
 users = Table(

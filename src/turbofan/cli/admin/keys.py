@@ -1,0 +1,12 @@
+"""`turbofan rotate-fernet-key`."""
+
+from turbofan.cli import store
+from turbofan.cli.output import plural, say
+
+
+def rotate_fernet_key() -> None:
+    """Encrypt the store's secrets again, with the first key of TURBOFAN_FERNET_KEY=new,old."""
+    from turbofan.store.secrets.rotation import rotate
+
+    count = rotate(store.database())
+    say(f"Encrypted {plural(count, 'value')} with the new key. The old key can be removed now.")

@@ -1,0 +1,63 @@
+"""Encrypting all that a store holds with a new key.
+
+It is one transaction, the proof of the key included. So a rotation that is killed has changed
+nothing, and a process that has only the new key is refused until every secret is under it.
+"""
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from turbofan.errors import Conflict, Invalid, Unavailable
+from turbofan.store.cluster import lease
+from turbofan.store.database import Database
+from turbofan.store.secrets.cipher import KEY_SETTING, Cipher
+from turbofan.store.tables import metadata
+from turbofan.store.tables.base import ENCRYPTED
+from turbofan.store.tables.identity import key_proof
+
+ROWS_A_BATCH = 100
+
+
+def rotate(database: Database) -> int:
+    """Returns how many values were encrypted again."""
+    cipher = database.cipher
+    if not cipher.has_old_keys:
+        raise Invalid(
+            f"There is only one key, so nothing to rotate. Set {KEY_SETTING} to the new key, a "
+            "comma and the old key."
+        )
+    columns = [c for table in metadata.sorted_tables for c in table.columns if c.info == ENCRYPTED]
+    with database.write() as connection:
+        _require_scheduler_has_key(connection, cipher)
+        count = sum(_rotate_column(connection, cipher, column) for column in columns)
+        proof = connection.execute(sa.select(key_proof.c.token)).scalar_one()
+        connection.execute(key_proof.update().values(token=cipher.rotate(proof)))
+    return count
+
+
+def _require_scheduler_has_key(connection: Connection, cipher: Cipher) -> None:
+    holder = lease.read(connection).holder
+    if holder and not holder.process.is_known_dead() and holder.key_id != cipher.key_id:
+        raise Conflict(
+            f"The scheduler (pid {holder.process.pid} on {holder.process.hostname}) does not have "
+            f"the new key first. Restart every server with this {KEY_SETTING}, then rotate."
+        )
+
+
+def _rotate_column(connection: Connection, cipher: Cipher, column: sa.Column[str]) -> int:
+    table, key = column.table, list(column.table.primary_key)
+    names = connection.execute(sa.select(*key).where(column.is_not(None))).all()
+    for start in range(0, len(names), ROWS_A_BATCH):
+        batch = sa.tuple_(*key).in_([tuple(name) for name in names[start : start + ROWS_A_BATCH]])
+        for token, *name in connection.execute(sa.select(column, *key).where(batch)).all():
+            try:
+                rotated = cipher.rotate(token)
+            except Unavailable:
+                raise Invalid(
+                    f"No key opens the {column.name} of {', '.join(map(repr, name))} in "
+                    f"{table.name}, so nothing was changed. Add its key to {KEY_SETTING}, or "
+                    "delete it."
+                ) from None
+            row = [part == value for part, value in zip(key, name, strict=True)]
+            connection.execute(table.update().where(*row).values({column: rotated}))
+    return len(names)
