@@ -200,7 +200,10 @@ CHECKS = [
         "airflow.sdk._shared.secrets_masker:DEFAULT_SENSITIVE_FIELDS",
         satisfies(lambda names: all(map(Sensitive().matches, names))),
     ),
-    ("airflow.sdk._shared.logging.structlog:make_filtering_logger", mentions("__level_override")),
+    (
+        "airflow.sdk._shared.logging.structlog:make_filtering_logger",
+        mentions(sdk.LOG_LEVEL_ARGUMENT),
+    ),
     ("airflow.sdk.configuration:ensure_secrets_loaded", uses("_secrets_backend_cache")),
     *(
         (f"{EXECUTION}.context:{name}", mentions("supervisor import ensure_secrets_backend_loaded"))

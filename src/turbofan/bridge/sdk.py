@@ -94,6 +94,8 @@ FROM_MAPPED_ARGUMENT = "_airflow_from_mapped"
 """Tells a new operator that it stands for a task that is in its DAG already."""
 RUN_CONTEXT_ARGUMENT = "_ti_context_from_server"
 """Gives a new task instance what the server said about its run."""
+LOG_LEVEL_ARGUMENT = "__level_override"
+"""Gives a new logger a level of its own."""
 EVENTS_SUMMARY_FIELD = "_summary"
 """In an encoded `EventsTimetable`."""
 

@@ -88,7 +88,7 @@ class Grant(Struct, frozen=True):
     context: dict[str, Any]
     """The SDK's `TIRunContext`."""
     start_date: datetime
-    foreseen: list[tuple[dict[str, Any], dict[str, Any]]] = []
+    prefetched: list[tuple[dict[str, Any], dict[str, Any]]] = []
     """Requests and their replies, each of which spares a round trip before the task's code."""
 
 

@@ -81,7 +81,7 @@ def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
         return False
     if user := impersonation.other_user(task):
         impersonation.run_as(user)
-    COMMS.prefetched = job.grant.foreseen
+    COMMS.prefetched = job.grant.prefetched
     with sdk.make_task_span(details):
         return _run(ti)
 

@@ -28,7 +28,7 @@ def fresh_after(tx: Transaction, run: Run, instance: Instance | None) -> datetim
 
 def for_attempt(tx: Transaction, cache: XComCache, attempt_id: str, instance: Instance) -> Grant:
     grant = for_instance(tx, attempt_id, instance)
-    grant.foreseen.extend(prefetch(cache, instance))
+    grant.prefetched.extend(prefetch(cache, instance))
     if instance.deferral:
         grant.context.update(_resumption(instance.deferral), start_date=instance.start_date)
     elif instance.try_number > 1 or instance.reschedules:

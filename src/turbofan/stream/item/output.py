@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 import structlog
 
+from turbofan.bridge import sdk
 from turbofan.stream.item.item import CURRENT, Item
 
 MAX_LINE_CHARS = 1_000_000
@@ -31,7 +32,7 @@ def flush_lines(item: Item) -> None:
 
 def _logger(name: str) -> Any:
     # Airflow keeps what a task prints, whatever `logging_level` says.
-    return structlog.get_logger(name, __level_override=INFO).bind()
+    return structlog.get_logger(name, **{sdk.LOG_LEVEL_ARGUMENT: INFO}).bind()
 
 
 class _Output:
