@@ -112,6 +112,27 @@ for dag_id, tolerated, shards in (("strict", 0, 1), ("tolerant", 1, 2)):
         results = work.stream(x=range(4), max_failed_items=tolerated, shards=shards)
         show.override(trigger_rule="all_success")(results)
 
+with DAG("corrected"):
+    @task
+    def ids():
+        return [5, 6, 7, 8] if is_set("fixed") else [0, 1, 2, 3]
+
+    @task
+    def work(x):
+        note(x)
+        return 10 // x and x
+
+    show.override(trigger_rule="all_success")(work.stream(x=ids(), shards=2))
+
+with DAG("unstable"):
+    class Growing(list):
+        # Each process that reads it finds other values.
+        def __len__(self):
+            self.append(os.getpid())
+            return 2
+
+    show(same.override(task_id="work").stream(x=Growing([1, 2]), shards=2))
+
 with DAG("pooled"):
     def hold(x, name, flag):
         began = time.time()
@@ -291,6 +312,24 @@ def test_retrying_failed_items_after_a_success_spares_whole_shards_and_clears_do
     assert run.tasks()["show"]["return_value"] == [0, 1, 2, 3]
     assert sorted(run.notes()) == [0, 1, 2, 2, 3]
     assert not run.has_checkpoints() and run.failed_items() == []
+
+
+def test_a_shard_that_read_an_earlier_input_runs_again(start):
+    run = start("corrected")
+    assert run.tasks()["show"]["state"] == "upstream_failed"
+    run.set("fixed")
+    body = {"dag_run_id": run.id, "task_ids": ["ids"], "only_failed": False, "dry_run": False}
+    replay.call(run.api, "POST", "/dags/corrected/clearTaskInstances", body)
+    run.tasks()
+    run.clear(only_failed=True)
+    assert run.tasks()["show"]["return_value"] == [5, 6, 7, 8]
+    assert sorted(run.notes()) == [0, 1, 2, 3, 5, 6, 7, 8]
+
+
+def test_shards_that_never_read_the_same_input_fail_after_one_more_try(start):
+    run = start("unstable")
+    shards = [t for t in replay.outcome(run.api, run.path)["tasks"] if t["task_id"] == "work"]
+    assert sorted((t["try_number"], t["state"]) for t in shards) == [(1, "success"), (2, "failed")]
 
 
 def test_a_stream_that_is_given_shards_and_cleared_has_only_new_results(

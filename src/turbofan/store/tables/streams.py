@@ -16,6 +16,8 @@ stream_progress = Table(
     Column("running", Integer, nullable=False),
     Column("rate", Float, nullable=False),  # items a second, lately
     Column("settled_try", Integer),  # the try after which no retry will change the counts
+    Column("input_digest", Text),  # of the input that a shard has read
+    Column("input_try", Integer),  # the try that read it; NULL if the shard runs again to read it
     Column("updated_at", Instant, nullable=False),
 )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import structs
 from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
@@ -82,6 +83,28 @@ def settled_shards(connection: Connection, run: int, task_id: str) -> list[Progr
         .where(stream_progress.c.run == run, stream_progress.c.task_id == task_id)
     )
     return [Progress(*row) for row in connection.execute(query)]
+
+
+class ShardInput(NamedTuple):
+    digest: str
+    try_number: int | None
+    """The try that read it. `None` if the shard has been cleared in order to read it."""
+
+
+def shard_inputs(connection: Connection, run: int, task_id: str) -> dict[int, ShardInput]:
+    query = (
+        select(*stream_progress.c["map_index", "input_digest", "input_try"])
+        .where(stream_progress.c.run == run, stream_progress.c.task_id == task_id)
+        .where(stream_progress.c.input_digest.is_not(None))
+    )
+    return {shard: ShardInput(*read) for shard, *read in connection.execute(query)}
+
+
+def put_shard_input(connection: Connection, key: Key, read: ShardInput) -> None:
+    """For a shard that has reported its progress."""
+    shard = (stream_progress.c[name] == value for name, value in _params(key).items())
+    values = {"input_digest": read.digest, "input_try": read.try_number}
+    connection.execute(stream_progress.update().where(*shard).values(values))
 
 
 def unfinished_indexes(connection: Connection, run: int, task_id: str) -> Sequence[int]:
