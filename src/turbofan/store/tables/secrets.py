@@ -1,8 +1,8 @@
 """Variables, Connections and logins."""
 
-from sqlalchemy import Column, Integer, Table, Text
+from sqlalchemy import Column, ForeignKey, Integer, Table, Text
 
-from turbofan.store.tables.base import ENCRYPTED, Instant, metadata
+from turbofan.store.tables.base import ENCRYPTED, Id, Instant, metadata
 
 variables = Table(
     "variables",
@@ -24,6 +24,16 @@ connections = Table(
     Column("port", Integer),
     Column("password", Text, info=ENCRYPTED),
     Column("extra", Text, info=ENCRYPTED),
+)
+
+# The secrets in the data of a run's tasks. Without a run, in a Variable or an asset's data.
+carried_secrets = Table(
+    "carried_secrets",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), index=True),
+    Column("secrets", Text, nullable=False, info=ENCRYPTED),  # a JSON list
+    sqlite_autoincrement=True,
 )
 
 users = Table(

@@ -1,0 +1,36 @@
+"""The secrets that tasks have put into their data, kept so that readers of it can mask them."""
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, select
+
+from turbofan.store.secrets.cipher import Cipher
+from turbofan.store.tables.runs import runs
+from turbofan.store.tables.secrets import carried_secrets
+
+
+def add(connection: Connection, cipher: Cipher, run: int | None, secrets: list[str]) -> None:
+    """Without a run, they are kept for good."""
+    token = cipher.encrypt(msgspec.json.encode(secrets).decode())
+    connection.execute(carried_secrets.insert().values(run=run, secrets=token))
+
+
+def of_runs(connection: Connection, cipher: Cipher, *run_pks: int) -> set[str]:
+    return _read(connection, cipher, carried_secrets.c.run.in_(run_pks))
+
+
+def of_dag(connection: Connection, cipher: Cipher, dag_id: str, run_id: str | None) -> set[str]:
+    """Those of one run, or else of all."""
+    chosen = select(runs.c.id).where(runs.c.dag_id == dag_id)
+    if run_id is not None:
+        chosen = chosen.where(runs.c.run_id == run_id)
+    return _read(connection, cipher, carried_secrets.c.run.in_(chosen))
+
+
+def lasting(connection: Connection, cipher: Cipher) -> set[str]:
+    """Those in Variables, and in the events and state of assets."""
+    return _read(connection, cipher, carried_secrets.c.run.is_(None))
+
+
+def _read(connection: Connection, cipher: Cipher, condition: ColumnElement[bool]) -> set[str]:
+    tokens = connection.scalars(select(carried_secrets.c.secrets).where(condition))
+    return {secret for token in tokens for secret in msgspec.json.decode(cipher.decrypt(token))}
