@@ -1,17 +1,21 @@
 """The records that several routes reply with, in the form that Airflow gives them."""
 
 from collections.abc import Sequence
+from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
+
+from msgspec.structs import asdict
 
 from turbofan.api.routing import Document
 from turbofan.core.reasons import Ref
 from turbofan.core.spec import ParamSpec, TaskSpec
 from turbofan.core.states import TaskState
 from turbofan.logs import LogLine
-from turbofan.operations.backend import Backend
+from turbofan.operations.backend import Backend, Definition
+from turbofan.protocol.commands import Touched
 from turbofan.sensitive import MASK
 from turbofan.store.queries.instances import INSTANCES, Instance, OfInstance, Try, of_instances
-from turbofan.store.queries.runs import Run
+from turbofan.store.queries.runs import Run, get_run
 from turbofan.store.queries.taskdata import RENDERED
 
 
@@ -150,6 +154,39 @@ def instances_reply(api: Backend, refs: Sequence[Ref]) -> Document:
     with api.read() as connection:
         instances = of_instances(connection, INSTANCES, refs)
     return {"task_instances": instance_documents(api, instances), "total_entries": len(instances)}
+
+
+def cleared_reply(api: Backend, touched: Sequence[Touched], dry_run: bool) -> Document:
+    """A dry run also lists the instances that the clear would add, which the store lacks."""
+    if not dry_run:
+        return instances_reply(api, [each.ref for each in touched])
+    with api.read() as connection:
+        instances = of_instances(connection, INSTANCES, [t.ref for t in touched if not t.is_new])
+        for each in touched:
+            if each.new_in is not None:
+                run = get_run(connection, each.ref.dag_id, each.ref.run_id)
+                instances.append(_planned(api.definition(each.new_in), run, each.ref))
+    return {"task_instances": instance_documents(api, instances), "total_entries": len(instances)}
+
+
+def _planned(definition: Definition, run: Run, ref: Ref) -> Instance:
+    task = definition.task(ref.task_id or "")
+    of_run = ("logical_date", "run_after", "data_interval_start", "data_interval_end")
+    fields: dict[str, Any] = {
+        **dict.fromkeys(Instance.__struct_fields__),
+        **asdict(ref),
+        **{name: getattr(run, name) for name in of_run},
+        **{
+            name: getattr(task, name)
+            for name in ("operator", "pool", "pool_slots", "priority", "queue")
+        },
+        "run": run.id,
+        "version_id": definition.version.id,
+        "state": TaskState.NONE,
+        "try_number": 0,
+        "max_tries": task.retries,
+    }
+    return Instance(**fields)
 
 
 def _dag_display_name(api: Backend, record: Run | OfInstance) -> str:

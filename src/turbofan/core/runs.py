@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from turbofan.core import advance, attempts, readiness, run_gate
+from turbofan.core import advance, attempts, run_gate
 from turbofan.core.effects import Notify, RunTrigger
 from turbofan.core.model import UNMAPPED, Instance, Run, TaskNode, Version
 from turbofan.core.rules import BROKEN, PENDING
@@ -164,28 +164,39 @@ def rebind(world: World, run: Run, version: Version) -> None:
 
 
 def _populate(world: World, run: Run, map_index: int = UNMAPPED) -> None:
-    for node in run.nodes.values():
-        task = node.vertex.spec
-        if not is_in_dates(task, run.run_type, run.slot.logical_date):
-            continue
-        if task.length is None:
-            others = node.instances.values()
-            if all(i.state is TaskState.REMOVED and i.map_index != UNMAPPED for i in others):
-                world.create(node, map_index)
-        elif not node.instances:
-            known = None if node.vertex.sources else readiness.length(run, task.length)
-            for index in _first_indexes(known):
-                world.create(node, index)
+    for task in missing_tasks(run, run.version):
+        for index in [map_index] if task.length is None else first_indexes(task):
+            world.create(run.nodes[task.task_id], index)
+
+
+def missing_tasks(run: Run, version: Version) -> list[TaskSpec]:
+    """The tasks that a run gets new instances of when it goes on in this version."""
+    is_moving = version.graph is not run.version.graph
+
+    def is_missing(task: TaskSpec) -> bool:
+        node = run.nodes.get(task.task_id)
+        if node is None or not node.instances:
+            return True
+        # The instances of a task that is no longer mapped are removed when the run moves.
+        return task.length is None and all(
+            i.map_index != UNMAPPED and (is_moving or i.state is TaskState.REMOVED)
+            for i in node.instances.values()
+        )
+
+    date = run.slot.logical_date
+    tasks = version.graph.spec.tasks
+    return [task for task in tasks if is_in_dates(task, run.run_type, date) and is_missing(task)]
 
 
 def first_size(spec: DagSpec) -> int:
     """About how many task instances a new run has."""
-    lengths = (task.length if isinstance(task.length, int) else None for task in spec.tasks)
-    return sum(len(_first_indexes(length)) for length in lengths)
+    return sum(len(first_indexes(task)) for task in spec.tasks)
 
 
-def _first_indexes(length: int | None) -> Sequence[int]:
-    return range(length) if length and length <= 10 * advance.GROWTH_STEP else [UNMAPPED]
+def first_indexes(task: TaskSpec) -> Sequence[int]:
+    """A map that is wide, or whose length is not yet known, begins as a placeholder."""
+    length = task.length if isinstance(task.length, int) else 0
+    return range(length) if 0 < length <= 10 * advance.GROWTH_STEP else [UNMAPPED]
 
 
 def is_in_dates(task: TaskSpec, run_type: RunType, date: datetime | None) -> bool:

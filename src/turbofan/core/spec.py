@@ -86,6 +86,18 @@ class AssetCondition(Spec):
     nested: tuple[AssetCondition, ...] = ()
 
 
+class ExternalTask(Spec):
+    """What an `ExternalTaskMarker` names."""
+
+    dag_id: str = ""
+    task_id: str = ""
+    logical_date: str | None = None
+    """`None` is that of the marker's own run."""
+    recursion_depth: int = 10
+    is_rendered: bool = False
+    """The first three are templates or mapped, so only an instance that has run knows them."""
+
+
 class TaskSpec(Spec):
     task_id: str
     upstream: tuple[str, ...] = ()
@@ -133,6 +145,8 @@ class TaskSpec(Spec):
     """A callback, an e-mail or a listener must hear of a try whose process died."""
     has_success_hooks: bool = False
     """A callback or a listener must hear of a success or a skip that a trigger decided."""
+    clears: ExternalTask | None = None
+    """Clearing this task clears that one too."""
     reuse_process: bool = False
     inlets: tuple[AssetSpec, ...] = ()
     outlets: tuple[AssetSpec, ...] = ()
@@ -203,6 +217,10 @@ class DagSpec(Spec):
     owners: tuple[str, ...] = ()
     details: dict[str, Any] = {}
     """For display only, under the field names of the REST API's `DAGDetailsResponse`."""
+
+    def reruns_on_latest(self, default: bool) -> bool:
+        """Whether a cleared run moves to its bundle's newest commit, if the user does not say."""
+        return bool(self.details.get("rerun_with_latest_version", default))
 
     def tasks_of_group(self, group_id: str) -> list[str] | None:
         """The tasks in a group and in the groups inside it; `None` if there is no such group."""

@@ -63,6 +63,12 @@ class Touched(Struct, frozen=True):
     state: TaskState
     """Its state before the command."""
     count: int = 1
+    new_in: int | None = None
+    """Of an instance that a clear adds to its run: the id of the DAG version that has it."""
+
+    @property
+    def is_new(self) -> bool:
+        return self.new_in is not None
 
 
 DryRun = bool | Literal["counts"]
@@ -71,14 +77,20 @@ however wide the maps are."""
 
 
 class ClearTasks(Call[list[Touched]]):
+    """Replies with all that will run, in other DAGs too."""
+
     selection: Selection
     only_failed: bool = False
-    """Also keeps the finished items of streams."""
+    """Includes what a stopped run left undone, and keeps the finished items of streams."""
     only_running: bool = False
     retry_failed_items: bool = False
     """The named tasks are streams, which keep their finished items; those downstream do not."""
-    latest_version: bool = False
-    """Move a run of a versioned bundle to its newest commit. Other runs always move on."""
+    latest_version: bool | None = None
+    """Whether the runs move to their DAG's newest version. With `None`, a run of a plain folder
+    does, and `rerun_with_latest_version` decides for one that is pinned to a commit."""
+    refuse_if_running: bool = False
+    previewed_new_tasks: frozenset[str] | None = None
+    """The new tasks that the user was shown. Any other is a conflict."""
     dry_run: DryRun = False
 
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from turbofan.api.bodies import Body, Integer, NoPartition, Note, ZonedMoment, unsupported
 from turbofan.api.context import Api, Asker
-from turbofan.api.documents import instances_reply
+from turbofan.api.documents import cleared_reply
 from turbofan.api.routes.runs import NamedRun, find_run, show_run
 from turbofan.api.routing import RUN, V2, Document, Router
 from turbofan.core.reasons import Ref
@@ -14,7 +14,7 @@ from turbofan.operations import clearing
 from turbofan.operations.actor import Actor
 from turbofan.operations.runs import set_notes
 from turbofan.operations.selection import runs_around, runs_between
-from turbofan.protocol.commands import Selection
+from turbofan.protocol.commands import Selection, Touched
 
 router = Router(V2)
 
@@ -74,7 +74,7 @@ class ClearInstances(Clear):
 @router.post(RUN + "/clear")
 def clear_run(api: Api, actor: Asker, dag_id: str, run_id: str, body: ClearRun) -> Document:
     touched = _clear_runs(actor, [Ref(dag_id, run_id)], body)
-    return instances_reply(api, touched) if body.dry_run else show_run(api, dag_id, run_id)
+    return cleared_reply(api, touched, True) if body.dry_run else show_run(api, dag_id, run_id)
 
 
 @router.post("/dags/{dag_id}/clearDagRuns")
@@ -82,7 +82,7 @@ def clear_runs(api: Api, actor: Asker, dag_id: str, body: ClearRuns) -> Document
     runs = list(dict.fromkeys(run.ref(dag_id) for run in body.dag_runs))
     touched = _clear_runs(actor, runs, body)
     if body.dry_run:
-        return instances_reply(api, touched)
+        return cleared_reply(api, touched, True)
     documents = [show_run(api, run.dag_id, run.run_id) for run in runs]
     return {"dag_runs": documents, "total_entries": len(runs)}
 
@@ -107,27 +107,25 @@ def clear_instances(api: Api, actor: Asker, dag_id: str, body: ClearInstances) -
         latest_version=body.run_on_latest_version,
         dry_run=body.dry_run,
     )
-    touched = [task.ref for task in cleared]
     if body.note is not None and not body.dry_run:
-        set_notes(actor, touched, body.note)
-    return instances_reply(api, touched)
+        set_notes(actor, [task.ref for task in cleared if not task.is_new], body.note)
+    return cleared_reply(api, cleared, body.dry_run)
 
 
-def _clear_runs(actor: Actor, runs: list[Ref], body: ClearRun) -> list[Ref]:
+def _clear_runs(actor: Actor, runs: list[Ref], body: ClearRun) -> list[Touched]:
     by_dag: dict[str, list[str]] = {}
     for run in runs:
         find_run(actor.backend, run.dag_id, run.run_id)
         by_dag.setdefault(run.dag_id, []).append(run.run_id)
     touched = []
     for dag_id, run_ids in by_dag.items():
-        cleared = clearing.clear(
+        touched += clearing.clear(
             actor,
             Selection(dag_id, tuple(run_ids)),
             only_failed=body.only_failed,
             latest_version=body.run_on_latest_version,
             dry_run=body.dry_run,
         )
-        touched += [task.ref for task in cleared]
     if body.note is not None and not body.dry_run:
         set_notes(actor, runs, body.note)
     return touched

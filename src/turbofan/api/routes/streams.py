@@ -6,7 +6,7 @@ from fastapi import Depends
 
 from turbofan.api.bodies import Body, Integer
 from turbofan.api.context import Api, Asker
-from turbofan.api.documents import instances_reply
+from turbofan.api.documents import cleared_reply
 from turbofan.api.routing import OURS, TASK, Document, Router
 from turbofan.api.search import Filter, Query, Search
 from turbofan.core.reasons import Ref
@@ -58,4 +58,4 @@ def retry_failed_items(
     streams.require_stream(api, dag_id, run_id, task_id)
     stream = Ref(dag_id, run_id, task_id, -1 if body.map_index is None else body.map_index)
     touched = clearing.retry_failed_items(actor, stream, body.dry_run)
-    return instances_reply(api, [task.ref for task in touched])
+    return cleared_reply(api, touched, body.dry_run)

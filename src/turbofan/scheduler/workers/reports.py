@@ -25,7 +25,7 @@ from turbofan.scheduler.admin.stats import Statistics
 from turbofan.scheduler.connections import KnownWorker
 from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.handlers import handles
-from turbofan.scheduler.runs import assets
+from turbofan.scheduler.runs import assets, marks
 from turbofan.scheduler.sdk.registry import Caller, SdkRequests
 from turbofan.scheduler.sdk.xcom_cache import XComCache
 from turbofan.scheduler.transaction import Transaction
@@ -34,7 +34,7 @@ from turbofan.scheduler.workers.callbacks import Callbacks
 from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.membership import Membership
 from turbofan.store.runs import state_writes
-from turbofan.store.tasks import streams, taskdata
+from turbofan.store.tasks import streams
 
 _NOT_WANTED = "This attempt has ended or been replaced."
 
@@ -180,13 +180,7 @@ def find_caller(
 
 def _record_success(tx: Transaction, instance: Instance, outcome: Succeeded) -> None:
     assets.record_events(tx, instance, outcome)
-    if instance.spec.stream:
-        streams.forget_checkpoints(tx.connection, [instance.key])
-    # "Retry failed items" needs a stream's checkpoints, which are task state.
-    if tx.options.clears_state_on_success and not (
-        instance.spec.stream and streams.has_failed_items(tx.connection, instance.key)
-    ):
-        taskdata.clear_task_state(tx.connection, *instance.key)
+    marks.forget_state(tx, [instance])
 
 
 def _worker(tx: Transaction) -> KnownWorker:

@@ -270,3 +270,13 @@ def delete_expired_task_state(connection: Connection, now: datetime) -> int:
 
 def put_rendered_fields(connection: Connection, owner: Owner, fields: dict[str, Any]) -> None:
     upsert(connection, rendered_fields, [owner._asdict() | {"fields": fields}])
+
+
+def rendered_of_task(
+    connection: Connection, run_pk: int, task_id: str, map_index: int | None
+) -> list[dict[str, Any]]:
+    """The rendered fields of one instance or, with `None`, of all that have run."""
+    where = _of_task if map_index is None else _of_owner
+    query = select(rendered_fields.c.fields).where(where(rendered_fields))
+    params = {"run": run_pk, "task_id": task_id, "map_index": map_index}
+    return list(connection.scalars(query, params))

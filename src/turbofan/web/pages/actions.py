@@ -32,6 +32,7 @@ def clear(visit: Operator, dag_id: str, run_id: str) -> Response:
     form, ref = visit.form, _subject(visit, dag_id, run_id)
     with visit.read() as connection:
         source = get_run(connection, dag_id, run_id).source
+    is_pinned = bool(source and source.bundle_version)
     if not form["latest_version"]:
         form.fill({"latest_version": clearing.takes_latest_version(visit.backend, dag_id)})
     return _preview_or_apply(
@@ -42,10 +43,11 @@ def clear(visit: Operator, dag_id: str, run_id: str) -> Response:
             visit.actor,
             _selection(visit, ref),
             only_failed=form.flag("only_failed"),
-            latest_version=form.flag("latest_version"),
+            latest_version=form.flag("latest_version") if is_pinned else None,
+            previewed_new_tasks=_previewed_new_tasks(visit),
             dry_run=dry_run,
         ),
-        is_pinned=bool(source and source.bundle_version),
+        is_pinned=is_pinned,
     )
 
 
@@ -53,7 +55,12 @@ def clear(visit: Operator, dag_id: str, run_id: str) -> Response:
 def retry_items(visit: Operator, dag_id: str, run_id: str) -> Response:
     visit.form.text("task", required=True)
     ref = _subject(visit, dag_id, run_id)
-    retry = partial(clearing.retry_failed_items, visit.actor, ref)
+    retry = partial(
+        clearing.retry_failed_items,
+        visit.actor,
+        ref,
+        previewed_new_tasks=_previewed_new_tasks(visit),
+    )
     return _preview_or_apply(visit, "forms/retry_items.html", ref, retry)
 
 
@@ -119,6 +126,10 @@ def _selection(visit: Visit, ref: Ref) -> Selection:
     return selection.of_ref(ref, upstream=form.flag("upstream"), downstream=form.flag("downstream"))
 
 
+def _previewed_new_tasks(visit: Visit) -> frozenset[str] | None:
+    return frozenset(visit.form.every("new_task")) if visit.form.flag("previewed") else None
+
+
 def _preview_or_apply(
     visit: Visit,
     template: str,
@@ -126,14 +137,27 @@ def _preview_or_apply(
     action: Callable[[DryRun], list[Touched]],
     **values: Any,
 ) -> Response:
+    can_preview = not visit.form.errors
     if visit.submitted:
         with visit.form.blaming():
             action(False)
             return visit.done(urls.task(ref))
-    counts: dict[str | None, Counter[TaskState]] = defaultdict(Counter)
-    if not visit.form.errors:
+    preview = None
+    if can_preview:
         with visit.form.blaming():
-            for touched in action("counts"):
-                counts[touched.ref.task_id][touched.state] += touched.count
-    touched_tasks = {task_id: Rollup(states) for task_id, states in counts.items()}
-    return visit.page(template, ref=ref, touched=touched_tasks, **values)
+            preview = action("counts")
+    counts: dict[Ref, Counter[TaskState]] = defaultdict(Counter)
+    for each in preview or ():
+        counts[_of_task(each)][each.state] += each.count
+    return visit.page(
+        template,
+        ref=ref,
+        has_preview=preview is not None,
+        touched={task: Rollup(states) for task, states in counts.items()},
+        new={_of_task(each) for each in preview or () if each.is_new},
+        **values,
+    )
+
+
+def _of_task(touched: Touched) -> Ref:
+    return Ref(touched.ref.dag_id, touched.ref.run_id, touched.ref.task_id)

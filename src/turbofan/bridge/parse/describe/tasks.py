@@ -12,7 +12,7 @@ from airflow.sdk.configuration import conf
 from airflow.sdk.definitions.xcom_arg import ConcatXComArg, MapXComArg, PlainXComArg, ZipXComArg
 
 from turbofan.bridge import sdk
-from turbofan.bridge.parse.describe import assets, graph, listeners, policies
+from turbofan.bridge.parse.describe import assets, graph, listeners, markers, policies
 from turbofan.bridge.parse.describe.problems import Refused
 from turbofan.bridge.parse.describe.values import instant, module_name, plain, seconds
 from turbofan.bridge.sdk import DictOfListsExpandInput, is_arg_set, redact
@@ -46,6 +46,7 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
         max_delay_s = seconds(task.max_retry_delay)
         stream = getattr(task, "stream_options", None)
         backoff = task.retry_exponential_backoff
+        clears = markers.target(task)
         yield TaskSpec(
             task_id=task_id,
             upstream=tuple(sorted(task.upstream_task_ids)),
@@ -72,12 +73,13 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
             length=stream.shards if stream and stream.shards > 1 else _length(task, group),
             stream=stream and StreamSpec(stream.concurrency),
             mapped_group=None if group is None else group.group_id,
-            is_empty=_is_empty(task),
+            is_empty=_is_empty(task) and not (clears and clears.is_rendered),
             can_skip=task.inherits_from_skipmixin or issubclass(task.operator_class, SkipMixin),
             start_trigger=None if group is not None else _start_trigger(task),
             has_failure_hooks=hears_failure or _has_failure_hooks(task),
             has_success_hooks=hears_success
             or bool(task.on_success_callback or task.on_skipped_callback),
+            clears=clears,
             reuse_process=not stream and _reuses_process(task),
             inlets=assets.listed(task.inlets or (), task_id),
             outlets=assets.listed(task.outlets or (), task_id),
