@@ -117,6 +117,7 @@ CHECKS = [
     (f"{DEFINITIONS}.context:get_parsing_context", uses("AirflowParsingContext")),
     (f"{DEFINITIONS}.decorators.task_group:task_group_sig", exists),
     ("airflow.settings:get_policy_plugin_manager", exists),
+    ("remove_task_decorator", takes("python_source", "task_decorator_name")),
     # Timetables
     ("airflow.timetables.events:EventsTimetable", mentions(f'"{sdk.EVENTS_SUMMARY_FIELD}"')),
     ("airflow.timetables.interval:CronDataIntervalTimetable._get_next", exists),
@@ -154,6 +155,9 @@ CHECKS = [
     ("push_xcom_if_needed", takes("result", "ti", "log")),
     ("push_xcom_if_needed", uses("is_mapped", "_xcom_push")),
     ("register_allowed_classes", takes("dag", "log")),
+    ("run_execute_callable", takes("context", "execute", "task")),
+    ("run_execute_callable", mentions("task.execution_timeout.total_seconds()")),
+    ("execute_task", mentions("_run_execute_callable(context, execute, task)")),
     ("run_task_and_map_outcome", takes("ti", "context", "log")),
     ("run_task_and_map_outcome", uses("SIGTERM", "_prepare", "_execute_task")),
     (

@@ -30,6 +30,7 @@ PATHS = {
     "is_arg_set": f"{_INTERNAL}.types:is_arg_set",
     "parsing_context": f"{_INTERNAL}.dag_parsing_context:_airflow_parsing_context_manager",
     "previous_cron_time": "airflow.timetables._cron:CronMixin._get_prev",
+    "remove_task_decorator": f"{_INTERNAL}.decorators:remove_task_decorator",
     # Mapping
     "ConcatResult": f"{_DEFINITIONS}.xcom_arg:_ConcatResult",
     "DictOfListsExpandInput": f"{_INTERNAL}.expandinput:DictOfListsExpandInput",
@@ -55,6 +56,7 @@ PATHS = {
     "prepare_task": f"{_RUNNER}:_prepare",
     "push_xcom_if_needed": f"{_RUNNER}:_push_xcom_if_needed",
     "register_allowed_classes": f"{_RUNNER}:_register_deserialization_allowed_classes",
+    "run_execute_callable": f"{_RUNNER}:_run_execute_callable",
     "run_task_and_map_outcome": f"{_RUNNER}:_run_task_and_map_outcome",
     "send_error_email": f"{_RUNNER}:_send_error_email_notification",
     "xcom_push": f"{_RUNNER}:_xcom_push",

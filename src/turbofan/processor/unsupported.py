@@ -1,7 +1,7 @@
 """The parts of a team's Airflow set-up that have no effect here, and would be missed."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -81,14 +81,29 @@ def in_settings(settings: Settings) -> Iterator[Unsupported]:
         )
 
 
-def in_dags(dags: Iterable[DagSpec]) -> Iterator[Unsupported]:
+def in_dags(given: Iterable[DagSpec]) -> Iterator[Unsupported]:
+    dags = list(given)
     if names := [dag.dag_id for dag in dags if dag.details.get("has_sla")]:
-        more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
         yield Unsupported(
-            f"SLAs in {', '.join(names[:MAX_NAMED])}{more}",
+            f"SLAs in {_listed(names)}",
             "A miss is not reported, as in Airflow 3. Use dagrun_timeout or execution_timeout "
             "with on_failure_callback.",
         )
+    users: dict[str, list[str]] = {}
+    for dag in dags:
+        for key in dag.details.get("ignored_executor_config", ()):
+            users.setdefault(key, []).append(dag.dag_id)
+    for key, names in sorted(users.items()):
+        yield Unsupported(
+            f"executor_config[{key!r}] in {_listed(names)}",
+            "It is for another executor. Tasks run as processes of a worker, in the worker's "
+            "environment. Choose workers with queue=, or use an operator that starts a container.",
+        )
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+    return ", ".join(names[:MAX_NAMED]) + more
 
 
 async def in_plugins(zygote: Zygote, link: Link) -> list[Unsupported]:

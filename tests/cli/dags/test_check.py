@@ -12,9 +12,9 @@ FILES = {
         assert __file__ == f"{DAGS_FOLDER}/good.py"
         START = datetime(2024, 1, 1)
         with DAG("behind", schedule="@daily", start_date=START, catchup=True):
-            EmptyOperator(task_id="a", pool="db", pool_slots=3)
+            EmptyOperator(task_id="a", pool="db", pool_slots=3, executor_config={"turbofan": {}})
             EmptyOperator(task_id="b", pool="api", sla=START - START)
-            EmptyOperator(task_id="c", pool="new pool")
+            EmptyOperator(task_id="c", pool="new pool", executor_config={"pod_override": 1})
         ended = DAG(
             "ended", schedule_interval="@daily", start_date=START, end_date=datetime(2024, 1, 10),
             catchup=True,
@@ -74,7 +74,12 @@ def test_the_document_tells_what_runs_and_what_stops_the_rest(team):
         "new pool": "turbofan pools set 'new pool' 1 \"\"",
     }
     unsupported = {entry["name"] for entry in report["unsupported"]}
-    assert unsupported == {"[core] executor", "[logging] remote_logging", "SLAs in behind"}
+    assert unsupported == {
+        "[core] executor",
+        "[logging] remote_logging",
+        "SLAs in behind",
+        "executor_config['pod_override'] in behind",
+    }
     slow = next(file for file in report["files"] if file["file"] == "slow.py")
     assert slow["parse_ms"] >= 400 and "slow.py:3" in " ".join(slow["slowest"])
 

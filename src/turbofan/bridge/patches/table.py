@@ -17,9 +17,12 @@ from turbofan.bridge.patches import (
     params,
     partitions,
     runner,
+    sensors,
     sequences,
+    sources,
     steering,
     stream,
+    triggering,
 )
 from turbofan.bridge.patches.airflow2 import arguments, context, imports
 from turbofan.bridge.patches.hooks import Wrapper, patch
@@ -29,6 +32,8 @@ _BASES = "airflow.sdk.bases"
 _DEFINITIONS = "airflow.sdk.definitions"
 _EXECUTION = "airflow.sdk.execution_time"
 _RUNNER = "airflow.sdk.execution_time.task_runner"
+_STANDARD = "airflow.providers.standard"
+_EXTERNAL_SENSOR = f"{_STANDARD}.sensors.external_task:ExternalTaskSensor"
 _XCOM = "airflow.sdk.execution_time.xcom:XCom"
 
 PATCHES: dict[str, list[Wrapper]] = {
@@ -76,6 +81,12 @@ PATCHES: dict[str, list[Wrapper]] = {
     "airflow.sdk.configuration:conf.get": [runner.remembering_settings],
     f"{_EXECUTION}.context:OutletEventAccessor.add_partitions": [partitions.refused],
     "structlog.processors:JSONRenderer.__call__": [log_text.accepting_any_text],
+    # Operators
+    f"{_BASES}.decorator:DecoratedOperator.get_python_source": [sources.of_decorated],
+    f"{PATHS['BasePythonVirtualenvOperator']}.get_python_source": [sources.of_operator],
+    f"{_STANDARD}.operators.trigger_dagrun:TriggerDagRunOperator.execute": [triggering.in_place],
+    f"{_EXTERNAL_SENSOR}.execute": [sensors.checking_before_deferral],
+    f"{_EXTERNAL_SENSOR}.poke": [sensors.checking_before_poke],
 }
 
 

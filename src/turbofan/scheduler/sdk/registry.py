@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from turbofan.core.model import Instance, Run
 from turbofan.errors import Invalid
+from turbofan.protocol.fields import refuse_unknown
 from turbofan.scheduler.handlers import Parts, bind
 from turbofan.scheduler.transaction import Transaction
 from turbofan.store.tasks.taskdata import Owner
@@ -21,6 +22,9 @@ Reply = dict[str, Any] | None
 F = TypeVar("F", bound=Callable[..., Reply])
 
 OK: Reply = {"type": "OKResponse", "ok": True}
+
+_OF_CALLER = ("ti_id", "try_number")
+"""The SDK names the caller in these fields. The scheduler goes by the attempt that asks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +91,7 @@ class SdkRequests:
                 "See docs/airflow-compatibility.md."
             )
         answer = self._answers[name]
+        refuse_unknown(body, (*answer.request.__struct_fields__, *_OF_CALLER))
         try:
             request = msgspec.convert(body, answer.request)
         except msgspec.ValidationError as error:

@@ -7,6 +7,8 @@ import msgspec
 from turbofan.core.outcomes import Deferred, Failed, Outcome, Rescheduled, Skipped, Succeeded
 from turbofan.core.spec import TriggerSpec
 from turbofan.errors import Invalid
+from turbofan.protocol import control
+from turbofan.protocol.fields import refuse_unknown
 from turbofan.worker.process.sdk_server import Body
 
 HUMAN_IN_THE_LOOP = (
@@ -15,8 +17,27 @@ HUMAN_IN_THE_LOOP = (
 )
 HITL_REQUESTS = frozenset({"CreateHITLDetailPayload", "UpdateHITLDetail", "GetHITLDetailResponse"})
 
+_COMMON = ("state", "end_date", "rendered_map_index", "cause")
+FIELDS = {
+    "SucceedTask": (*_COMMON, "task_outlets", "outlet_events", control.RESULT_FIELD),
+    "TaskState": _COMMON,
+    "RetryTask": (*_COMMON, "retry_delay_seconds", "retry_reason"),
+    "RescheduleTask": (*_COMMON, "reschedule_date"),
+    "DeferTask": (
+        *_COMMON,
+        "classpath",
+        "trigger_kwargs",
+        "trigger_timeout",
+        "queue",
+        "next_method",
+        "next_kwargs",
+    ),
+    "AwaitInputTask": (*_COMMON, "timeout", "next_method", "next_kwargs"),
+}
+
 
 def outcome_of(body: Body) -> Outcome:
+    refuse_unknown(body, FIELDS[body["type"]])
     try:
         return _read(body)
     except (KeyError, msgspec.ValidationError) as error:

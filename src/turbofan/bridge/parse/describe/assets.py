@@ -7,6 +7,7 @@ import msgspec
 from airflow.sdk import AssetAccessControl, AssetAny
 from airflow.sdk.definitions.asset import BaseAsset
 
+from turbofan.bridge.parse.describe import known
 from turbofan.bridge.parse.describe.problems import Refused
 from turbofan.bridge.parse.describe.values import plain
 from turbofan.core.spec import AssetCondition, AssetSpec
@@ -56,6 +57,7 @@ def _asset(asset: Any, task_id: str | None) -> AssetSpec:
             "Remove its access_control.",
             task_id,
         )
+    known.check_asset(asset)
     return AssetSpec("asset", name, uri, asset.group, plain(asset.extra))
 
 

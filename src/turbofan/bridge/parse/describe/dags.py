@@ -144,6 +144,11 @@ def _has_sla(task: Any) -> bool:
     return given.get("sla") is not None
 
 
+def _ignored_executor_config(dag: DAG) -> list[str]:
+    keys = {str(key) for task in dag.tasks for key in task.executor_config or ()}
+    return sorted(keys - {"turbofan"})
+
+
 def _details(dag: DAG, schedule: ScheduleSpec, root: Path) -> dict[str, Any]:
     # A bundle's folder changes with every commit, which must not make a new version.
     folders = [Path(folder) for folder in dag.template_searchpath or ()]
@@ -153,6 +158,7 @@ def _details(dag: DAG, schedule: ScheduleSpec, root: Path) -> dict[str, Any]:
             k: dag.default_args[k] for k in SHOWN_DEFAULT_ARGS if k in dag.default_args
         },
         "has_sla": bool(dag.sla_miss_callback) or any(map(_has_sla, dag.tasks)),
+        "ignored_executor_config": _ignored_executor_config(dag),
         "owner_links": dag.owner_links,
         "render_template_as_native_obj": dag.render_template_as_native_obj,
         "template_search_path": [

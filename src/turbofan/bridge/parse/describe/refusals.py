@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow.sdk import DAG
 
-from turbofan.bridge.parse.describe import database_use, remedies
+from turbofan.bridge.parse.describe import database_use, known, remedies
 from turbofan.bridge.parse.describe.problems import Refused
 
 _HITL_MODULE = "airflow.providers.standard.operators.hitl"
@@ -16,6 +16,7 @@ _HITL_MODULE = "airflow.providers.standard.operators.hitl"
 
 def of_dag(dag: DAG, is_versioned: bool) -> Iterator[Refused]:
     name = f"DAG {dag.dag_id!r}"
+    yield from known.refusals(dag)
     if dag.deadline:
         yield Refused(
             f"{name} has a deadline, and deadline alerts are not supported. "
