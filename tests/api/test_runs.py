@@ -165,12 +165,14 @@ def test_a_backfill_is_previewed_created_paused_and_cancelled(rest):
     def states():
         return rest.column("dags/daily/dagRuns", "state", run_type="backfill")
 
-    wait_for(lambda: states() == ["running", "queued", "queued"])
+    wait_for(lambda: states() == ["running"])
+    assert rest.get(path)["runs"]["not_started"] == 2
     rest.post("backfills", body, 409)
     assert rest.call("PUT", f"{path}/pause")["is_paused"]
     assert not rest.call("PUT", f"{path}/unpause")["is_paused"]
-    assert rest.call("PUT", f"{path}/cancel")["completed_at"]
-    assert states() == ["running", "failed", "failed"]
+    cancelled = rest.call("PUT", f"{path}/cancel")
+    assert cancelled["completed_at"] == cancelled["cancelled_at"] is not None
+    assert (cancelled["state"], states()) == ("cancelled", ["running"])
     rest.call("PUT", f"{path}/pause", status=409)
     assert rest.get("backfills", dag_id="daily")["backfills"] == [rest.get(path)]
     rest.post("backfills", body | {"dag_id": "quick"}, 400)

@@ -238,10 +238,11 @@ def test_without_a_server_dags_are_parsed_planned_and_queued(tmp_path):
             *("backfill", "create", "--dag-id", "daily"),
             *("--from-date", "2024-01-02", "--to-date", "2024-01-03"),
         )
-        assert len(turbofan.json("dags", "list-runs", "daily", "--state", "queued")) == 2
-        assert turbofan.json("dags", "list-runs", "daily", "--no-backfill") == []
+        assert [run["logical_date"][:10] for run in created] == ["2024-01-02", "2024-01-03"]
         turbofan("backfill", "cancel", created[0]["backfill_id"])
-        assert len(turbofan.json("dags", "list-runs", "daily", "--state", "failed")) == 2
+        (listed,) = turbofan.json("backfill", "list")
+        assert (listed["state"], listed["runs"]) == ("cancelled", {"not_started": 2})
+        assert turbofan.json("dags", "list-runs", "daily") == []
 
         queued = turbofan.attempt("dags", "trigger", "etl", "-r", "later")
         assert (queued.status, "No server is running" in queued.err) == (0, True)

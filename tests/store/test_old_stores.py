@@ -65,3 +65,5 @@ def test_an_old_store_opens_and_its_runs_go_on_where_they_were(product, store_se
 
     assert wait_for(lambda: ended(2, backfill_id=2)) == ["success", "success"]
     assert ended(2, backfill_id=1) == ["failed", "failed"]
+    backfills = api.get("/api/v2/backfills", params={"dag_id": "daily"}).json()["backfills"]
+    assert [backfill["state"] for backfill in backfills] == ["cancelled", "completed"]

@@ -16,6 +16,17 @@ from turbofan.store.queries.runs import RUNS
 PATIENCE_S = 60
 
 
+def offer(slots, question):
+    """The answer of a timetable that has these slots, and always catches up."""
+    match question:
+        case work.NextSlot(last):
+            return tuple(s for s in slots if last is None or s.run_after > last.run_after)[:1]
+        case work.SlotsBetween(start, end, limit, after):
+            later = (s for s in slots if after is None or s.run_after > after.run_after)
+            return tuple(s for s in later if start <= s.run_after <= end)[:limit]
+    return slots
+
+
 class Rig:
     def __init__(self, database, dial):
         self.database = database
@@ -59,11 +70,8 @@ class Rig:
                 self._attempts[order.attempt] = asyncio.create_task(self._attempt(order))
             case work.RunCallback():
                 self.callbacks.append(order)
-            case work.Plan(plan, _, work.NextSlot(last)):
-                later = [s for s in self.slots if last is None or s.run_after > last.run_after]
-                self.link.post(work.Planned(plan, tuple(later[:1])))
-            case work.Plan(plan):
-                self.link.post(work.Planned(plan, self.slots))
+            case work.Plan(plan, _, question):
+                self.link.post(work.Planned(plan, offer(self.slots, question)))
 
     async def _attempt(self, order):
         with suppress(TurbofanError):

@@ -142,6 +142,9 @@ class Engine:
     def has_room(self, dag_id: str) -> bool:
         return run_gate.has_room(self.world, self.world.dag(dag_id))
 
+    def backfill_has_room(self, dag_id: str, backfill: Backfill) -> bool:
+        return not run_gate.backfill_obstacle(self.world, self.world.dag(dag_id), backfill)
+
     def add_run(self, run: Run, map_index: int = UNMAPPED) -> None:
         """`map_index` is for a run of one task alone."""
         runs.add(self.world, run, map_index)

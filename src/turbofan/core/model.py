@@ -207,7 +207,7 @@ class Run:
         self.nodes.clear()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Backfill:
     id: int
     max_active_runs: int

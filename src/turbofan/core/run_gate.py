@@ -3,7 +3,7 @@
 import bisect
 from datetime import datetime
 
-from turbofan.core.model import Dag, Run
+from turbofan.core.model import Backfill, Dag, Run
 from turbofan.core.reasons import Blocker
 from turbofan.core.states import RunState
 from turbofan.core.world import World
@@ -33,19 +33,30 @@ def obstacle(world: World, run: Run) -> Blocker | None:
     if run.owner:
         if world.gate.owner_route(run.owner).room <= 0:
             return Blocker.NO_WORKER
-    elif dag.latest is None:
-        return Blocker.NOT_SERVED
-    elif dag.is_paused:
-        return Blocker.PAUSED
-    elif not world.has_server:
-        return Blocker.NO_WORKER
-    elif run.backfill and run.backfill.is_paused:
-        return Blocker.BACKFILL_PAUSED
+    elif blocker := _server_obstacle(world, dag, run.backfill):
+        return blocker
     elif not_before(run) > world.now:
         return Blocker.NOT_DUE
     if len(rivals(run)) >= max_active_runs(run):
         return Blocker.BACKFILL_LIMIT if run.backfill else Blocker.MAX_ACTIVE_RUNS
     return None
+
+
+def backfill_obstacle(world: World, dag: Dag, backfill: Backfill) -> Blocker | None:
+    """What would keep a new run of a backfill from starting at once."""
+    taken = len(dag.active.get(backfill, ())) + len(dag.queues.get((backfill, None), ()))
+    is_full = taken >= backfill.max_active_runs
+    return _server_obstacle(world, dag, backfill) or (Blocker.BACKFILL_LIMIT if is_full else None)
+
+
+def _server_obstacle(world: World, dag: Dag, backfill: Backfill | None) -> Blocker | None:
+    if dag.latest is None:
+        return Blocker.NOT_SERVED
+    if dag.is_paused:
+        return Blocker.PAUSED
+    if not world.has_server:
+        return Blocker.NO_WORKER
+    return Blocker.BACKFILL_PAUSED if backfill and backfill.is_paused else None
 
 
 def has_room(world: World, dag: Dag) -> bool:

@@ -7,7 +7,7 @@ from turbofan.core import advance, attempts, run_gate
 from turbofan.core.effects import Notify, RunTrigger
 from turbofan.core.model import UNMAPPED, Instance, Run, TaskNode, Version
 from turbofan.core.rules import BROKEN, PENDING
-from turbofan.core.spec import DagSpec, TaskSpec
+from turbofan.core.spec import TaskSpec
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunCause, RunState, RunType, TaskState
 from turbofan.core.timers import after
 from turbofan.core.world import World
@@ -186,11 +186,6 @@ def missing_tasks(run: Run, version: Version) -> list[TaskSpec]:
     date = run.slot.logical_date
     tasks = version.graph.spec.tasks
     return [task for task in tasks if is_in_dates(task, run.run_type, date) and is_missing(task)]
-
-
-def first_size(spec: DagSpec) -> int:
-    """About how many task instances a new run has."""
-    return sum(len(first_indexes(task)) for task in spec.tasks)
 
 
 def first_indexes(task: TaskSpec) -> Sequence[int]:

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import islice
 
 from turbofan.core import readiness, run_gate
-from turbofan.core.model import Dag, Instance, Limit, Line, Pool, Run, TaskNode
+from turbofan.core.model import Backfill, Dag, Instance, Limit, Line, Pool, Run, TaskNode
 from turbofan.core.reasons import Blocker, Reason, Ref, Waiter
 from turbofan.core.rules import PENDING
 from turbofan.core.states import FINISHED, RunState, TaskState
@@ -62,15 +62,11 @@ class Explainer:
 
     def run_reason(self, run: Run) -> Reason:
         kind = run_gate.obstacle(self._world, run)
-        if kind in (Blocker.PAUSED, Blocker.NOT_SERVED):
-            return _dag_reason(kind, run.dag)
-        if kind is Blocker.NO_WORKER:
-            return _NO_SERVER
+        if reason := _switch_reason(kind, run.dag, run.backfill):
+            return reason
         if kind is Blocker.NOT_DUE:
             due = run_gate.not_before(run)
             return Reason(kind, f"is not due until {_time(due)}", until=due)
-        if kind is Blocker.BACKFILL_PAUSED and run.backfill:
-            return Reason(kind, f"backfill {run.backfill.id} is paused")
         if kind is None:
             return Reason(Blocker.STARTING, "follows the runs that were queued before it")
 
@@ -101,6 +97,18 @@ class Explainer:
         if holders:
             text += f", held by {_names(holders, len(active))}"
         return Reason(Blocker.MAX_ACTIVE_RUNS, text, holders)
+
+    def backfill_reason(self, dag: Dag, backfill: Backfill) -> Reason | None:
+        """Why the next run of a backfill is not being started."""
+        kind = run_gate.backfill_obstacle(self._world, dag, backfill)
+        if kind is not Blocker.BACKFILL_LIMIT:
+            return _switch_reason(kind, dag, backfill)
+        active = dag.active.get(backfill, {})
+        holders = tuple(run.ref for run in islice(active, NAMED_HOLDERS))
+        text = f"max_active_runs of backfill {backfill.id} is {backfill.max_active_runs}"
+        if holders:
+            text += f", held by {_names(holders, len(active))}"
+        return Reason(kind, text, holders)
 
     def task_reason(self, instance: Instance) -> Reason | None:
         state, due = instance.state, instance.due
@@ -209,6 +217,15 @@ def _limit_reason(limit: Limit, instance: Instance) -> Reason:
     if holders:
         text += f", held by {_names(holders, len(limit.holders))}"
     return Reason(limit.kind, text, holders)
+
+
+def _switch_reason(kind: Blocker | None, dag: Dag, backfill: Backfill | None) -> Reason | None:
+    """For what stops all the runs of a DAG or of a backfill, and otherwise `None`."""
+    if kind in (Blocker.PAUSED, Blocker.NOT_SERVED):
+        return _dag_reason(kind, dag)
+    if kind is Blocker.BACKFILL_PAUSED and backfill:
+        return Reason(kind, f"backfill {backfill.id} is paused")
+    return _NO_SERVER if kind is Blocker.NO_WORKER else None
 
 
 def _dag_reason(kind: Blocker, dag: Dag) -> Reason:

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from turbofan.core.spec import RunSlot
+from turbofan.errors import Invalid
 from turbofan.operations.actor import Actor
 from turbofan.protocol.commands import (
     BackfillPlan,
@@ -26,6 +28,24 @@ def delete(actor: Actor, dag_id: str) -> None:
 
 def create_backfill(actor: Actor, backfill: CreateBackfill) -> BackfillPlan:
     return actor.send(replace(backfill, user=actor.name))
+
+
+def preview_backfill(
+    actor: Actor, backfill: CreateBackfill, limit: int | None = None
+) -> list[RunSlot]:
+    """All the runs that a backfill would start, in their order. Past `limit` it is refused."""
+    slots: list[RunSlot] = []
+    after = None
+    while True:
+        plan = create_backfill(actor, replace(backfill, dry_run=True, after=after))
+        slots += plan.slots
+        if limit and len(slots) > limit:
+            raise Invalid(
+                f"A dry run lists at most {limit:,} runs here. Give a shorter range, or use "
+                "`turbofan backfill create --dry-run`. The backfill itself has no limit."
+            )
+        if (after := plan.goes_on_after) is None:
+            return sorted(slots, key=lambda slot: slot.run_after, reverse=backfill.run_backwards)
 
 
 def control_backfill(

@@ -247,7 +247,9 @@ class BackfillPlan(Struct, frozen=True):
     backfill_id: int | None
     """`None` for a dry run."""
     slots: tuple[RunSlot, ...]
-    """The runs that it creates or runs again."""
+    """The runs that it creates or runs again, in the order in which they will start."""
+    goes_on_after: RunSlot | None = None
+    """Set if the range is too long for one reply, so that `slots` covers only its earliest part."""
 
 
 class CreateBackfill(Call[BackfillPlan]):
@@ -260,9 +262,13 @@ class CreateBackfill(Call[BackfillPlan]):
     conf: dict[str, Any] = {}
     user: str | None = None
     dry_run: bool = False
+    after: RunSlot | None = None
+    """For a dry run: the `goes_on_after` of the previous reply."""
 
 
 class ControlBackfill(Call[None]):
+    """After a cancel, the runs that have started go on, and the others stay as they were."""
+
     backfill_id: int
     action: Literal["pause", "unpause", "cancel"]
 

@@ -203,6 +203,8 @@ class NextSlot(Struct, frozen=True, tag=True):
     """The run that follows `last`; none when the schedule is over."""
 
     last: RunSlot | None
+    changed_at: datetime | None = None
+    """When the schedule was changed. Without catch-up, what was due before then is passed over."""
 
 
 class ManualSlot(Struct, frozen=True, tag=True):
@@ -217,6 +219,8 @@ class SlotsBetween(Struct, frozen=True, tag=True):
     start: datetime
     end: datetime
     limit: int
+    after: RunSlot | None = None
+    """The last run of an earlier answer, to go on from."""
 
 
 class Plan(Order):

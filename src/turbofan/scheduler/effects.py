@@ -16,7 +16,7 @@ from turbofan.core.runs import was_failed_by_a_task
 from turbofan.core.states import RunState, TaskState
 from turbofan.protocol.work import Changes, InstanceChange
 from turbofan.scheduler.faults import Blame
-from turbofan.scheduler.runs import assets, backfills
+from turbofan.scheduler.runs import assets
 from turbofan.scheduler.state import SchedulerState
 from turbofan.scheduler.transaction import Transaction
 from turbofan.scheduler.workers.grants import key_of
@@ -62,7 +62,6 @@ def _carry_out(state: SchedulerState, tx: Transaction, effects: Effects) -> None
     for run in effects.released_runs:
         state.xcom_cache.forget_run(run.id)
         state.schedules.poke(run.dag_id)
-        backfills.complete_if_done(tx, state.loader, run)
         tx.after_commit.append(run.dismantle)
     if effects.released_runs:
         state.inbox.release_held()
@@ -98,8 +97,11 @@ def conclude(state: SchedulerState, tx: Transaction, *, housekeeping: bool) -> N
     if housekeeping:
         state.dispatcher.resend_unclaimed(tx)
     tx.flush()
+    if state.backfills.advance(tx):
+        tx.flush()
     while state.past_runs.answer(tx) | _create_runs(state, tx):
         tx.flush()
+    state.backfills.close_finished(tx)
     state.triggers.assign(tx)
     state.callbacks.assign(tx)
     state.timetables.assign(tx)

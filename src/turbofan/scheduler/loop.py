@@ -55,7 +55,7 @@ class Scheduler:
             while not self.state.membership.must_step_down:
                 self._wake.clear()
                 self.step()
-                if self._inbox or (delay := self._idle_s()) <= 0:
+                if self._inbox or (delay := self.idle_s()) <= 0:
                     await asyncio.sleep(0)
                     continue
                 timer = loop.call_later(delay, self._wake.set)
@@ -71,7 +71,7 @@ class Scheduler:
         try:
             with suppress(ConnectionError, msgspec.DecodeError):
                 while True:
-                    self._receive(sender, wire.decode(await channel.receive()))
+                    self.receive(sender, wire.decode(await channel.receive()))
         finally:
             sender.is_open = False
             self._senders.discard(sender)
@@ -80,7 +80,7 @@ class Scheduler:
             if sender.worker:
                 self.state.inbox.submit(partial(self.state.membership.disconnect, sender=sender))
 
-    def _receive(self, sender: Sender, frame: wire.Frame) -> None:
+    def receive(self, sender: Sender, frame: wire.Frame) -> None:
         if sender.worker:
             sender.worker.seen_at = time.monotonic()
         try:
@@ -96,8 +96,10 @@ class Scheduler:
         elif self._lazy_timer is None:
             self._lazy_timer = asyncio.get_running_loop().call_later(LAZY_S, self._wake.set)
 
-    def _idle_s(self) -> float:
+    def idle_s(self) -> float:
         state = self.state
+        if state.backfills.can_start_runs(state.engine):
+            return 0
         delay = min(self._renew_at - time.monotonic(), state.membership.next_check_in_s())
         if due := min(
             filter(None, (state.engine.next_tick(), state.schedules.next())), default=None

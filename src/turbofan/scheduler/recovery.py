@@ -7,7 +7,7 @@ from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.state import SchedulerState
 from turbofan.scheduler.transaction import Transaction
 from turbofan.store.cluster import lease
-from turbofan.store.runs import backfills, quarantine, state_reads
+from turbofan.store.runs import quarantine, state_reads
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +20,7 @@ def recover(state: SchedulerState, tx: Transaction) -> None:
     state.pools.load(tx)
     state.catalog.load(tx)
     state.roster.load(tx)
+    state.backfills.load(tx)
     for row in state_reads.live_runs(tx.connection):
         with Blame(row.dag_id, row.run_id):
             state.loader.restore(tx, row)
@@ -37,8 +38,6 @@ def _set_culprits_aside(state: SchedulerState, tx: Transaction) -> None:
         # Its workers are told to kill what they hold of it when they connect.
         if row and quarantine.fail_run(connection, row.id, cause, tx.now, tx.revision):
             log.error("Failing run %s of %s because of %s", run_id, dag_id, cause)
-            if row.backfill_id:
-                backfills.complete_if_done(connection, row.backfill_id, tx.now)
         else:
             # The transaction that made the run has failed too, and its DAG would make another.
             log.error("Setting DAG %s aside because of %s", dag_id, cause)

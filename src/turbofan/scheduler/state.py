@@ -18,6 +18,7 @@ from turbofan.scheduler.admin.stats import Statistics
 from turbofan.scheduler.faults import Faults
 from turbofan.scheduler.handlers import bind_handlers
 from turbofan.scheduler.inbox import Inbox
+from turbofan.scheduler.runs.backfills import Backfills
 from turbofan.scheduler.runs.depends_on_past import PastRuns
 from turbofan.scheduler.runs.loading import RunLoader
 from turbofan.scheduler.runs.schedules import Schedules
@@ -73,6 +74,7 @@ class SchedulerState:
         self.schedules = Schedules(self.timetables)
         self.versions = Versions(self.roster)
         self.loader = RunLoader(self.versions)
+        self.backfills = Backfills(self.loader, self.roster, self.timetables)
         self.catalog = Catalog(self.versions, self.schedules)
         self.membership = Membership(
             self.roster,

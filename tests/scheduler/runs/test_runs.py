@@ -1,4 +1,4 @@
-"""Backfills, imported runs and callbacks, where the store and the core must agree."""
+"""Imported runs and callbacks, where the store and the core must agree."""
 
 import asyncio
 import gc
@@ -11,11 +11,10 @@ from tests.support.rig import rigged
 from turbofan.core.model import Instance
 from turbofan.core.spec import RunSlot, ScheduleSpec
 from turbofan.core.states import RunType, TaskState
-from turbofan.errors import Invalid, NotFound
+from turbofan.errors import NotFound
 from turbofan.protocol import work
 from turbofan.protocol.commands import (
     AwaitRun,
-    ControlBackfill,
     CreateBackfill,
     DeleteRuns,
     GetStats,
@@ -26,7 +25,6 @@ from turbofan.protocol.commands import (
 )
 from turbofan.scheduler.workers.callbacks import MAX_AT_ONCE
 from turbofan.store.queries.dags import DAGS
-from turbofan.store.queries.runs import BACKFILLS, RUNS
 
 DAYS = tuple(RunSlot(*[datetime(2024, 1, day, tzinfo=UTC)] * 4) for day in (1, 2, 3))
 
@@ -43,29 +41,16 @@ async def backfill(rig, **options):
     return (await rig.call(command)).backfill_id
 
 
-def test_deleting_queued_runs_completes_their_backfill_and_tells_those_who_wait(database):
+def test_deleting_a_queued_run_tells_those_who_wait_for_it(database):
     async def scenario():
         async with rigged(database) as rig:
             await serve_with_history(rig, task("a"), is_paused=True)
-            await backfill(rig)
-            run_ids = tuple(run.run_id for run in rig.fetch(RUNS))
-            waiting = asyncio.create_task(rig.call(AwaitRun("dag", run_ids[0])))
+            run_id = await rig.call(TriggerRun("dag"))
+            waiting = asyncio.create_task(rig.call(AwaitRun("dag", run_id)))
             await rig.call(GetStats())
-            await rig.call(DeleteRuns("dag", run_ids))
-            assert rig.fetch(BACKFILLS)[0].completed_at
+            await rig.call(DeleteRuns("dag", (run_id,)))
             with pytest.raises(NotFound):
                 await waiting
-
-    asyncio.run(scenario())
-
-
-def test_a_backfill_of_a_wide_dag_may_have_fewer_runs(database):
-    async def scenario():
-        async with rigged(database) as rig:
-            await serve_with_history(rig, *(task(f"t{n}", length=1000) for n in range(100)))
-            with pytest.raises(Invalid, match="at most 2 runs"):
-                await backfill(rig)
-            assert not rig.fetch(RUNS)
 
     asyncio.run(scenario())
 
@@ -74,11 +59,13 @@ def test_cancelling_pauses_no_dag_and_calls_back_for_no_run_that_never_started(d
     async def scenario():
         async with rigged(database) as rig:
             options = {"max_consecutive_failed_runs": 1, "hooked_states": ("failed",)}
-            await serve_with_history(rig, task("a", pool="missing"), **options)
-            await rig.call(ControlBackfill(await backfill(rig, max_active_runs=1), "cancel"))
-            assert len(rig.fetch(RUNS.where(state="failed"))) == 2
-            await rig.call(MarkRun("dag", await rig.call(TriggerRun("dag")), "failed"))
-            assert [order.cause for order in rig.callbacks] == ["marked as failed"]
+            await serve_with_history(rig, task("a", pool="missing"), max_active_runs=1, **options)
+            running, queued = [await rig.call(TriggerRun("dag")) for _ in range(2)]
+            for run_id in (queued, running):
+                await rig.call(MarkRun("dag", run_id, "failed"))
+            assert [(order.key.run_id, order.cause) for order in rig.callbacks] == [
+                (running, "marked as failed")
+            ]
             assert not rig.fetch(DAGS)[0].is_paused
 
     asyncio.run(scenario())

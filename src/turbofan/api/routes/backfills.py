@@ -13,9 +13,11 @@ from turbofan.operations import dags
 from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import CreateBackfill
 from turbofan.store.queries.dags import DAGS
-from turbofan.store.queries.runs import BACKFILLS, Backfill, get_backfill
+from turbofan.store.queries.runs import BACKFILLS, Backfill, backfill_run_counts, get_backfill
 
 router = Router(V2 + "/backfills")
+
+MAX_PREVIEWED_RUNS = 500_000
 
 _LISTING = Search(order=sortable("id"))
 
@@ -38,7 +40,7 @@ class NewBackfill(Body):
             )
         return self
 
-    def command(self, dry_run: bool) -> CreateBackfill:
+    def command(self) -> CreateBackfill:
         return CreateBackfill(
             self.dag_id,
             self.from_date,
@@ -47,7 +49,6 @@ class NewBackfill(Body):
             max_active_runs=self.max_active_runs,
             run_backwards=self.run_backwards,
             conf=self.dag_run_conf or {},
-            dry_run=dry_run,
         )
 
 
@@ -60,7 +61,7 @@ def list_backfills(api: Api, dag_id: str, query: Annotated[Query, Depends(_LISTI
 
 @router.post("")
 def create_backfill(api: Api, actor: Asker, body: NewBackfill) -> Document:
-    plan = dags.create_backfill(actor, body.command(dry_run=False))
+    plan = dags.create_backfill(actor, body.command())
     assert plan.backfill_id is not None
     return show_backfill(api, plan.backfill_id)
 
@@ -69,7 +70,7 @@ def create_backfill(api: Api, actor: Asker, body: NewBackfill) -> Document:
 def preview_backfill(actor: Asker, body: NewBackfill) -> Document:
     runs = [
         {"logical_date": slot.logical_date, "partition_key": None, "partition_date": None}
-        for slot in dags.create_backfill(actor, body.command(dry_run=True)).slots
+        for slot in dags.preview_backfill(actor, body.command(), MAX_PREVIEWED_RUNS)
     ]
     return {"backfills": runs, "total_entries": len(runs)}
 
@@ -92,6 +93,7 @@ def control_backfill(
 def _document(api: Backend, backfill: Backfill) -> Document:
     with api.read() as connection:
         dag = DAGS.where(dag_id=backfill.dag_id).first(connection)
+        counts = backfill_run_counts(connection, backfill)
     return {
         "id": backfill.id,
         "dag_id": backfill.dag_id,
@@ -105,4 +107,7 @@ def _document(api: Backend, backfill: Backfill) -> Document:
         "completed_at": backfill.completed_at,
         "updated_at": backfill.updated_at,
         "dag_display_name": dag.display_name if dag else backfill.dag_id,
+        "state": backfill.state,
+        "cancelled_at": backfill.cancelled_at,
+        "runs": counts,
     }

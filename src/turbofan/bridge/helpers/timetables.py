@@ -57,8 +57,12 @@ def _slots(
     encoded = schedule.timetable or {"__type": "airflow.timetables.simple.NullTimetable"}
     timetable = _decoded(msgspec.json.encode({"__var": {}, **encoded}))
     match question:
-        case NextSlot(last):
-            yield from islice(_following(timetable, last, _bounds(timetable, schedule)), 1)
+        case NextSlot(last, changed_at):
+            slots = _following(timetable, last, _bounds(timetable, schedule))
+            # The one run of `@once` is dated at the DAG's start, however late it is asked for.
+            if changed_at and timetable.periodic and not schedule.catchup:
+                slots = (slot for slot in slots if slot.run_after >= changed_at)
+            yield from islice(slots, 1)
         case ManualSlot(date):
             start, end = timetable.infer_manual_data_interval(run_after=_at(date))
             yield RunSlot(date, date, instant(start), instant(end))
@@ -68,7 +72,7 @@ def _slots(
                     f"The schedule {schedule.summary} does not repeat, so it has no runs between "
                     "two dates. Trigger the DAG with a logical date instead."
                 )
-            yield from islice(_between(timetable, question.start, question.end), question.limit)
+            yield from islice(_between(timetable, question), question.limit)
 
 
 def _bounds(timetable: Any, schedule: ScheduleSpec) -> TimeRestriction:
@@ -86,8 +90,10 @@ def _decoded(encoded: bytes) -> Any:
     return decode_timetable(msgspec.json.decode(encoded))
 
 
-def _between(timetable: Any, start: datetime, end: datetime) -> Iterator[RunSlot]:
-    for slot in _following(timetable, None, TimeRestriction(_at(start), None, catchup=True)):
+def _between(timetable: Any, question: SlotsBetween) -> Iterator[RunSlot]:
+    start, end = question.start, question.end
+    bounds = TimeRestriction(_at(start), None, catchup=True)
+    for slot in _following(timetable, question.after, bounds):
         if _date_of(slot) > end:
             return
         if _date_of(slot) >= start:

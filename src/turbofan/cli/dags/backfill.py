@@ -11,7 +11,7 @@ from turbofan.cli.output import plural, say, show, warn
 from turbofan.operations import dags
 from turbofan.protocol.commands import CreateBackfill
 from turbofan.store.queries.dags import get_dag
-from turbofan.store.queries.runs import BACKFILLS
+from turbofan.store.queries.runs import BACKFILLS, backfill_run_counts
 
 app = typer.Typer(help="Run a DAG for a range of past dates.")
 
@@ -33,7 +33,7 @@ def create(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
-    """Queue the runs of a range of dates for the server."""
+    """Have the server run a range of dates."""
     command = CreateBackfill(
         dag_id,
         options.moment(from_date, "--from-date", store.settings()),
@@ -42,16 +42,18 @@ def create(
         max_active_runs,
         run_backwards,
         options.json_object(dag_run_conf, "--dag-run-conf"),
-        dry_run=dry_run,
     )
-    plan = dags.create_backfill(store.actor(), command)
-    if dry_run or output in (Format.JSON, Format.YAML):
-        made = {} if dry_run else {"backfill_id": plan.backfill_id}
-        show([made | asdict(slot) for slot in plan.slots], output)
-    else:
-        say(f"Created backfill {plan.backfill_id} with {plural(len(plan.slots), 'run')}.")
+    is_listing = dry_run or output in (Format.JSON, Format.YAML)
+    slots = dags.preview_backfill(store.actor(), command) if is_listing else []
     if dry_run:
+        show([asdict(slot) for slot in slots], output)
         return
+    plan = dags.create_backfill(store.actor(), command)
+    if is_listing:
+        show([{"backfill_id": plan.backfill_id} | asdict(slot) for slot in slots], output)
+    else:
+        more = " so far. The rest of its range is being listed" if plan.goes_on_after else ""
+        say(f"Created backfill {plan.backfill_id} with {plural(len(plan.slots), 'run')}{more}.")
     with store.read() as connection:
         if get_dag(connection, dag_id).is_paused:
             warn(f"The DAG is paused, so the runs wait. Start it: turbofan dags unpause {dag_id}")
@@ -65,8 +67,14 @@ def list_(
     """List the backfills, newest first."""
     with store.read() as connection:
         found = BACKFILLS.where(dag_id=dag_id).order_by("-id").fetch(connection)
-    names = ("id", "dag_id", "from_date", "to_date", "is_paused", "created_at", "completed_at")
-    show([{name: getattr(backfill, name) for name in names} for backfill in found], output)
+        counts = {backfill.id: backfill_run_counts(connection, backfill) for backfill in found}
+    names = ("id", "dag_id", "state", "from_date", "to_date", "is_paused")
+    rows = [
+        {name: getattr(backfill, name) for name in (*names, "created_at", "completed_at")}
+        | {"runs": {state: count for state, count in counts[backfill.id].items() if count}}
+        for backfill in found
+    ]
+    show(rows, output)
 
 
 @app.command()
@@ -85,6 +93,6 @@ def unpause(backfill_id: BackfillId) -> None:
 
 @app.command()
 def cancel(backfill_id: BackfillId) -> None:
-    """Fail the runs of a backfill that have not started."""
+    """End a backfill. Its started runs go on, and the others stay as they were."""
     dags.control_backfill(store.actor(), backfill_id, "cancel")
     say(f"Cancelled backfill {backfill_id}.")

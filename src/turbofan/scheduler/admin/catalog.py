@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from turbofan.core.model import Version
-from turbofan.core.spec import DagSource, DagSpec, RunSlot
+from turbofan.core.spec import DagSource, DagSpec
 from turbofan.core.states import RunState
 from turbofan.errors import Conflict, NotFound
 from turbofan.protocol.commands import DeleteDag, SetPaused
@@ -16,6 +16,7 @@ from turbofan.scheduler.admin.old_logs import discard_logs
 from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.handlers import handles
 from turbofan.scheduler.runs import assets
+from turbofan.scheduler.runs.backfills import Backfills
 from turbofan.scheduler.runs.schedules import Schedules
 from turbofan.scheduler.runs.versions import Versions
 from turbofan.scheduler.transaction import Transaction
@@ -117,15 +118,14 @@ class Catalog:
     def _activate(self, tx: Transaction, version: Version, row: Any) -> None:
         spec = version.graph.spec
         tx.engine.serve(spec.dag_id, version)
-        last = msgspec.convert(row.last_slot, RunSlot | None)
-        self._schedules.follow(tx, spec.dag_id, spec.schedule, last)
+        self._schedules.follow(tx, row, spec.schedule)
 
     def retire(self, tx: Transaction, dag_id: str) -> None:
         catalog.update_dag(tx.connection, dag_id, is_stale=True)
         catalog.set_pools_named(tx.connection, dag_id, {})
         assets.unregister(tx, dag_id)
         tx.engine.serve(dag_id, None)
-        self._schedules.follow(tx, dag_id, None, None)
+        self._schedules.drop(tx, dag_id)
 
 
 def widest_tasks(spec: DagSpec) -> dict[str, int]:
@@ -203,7 +203,13 @@ def set_paused(tx: Transaction, command: SetPaused, *, served: Catalog) -> None:
 
 @handles(DeleteDag)
 def delete_dag(
-    tx: Transaction, command: DeleteDag, *, served: Catalog, roster: Roster, callbacks: Callbacks
+    tx: Transaction,
+    command: DeleteDag,
+    *,
+    served: Catalog,
+    roster: Roster,
+    callbacks: Callbacks,
+    backfills: Backfills,
 ) -> None:
     """A DAG that a file still has starts afresh: paused as a new one, with no history."""
     dag_id, connection = command.dag_id, tx.connection
@@ -220,6 +226,7 @@ def delete_dag(
     latest = dag.latest
     code = catalog.code_of(connection, latest.id) if latest else ""
     served.retire(tx, dag_id)
+    backfills.open.pop(dag_id, None)
     catalog.delete_dag(connection, dag_id)
     if latest:
         served.serve(tx, latest.graph.spec, ParsedFile(latest.source, code=code))

@@ -20,6 +20,7 @@ from turbofan.scheduler.admin.catalog import require_dag
 from turbofan.scheduler.admin.stats import Statistics
 from turbofan.scheduler.handlers import handles
 from turbofan.scheduler.inbox import Inbox, NotYet
+from turbofan.scheduler.runs.backfills import Backfills, OpenBackfill
 from turbofan.scheduler.runs.create import run_id_for
 from turbofan.scheduler.runs.loading import find_run
 from turbofan.scheduler.runs.schedules import Schedules
@@ -33,7 +34,7 @@ NOT_CREATED = "not_created"
 
 
 @handles(Why, read_only=True)
-def why(tx: Transaction, query: Why, *, schedules: Schedules) -> list[Waiter]:
+def why(tx: Transaction, query: Why, *, schedules: Schedules, backfills: Backfills) -> list[Waiter]:
     require_dag(tx, query.dag_id)
     explainer = Explainer(tx.engine.world)
     live = tx.engine.dag(query.dag_id).runs
@@ -49,6 +50,8 @@ def why(tx: Transaction, query: Why, *, schedules: Schedules) -> list[Waiter]:
     waiters = (
         _next_scheduled(tx, schedules, explainer, query.dag_id) if query.run_id is None else []
     )
+    if query.run_id is None and (backfill := backfills.open.get(query.dag_id)):
+        waiters += _next_of_backfill(tx, explainer, backfill)
     for run in runs:
         waiters += explainer.waiters(run, query.task_id, query.map_index)
         if len(waiters) >= MAX_WAITERS:
@@ -74,6 +77,23 @@ def _next_scheduled(
         reason = no_room
     run_id = run_id_for(RunType.SCHEDULED, slot) if slot else "next scheduled run"
     return [Waiter(Ref(dag_id, run_id), NOT_CREATED, reason)]
+
+
+def _next_of_backfill(
+    tx: Transaction, explainer: Explainer, backfill: OpenBackfill
+) -> list[Waiter]:
+    """Nor is a backfill's run, so one waiter stands for all that are to come."""
+    dag = tx.engine.dag(backfill.command.dag_id)
+    reason = explainer.backfill_reason(dag, backfill.limit)
+    if backfill.error:
+        reason = Reason(Blocker.NOT_DUE, f"its timetable failed: {backfill.error}")
+    elif not reason and not backfill.has_next_run:
+        reason = Reason(Blocker.STARTING, "its runs are being listed")
+    if reason is None or not (backfill.waiting or backfill.listed_to):
+        return []
+    return [
+        Waiter(Ref(dag.dag_id, f"next run of backfill {backfill.limit.id}"), NOT_CREATED, reason)
+    ]
 
 
 @handles(AwaitRun, read_only=True)

@@ -34,8 +34,10 @@ def _answer(tx: Transaction, run: Run) -> None:
 
 
 def _opens_backfill(tx: Transaction, run: Run) -> bool:
-    first = run.backfill and backfills.first_date(tx.connection, run.backfill.id)
-    return first is not None and first == run.slot.logical_date
+    backfill, date = run.backfill, run.slot.logical_date
+    if backfill is None or date is None:
+        return False
+    return not backfills.has_run_before(tx.connection, backfill.id, run.dag_id, date)
 
 
 def _is_met(tx: Transaction, node: TaskNode, previous: RunRow) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import partial
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -27,7 +28,7 @@ def find_run(tx: Transaction, dag_id: str, run_id: str) -> RunRow:
 class RunLoader:
     def __init__(self, versions: Versions) -> None:
         self._versions = versions
-        self.backfills: dict[int, Backfill] = {}
+        self._backfills: WeakValueDictionary[int, Backfill] = WeakValueDictionary()
 
     def load(self, tx: Transaction, dag_id: str, run_id: str) -> Run:
         """The run in memory. A finished one leaves at the next flush, unless it was reopened."""
@@ -69,13 +70,15 @@ class RunLoader:
             return self._to_run(tx, row)
 
     def backfill(self, tx: Transaction, backfill_id: int) -> Backfill:
-        known = self.backfills
-        if backfill_id not in known:
-            row = backfills.find(tx.connection, backfill_id)
-            if row is None:
-                raise NotFound(f"There is no backfill {backfill_id}.")
-            known[row.id] = Backfill(row.id, row.max_active_runs, row.is_paused, row.run_backwards)
-        return known[backfill_id]
+        """The one record that all the runs of a backfill share."""
+        if known := self._backfills.get(backfill_id):
+            return known
+        row = backfills.find(tx.connection, backfill_id)
+        if row is None:
+            raise NotFound(f"There is no backfill {backfill_id}.")
+        backfill = Backfill(row.id, row.max_active_runs, row.is_paused, row.run_backwards)
+        self._backfills[row.id] = backfill
+        return backfill
 
     def _to_run(self, tx: Transaction, row: RunRow) -> Run:
         dag = tx.engine.dag(row.dag_id)

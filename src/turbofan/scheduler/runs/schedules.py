@@ -2,12 +2,18 @@
 
 The slot of a DAG's last scheduled run is committed with that run, and the next one is always
 worked out from it. So a restart or a change of the clock neither doubles nor loses a run.
+The time at which the timetable last changed is stored too: without catch-up, a new timetable gets
+no run that would have been due before it.
 """
 
 import logging
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
+from typing import Any
+
+import msgspec
+from sqlalchemy import Row
 
 from turbofan.core.spec import RunSlot, ScheduleSpec
 from turbofan.core.states import RunType
@@ -31,6 +37,7 @@ RETRY = timedelta(seconds=30)
 class FollowedSchedule:
     spec: ScheduleSpec
     last: RunSlot | None
+    changed_at: datetime | None
     upcoming: RunSlot | None = None
     answered_at: datetime | None = None
     is_asking: bool = False
@@ -49,17 +56,25 @@ class Schedules:
         self._poked: dict[str, None] = {}
         self._timers: Timers[str] = Timers(self._wakes_at)
 
-    def follow(
-        self, tx: Transaction, dag_id: str, spec: ScheduleSpec | None, last: RunSlot | None
-    ) -> None:
-        """Take up a DAG's schedule, or with `None` drop it."""
-        known = self.followed.get(dag_id)
-        if spec is None or not spec.is_timed or not tx.options.uses_schedules:
-            if self.followed.pop(dag_id, None):
-                catalog.set_next_slot(tx.connection, dag_id, None)
+    def follow(self, tx: Transaction, row: Row[Any], spec: ScheduleSpec) -> None:
+        """Take up the schedule of the DAG that has this row."""
+        dag_id, known = row.dag_id, self.followed.get(row.dag_id)
+        last = msgspec.convert(row.last_slot, RunSlot | None)
+        changed_at = row.timetable_changed_at
+        if row.timetable != spec.timetable:
+            changed_at = _change_applies_from(tx, row, last)
+            catalog.update_dag(
+                tx.connection, dag_id, timetable=spec.timetable, timetable_changed_at=changed_at
+            )
+        if not spec.is_timed or not tx.options.uses_schedules:
+            self.drop(tx, dag_id)
         elif known is None or (known.spec, known.last) != (spec, last):
-            self.followed[dag_id] = FollowedSchedule(spec, last)
+            self.followed[dag_id] = FollowedSchedule(spec, last, changed_at)
         self.poke(dag_id)
+
+    def drop(self, tx: Transaction, dag_id: str) -> None:
+        if self.followed.pop(dag_id, None):
+            catalog.set_next_slot(tx.connection, dag_id, None)
 
     def poke(self, dag_id: str) -> None:
         """The DAG may have room, or a run due."""
@@ -121,10 +136,11 @@ class Schedules:
 
     def _ask(self, tx: Transaction, dag_id: str, followed: FollowedSchedule) -> None:
         followed.is_asking = True
-        on_answer = partial(self._hear, dag_id, followed)
-        self._timetables.ask(followed.spec, NextSlot(followed.last), None, on_answer)
+        on_answer = partial(self._take_answer, dag_id, followed)
+        question = NextSlot(followed.last, followed.changed_at)
+        self._timetables.ask(followed.spec, question, None, on_answer)
 
-    def _hear(
+    def _take_answer(
         self, dag_id: str, followed: FollowedSchedule, tx: Transaction, planned: Planned
     ) -> None:
         if self.followed.get(dag_id) is not followed:
@@ -152,3 +168,12 @@ class Schedules:
     def _wakes_at(self, dag_id: str, when: datetime) -> bool:
         followed = self.followed.get(dag_id)
         return followed is not None and followed.wake_at == when
+
+
+def _change_applies_from(tx: Transaction, row: Row[Any], last: RunSlot | None) -> datetime | None:
+    """`None` for a DAG that is new or has never run, which starts with its latest run."""
+    if row.timetable is None or not (last or state_reads.has_served_run(tx.connection, row.dag_id)):
+        return None
+    # If the old timetable had a run due that could not start, the new one makes up for it.
+    due: datetime | None = row.next_run_after
+    return due if due and due < tx.now and (last is None or due > last.run_after) else tx.now

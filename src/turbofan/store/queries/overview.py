@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from turbofan.core.states import RunState, TaskState
 from turbofan.store.tables.cluster import pools
 from turbofan.store.tables.dags import bundles, dag_pools, dag_tags, dags
-from turbofan.store.tables.runs import runs, task_instances
+from turbofan.store.tables.runs import backfills, runs, task_instances
 
 
 class RecentRun(NamedTuple):
@@ -53,7 +53,7 @@ def recent_runs(connection: Connection, dag_id: str, limit: int) -> list[RecentR
 
 
 def unfinished_runs(connection: Connection, dag_ids: Collection[str]) -> dict[tuple[str, str], int]:
-    """How many there are, by DAG and by "running", "queued" or, for either, "backfill"."""
+    """How many there are, by DAG and by "running", "queued" or "backfill", started or not."""
     query = (
         sa.select(runs.c.dag_id, runs.c.state, runs.c.backfill_id, sa.func.count())
         .where(runs.c.state.in_((RunState.QUEUED, RunState.RUNNING)), runs.c.dag_id.in_(dag_ids))
@@ -62,6 +62,11 @@ def unfinished_runs(connection: Connection, dag_ids: Collection[str]) -> dict[tu
     counts: dict[tuple[str, str], int] = defaultdict(int)
     for dag_id, state, backfill_id, count in connection.execute(query):
         counts[dag_id, state if backfill_id is None else "backfill"] += count
+    waiting = sa.select(backfills.c.dag_id, backfills.c.waiting_runs).where(
+        backfills.c.completed_at.is_(None), backfills.c.dag_id.in_(dag_ids)
+    )
+    for dag_id, count in connection.execute(waiting):
+        counts[dag_id, "backfill"] += count
     return counts
 
 

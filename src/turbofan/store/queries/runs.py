@@ -1,7 +1,7 @@
 """Runs and backfills."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -12,7 +12,7 @@ from turbofan.core.states import RunState, RunType
 from turbofan.store.queries.listing import Condition, Listing, columns, json_text, seconds_between
 from turbofan.store.tables.assets import asset_events, assets, consumed_events
 from turbofan.store.tables.dags import dag_versions
-from turbofan.store.tables.runs import backfills, runs
+from turbofan.store.tables.runs import backfill_runs, backfills, runs
 
 
 class Run(Struct, frozen=True):
@@ -54,6 +54,19 @@ class Backfill(Struct, frozen=True):
     created_at: datetime
     updated_at: datetime
     completed_at: datetime | None
+    cancelled_at: datetime | None
+    waiting_runs: int
+    """Those whose turn has not come, or after a cancel never will."""
+    skipped_runs: int
+    """Those that someone else had started or changed by the time their turn came."""
+    has_unlisted_runs: bool
+    """More of a long range is to be added to `waiting_runs`."""
+
+    @property
+    def state(self) -> Literal["running", "paused", "cancelled", "completed"]:
+        if self.completed_at:
+            return "cancelled" if self.cancelled_at else "completed"
+        return "paused" if self.is_paused else "running"
 
 
 VERSION_NUMBER = (
@@ -82,6 +95,9 @@ RUNS = Listing(
     },
     key=("id",),
     filters={
+        "backfill_id": lambda backfill_id: runs.c.id.in_(
+            sa.select(backfill_runs.c.run).where(backfill_runs.c.backfill_id == backfill_id)
+        ),
         "consumed_asset": _consumed_asset,
         "conf_contains": lambda text: sa.type_coerce(runs.c.conf, sa.Text).icontains(
             text, autoescape=True
@@ -89,7 +105,12 @@ RUNS = Listing(
     },
 )
 
-BACKFILLS = Listing(Backfill, backfills, columns(backfills), key=("id",))
+BACKFILLS = Listing(
+    Backfill,
+    backfills,
+    columns(backfills) | {"has_unlisted_runs": backfills.c.listed_to.is_not(None)},
+    key=("id",),
+)
 
 
 def get_run(connection: Connection, dag_id: str, run_id: str) -> Run:
@@ -102,3 +123,17 @@ def get_backfill(connection: Connection, backfill_id: int) -> Backfill:
     return BACKFILLS.where(id=backfill_id).require(
         connection, f"There is no backfill {backfill_id}."
     )
+
+
+def backfill_run_counts(connection: Connection, backfill: Backfill) -> dict[str, int]:
+    """Its runs by state, then "skipped" and "not_started". A later backfill changes none."""
+    state = sa.func.coalesce(backfill_runs.c.state, runs.c.state)
+    query = (
+        sa.select(state, sa.func.count())
+        .select_from(backfill_runs.join(runs))
+        .where(backfill_runs.c.backfill_id == backfill.id)
+        .group_by(state)
+    )
+    found = dict(connection.execute(query).all())
+    counts = {name: found.get(name, 0) for name in ("success", "failed", "running", "queued")}
+    return counts | {"skipped": backfill.skipped_runs, "not_started": backfill.waiting_runs}

@@ -1,33 +1,49 @@
-"""The scheduler's reads and writes of backfills, and of history from another engine."""
+"""The scheduler's reads and writes of backfills."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, exists, func, select
+from msgspec import Struct
+from sqlalchemy import Connection, Row, exists, select
 
-from turbofan.core.spec import DEFAULT_POOL
-from turbofan.core.states import FINISHED, RUN_FINISHED, TaskState
-from turbofan.protocol.commands import CreateBackfill, PastRun
-from turbofan.store.tables.runs import backfills, runs, task_instances
+from turbofan.core.spec import RunSlot, ScheduleSpec
+from turbofan.core.states import RunType
+from turbofan.protocol.commands import CreateBackfill
+from turbofan.store.tables.runs import backfill_pages, backfill_runs, backfills, runs
+
+
+class ListedRun(Struct, frozen=True, array_like=True):
+    """A run that a backfill will start when its turn comes."""
+
+    slot: RunSlot
+    exists: bool
+    """It had ended when it was listed, and is to run again."""
+
+
+class BackfillPage(Struct):
+    backfill_id: int
+    first_run_after: datetime
+    entries: list[ListedRun]
+    taken: int
 
 
 def find(connection: Connection, backfill_id: int) -> Row[Any] | None:
     return connection.execute(select(backfills).where(backfills.c.id == backfill_id)).first()
 
 
-def unfinished(connection: Connection, dag_id: str) -> Sequence[int]:
-    query = select(backfills.c.id).where(
-        backfills.c.dag_id == dag_id, backfills.c.completed_at.is_(None)
-    )
-    return connection.execute(query).scalars().all()
+def unfinished(connection: Connection) -> Sequence[Row[Any]]:
+    return connection.execute(select(backfills).where(backfills.c.completed_at.is_(None))).all()
 
 
-def create(connection: Connection, command: CreateBackfill, now: datetime) -> int:
+def create(
+    connection: Connection, command: CreateBackfill, schedule: ScheduleSpec, now: datetime
+) -> Row[Any]:
     row = {c.name: getattr(command, c.name) for c in backfills.c if hasattr(command, c.name)}
+    row |= {"schedule": schedule, "triggering_user": command.user}
     row |= {"is_paused": False, "created_at": now, "updated_at": now}
-    return int(connection.execute(backfills.insert().returning(backfills.c.id), row).one()[0])
+    return connection.execute(backfills.insert().returning(backfills), row).one()
 
 
 def update(connection: Connection, backfill_id: int, now: datetime, **values: Any) -> None:
@@ -35,53 +51,62 @@ def update(connection: Connection, backfill_id: int, now: datetime, **values: An
     connection.execute(statement, {"updated_at": now, **values})
 
 
-def complete_if_done(connection: Connection, backfill_id: int, now: datetime) -> None:
-    has_work = exists().where(runs.c.backfill_id == backfill_id, runs.c.state.not_in(RUN_FINISHED))
-    is_open = backfills.c.completed_at.is_(None)
-    statement = backfills.update().where(backfills.c.id == backfill_id, is_open, ~has_work)
-    connection.execute(statement.values(completed_at=now, updated_at=now, is_paused=False))
+def add_page(connection: Connection, backfill_id: int, entries: list[ListedRun]) -> None:
+    page = BackfillPage(backfill_id, entries[0].slot.run_after, entries, taken=0)
+    connection.execute(backfill_pages.insert(), msgspec.structs.asdict(page))
 
 
-def first_date(connection: Connection, backfill_id: int) -> datetime | None:
-    query = select(func.min(runs.c.logical_date)).where(runs.c.backfill_id == backfill_id)
-    return connection.execute(query).scalar()
+def next_page(connection: Connection, backfill_id: int, backwards: bool) -> BackfillPage:
+    age = backfill_pages.c.first_run_after
+    query = select(backfill_pages).where(backfill_pages.c.backfill_id == backfill_id)
+    row = connection.execute(query.order_by(age.desc() if backwards else age).limit(1)).one()
+    return msgspec.convert(row, BackfillPage, from_attributes=True)
 
 
-def import_run(
-    connection: Connection, dag_id: str, run: PastRun, now: datetime, revision: int
-) -> None:
-    common = {"cause": "imported", "updated_at": now}
-    row = {
-        "dag_id": dag_id,
-        "run_id": run.run_id,
-        "run_type": run.run_type.value,
-        "state": run.state,
-        **msgspec.structs.asdict(run.slot),
-        "start_date": run.start_date,
-        "end_date": run.end_date,
-        "clear_number": 0,
-        "conf": run.conf,
-        "revision": revision,
-    }
-    run_pk = connection.execute(runs.insert().returning(runs.c.id), row | common).scalar_one()
-    blank = {
-        **dict.fromkeys(("try_number", "max_tries", "slots_held", "reschedules"), 0),
-        "operator": "",
-        "pool": DEFAULT_POOL,
-        "pool_slots": 1,
-        "priority": 1,
-        "queue": "default",
-        "try_open": False,
-        "run": run_pk,
-    }
-    instances = [
-        {"task_id": task_id, "map_index": index, "state": _at_rest(state).value, **blank, **common}
-        for task_id, index, state in run.tasks
-    ]
-    if instances:
-        connection.execute(task_instances.insert(), instances)
+def save_place(connection: Connection, page: BackfillPage) -> None:
+    """Store how far a page has been taken, or delete one that is used up."""
+    this = (
+        backfill_pages.c.backfill_id == page.backfill_id,
+        backfill_pages.c.first_run_after == page.first_run_after,
+    )
+    if page.taken < len(page.entries):
+        connection.execute(backfill_pages.update().where(*this).values(taken=page.taken))
+    else:
+        connection.execute(backfill_pages.delete().where(*this))
 
 
-def _at_rest(state: TaskState) -> TaskState:
-    """What was under way in the other engine has no process, trigger or timer here."""
-    return state if state in FINISHED else TaskState.NONE
+def delete_pages(connection: Connection, backfill_id: int) -> None:
+    connection.execute(backfill_pages.delete().where(backfill_pages.c.backfill_id == backfill_id))
+
+
+def add_run(connection: Connection, backfill_id: int, run_pk: int) -> None:
+    connection.execute(backfill_runs.insert(), {"backfill_id": backfill_id, "run": run_pk})
+
+
+def keep_result(connection: Connection, run_pk: int, state: str) -> None:
+    """A run is about to run again, and an earlier backfill keeps the state that it had."""
+    latest = (backfill_runs.c.run == run_pk, backfill_runs.c.state.is_(None))
+    connection.execute(backfill_runs.update().where(*latest).values(state=state))
+
+
+def runs_at(connection: Connection, dag_id: str, slots: Sequence[RunSlot]) -> list[Row[Any]]:
+    """The served DAG's runs that may have the logical date or the run id of some ordered slots."""
+    first, last = slots[0], slots[-1]
+    names = ("id", "run_id", "logical_date", "state", "end_date")
+    query = select(*(runs.c[name] for name in names)).where(
+        runs.c.dag_id == dag_id, runs.c.owner.is_(None)
+    )
+    by_date = runs.c.logical_date.between(
+        first.logical_date or first.run_after, last.logical_date or last.run_after
+    )
+    by_id = runs.c.run_after.between(first.run_after, last.run_after) & (
+        runs.c.run_type == RunType.BACKFILL.value
+    )
+    return list(connection.execute(query.where(by_date).union(query.where(by_id))))
+
+
+def has_run_before(connection: Connection, backfill_id: int, dag_id: str, date: datetime) -> bool:
+    earlier = exists().where(
+        runs.c.dag_id == dag_id, runs.c.logical_date < date, runs.c.backfill_id == backfill_id
+    )
+    return bool(connection.scalar(select(earlier)))

@@ -64,6 +64,12 @@ def run_pks(connection: Connection, dag_id: str) -> Sequence[int]:
     return connection.execute(select(runs.c.id).where(runs.c.dag_id == dag_id)).scalars().all()
 
 
+def has_served_run(connection: Connection, dag_id: str) -> bool:
+    """Whether the DAG has a run that is not one of `turbofan run`."""
+    served = exists().where(runs.c.dag_id == dag_id, runs.c.owner.is_(None))
+    return bool(connection.scalar(select(served)))
+
+
 def last_states(connection: Connection, dag_id: str, count: int) -> Sequence[str]:
     """The states of the served DAG's latest finished runs."""
     query = (

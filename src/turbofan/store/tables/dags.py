@@ -29,6 +29,8 @@ dags = Table(
     Column("next_logical_date", Instant),
     Column("next_data_interval_start", Instant),
     Column("next_data_interval_end", Instant),
+    Column("timetable", Json),  # the one that was served last, to tell when it changes
+    Column("timetable_changed_at", Instant),
 )
 
 dag_tags = Table(

@@ -152,6 +152,32 @@ backfills = Table(
     Column("is_paused", Boolean, nullable=False),
     Column("created_at", Instant, nullable=False),
     Column("updated_at", Instant, nullable=False),
-    Column("completed_at", Instant),
+    Column("completed_at", Instant),  # also set when it is cancelled
+    Column("cancelled_at", Instant),
+    Column("triggering_user", Text),
+    Column("schedule", Json),  # the DAG's ScheduleSpec when the backfill was made
+    Column("listed_to", Json),  # the last RunSlot listed, while more of the range is to be listed
+    # Counts of the runs that have been listed and have not started.
+    Column("waiting_runs", BigInteger, nullable=False, server_default="0"),
+    Column("skipped_runs", BigInteger, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
+)
+
+# The runs that a backfill has yet to start, some thousands to a row.
+backfill_pages = Table(
+    "backfill_pages",
+    metadata,
+    Column("backfill_id", Id, ForeignKey("backfills.id", ondelete="CASCADE"), primary_key=True),
+    Column("first_run_after", Instant, primary_key=True),
+    Column("entries", Json, nullable=False),  # a list of ListedRun, in the order of their turns
+    Column("taken", Integer, nullable=False),  # how many of them have had their turn
+)
+
+# The runs that each backfill has started. `runs.backfill_id` names only the latest backfill.
+backfill_runs = Table(
+    "backfill_runs",
+    metadata,
+    Column("backfill_id", Id, ForeignKey("backfills.id", ondelete="CASCADE"), primary_key=True),
+    Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True, index=True),
+    Column("state", Text),  # the run's state when a later backfill took it over
 )

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from turbofan.operations import dags
 from turbofan.protocol.commands import CreateBackfill
 from turbofan.store.queries.dags import get_dag
-from turbofan.store.queries.runs import BACKFILLS, RUNS, get_backfill
+from turbofan.store.queries.runs import BACKFILLS, backfill_run_counts, get_backfill
 from turbofan.web import urls
 from turbofan.web.pages.dag import DagView
 from turbofan.web.visit import FORM, Operator, Viewer
@@ -26,8 +26,7 @@ def backfills(visit: Viewer, dag_id: str) -> Response:
     view = DagView.load(visit, dag_id)
     rows = visit.rows(BACKFILLS.where(dag_id=dag_id).order_by("-id"))
     with visit.read() as connection:
-        runs = RUNS.where(dag_id=dag_id, backfill_id=[backfill.id for backfill in rows.items])
-        counts = runs.count_by(connection, "backfill_id", "state")
+        counts = {each.id: backfill_run_counts(connection, each) for each in rows.items}
     return view.page("dag/backfills.html", rows=rows, counts=counts, reprocess=REPROCESS)
 
 
@@ -70,8 +69,7 @@ def create(visit: Operator, dag_id: str) -> Response:
 def cancel(visit: Operator, backfill_id: int) -> Response:
     with visit.read() as connection:
         backfill = get_backfill(connection, backfill_id)
-        runs = RUNS.where(dag_id=backfill.dag_id, backfill_id=backfill_id, state="queued")
-        queued = runs.count(connection)
+        queued = backfill_run_counts(connection, backfill)["queued"]
     if visit.submitted:
         with visit.form.blaming():
             dags.control_backfill(visit.actor, backfill_id, "cancel")
