@@ -15,3 +15,7 @@ def test_no_modules_import_each_other_in_a_circle(imports, package):
     modules = imports.find_descendants(package)
     graph = {module: imports.find_modules_directly_imported_by(module) for module in modules}
     assert set(TopologicalSorter(graph).static_order()) >= modules
+
+
+def test_the_scheduler_does_not_import_the_worker(imports):
+    assert not imports.find_shortest_chains("turbofan.scheduler", "turbofan.worker")

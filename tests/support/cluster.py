@@ -68,7 +68,7 @@ class Cluster:
         return process
 
     def call(self, command):
-        return Client(self.admin.database, embed=False).call(command)
+        return Client(self.admin.database).call(command)
 
     def leader_pid(self):
         with self.admin.database.read() as connection:

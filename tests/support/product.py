@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 from tests.support.waiting import free_port, wait_for
+from turbofan.cli.store import call_own_scheduler
 from turbofan.scheduler.client import Client
 from turbofan.settings import Settings
 from turbofan.store.database import Database
@@ -106,7 +107,7 @@ class Product:
 
     def call(self, command):
         """Send a command to the scheduler, as the CLI and the API do."""
-        return Client(self.database).call(command)
+        return Client(self.database, call_own_scheduler).call(command)
 
     def write(self, name, text):
         """Put a file in the DAG folder, whole or not at all."""

@@ -14,8 +14,14 @@ from turbofan.logs import LogLine
 from turbofan.operations.backend import Backend, Definition
 from turbofan.protocol.commands import Touched
 from turbofan.sensitive import MASK
-from turbofan.store.queries.instances import INSTANCES, Instance, OfInstance, Try, of_instances
-from turbofan.store.queries.runs import Run, get_run
+from turbofan.store.queries.instances import (
+    INSTANCES,
+    InstanceRecord,
+    OfInstance,
+    Try,
+    of_instances,
+)
+from turbofan.store.queries.runs import RunRecord, get_run
 from turbofan.store.queries.taskdata import RENDERED
 
 
@@ -51,7 +57,7 @@ def line_document(line: LogLine) -> Document:
     return {**timestamp, "level": line.level, "event": line.event, **line.fields}
 
 
-def run_document(api: Backend, run: Run) -> Document:
+def run_document(api: Backend, run: RunRecord) -> Document:
     return {
         "dag_run_id": run.run_id,
         "dag_id": run.dag_id,
@@ -129,7 +135,7 @@ def try_document(api: Backend, record: Try) -> Document:
     }
 
 
-def instance_documents(api: Backend, instances: Sequence[Instance]) -> list[Document]:
+def instance_documents(api: Backend, instances: Sequence[InstanceRecord]) -> list[Document]:
     with api.read() as connection:
         rendered = of_instances(connection, RENDERED, [instance.ref for instance in instances])
     fields = {record.ref: record.fields for record in rendered}
@@ -169,11 +175,11 @@ def cleared_reply(api: Backend, touched: Sequence[Touched], dry_run: bool) -> Do
     return {"task_instances": instance_documents(api, instances), "total_entries": len(instances)}
 
 
-def _planned(definition: Definition, run: Run, ref: Ref) -> Instance:
+def _planned(definition: Definition, run: RunRecord, ref: Ref) -> InstanceRecord:
     task = definition.task(ref.task_id or "")
     of_run = ("logical_date", "run_after", "data_interval_start", "data_interval_end")
     fields: dict[str, Any] = {
-        **dict.fromkeys(Instance.__struct_fields__),
+        **dict.fromkeys(InstanceRecord.__struct_fields__),
         **asdict(ref),
         **{name: getattr(run, name) for name in of_run},
         **{
@@ -186,10 +192,10 @@ def _planned(definition: Definition, run: Run, ref: Ref) -> Instance:
         "try_number": 0,
         "max_tries": task.retries,
     }
-    return Instance(**fields)
+    return InstanceRecord(**fields)
 
 
-def _dag_display_name(api: Backend, record: Run | OfInstance) -> str:
+def _dag_display_name(api: Backend, record: RunRecord | OfInstance) -> str:
     if record.version_id is None:
         return record.dag_id
     return api.definition(record.version_id).display_name

@@ -12,8 +12,9 @@ from fastapi.responses import PlainTextResponse
 from turbofan.errors import Invalid
 from turbofan.protocol import channel as wire
 from turbofan.protocol import logs, remote, work
+from turbofan.protocol.blocking import CONNECT_TIMEOUT_S
 from turbofan.protocol.channel import Channel, TcpChannel
-from turbofan.scheduler.dialing import CONNECT_TIMEOUT_S, find_holder
+from turbofan.scheduler.dialing import find_holder
 from turbofan.store.cluster.lease import Holder
 from turbofan.store.database import Database
 

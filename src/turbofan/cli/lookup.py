@@ -7,8 +7,8 @@ from turbofan.core.spec import DagSpec, RunSlot
 from turbofan.errors import Invalid, NotFound
 from turbofan.store.dags.specs import load_spec
 from turbofan.store.queries.dags import DAGS, get_dag, get_version
-from turbofan.store.queries.instances import Instance, get_instance
-from turbofan.store.queries.runs import RUNS, Run
+from turbofan.store.queries.instances import InstanceRecord, get_instance
+from turbofan.store.queries.runs import RUNS, RunRecord
 
 
 def spec(dag_id: str) -> DagSpec:
@@ -28,7 +28,7 @@ def dag_ids(text: str, is_pattern: bool, bundles: list[str] | None = None) -> li
     return found
 
 
-def find_run(dag_id: str, name: str) -> Run | None:
+def find_run(dag_id: str, name: str) -> RunRecord | None:
     """By its id, or else the newest with that logical date."""
     runs = RUNS.where(dag_id=dag_id).order_by("-id")
     with store.read() as connection:
@@ -39,7 +39,7 @@ def find_run(dag_id: str, name: str) -> Run | None:
     return found
 
 
-def run(dag_id: str, name: str) -> Run:
+def run(dag_id: str, name: str) -> RunRecord:
     if found := find_run(dag_id, name):
         return found
     dag_ids(dag_id, is_pattern=False)
@@ -49,11 +49,11 @@ def run(dag_id: str, name: str) -> Run:
     )
 
 
-def slot_of(run: Run) -> RunSlot:
+def slot_of(run: RunRecord) -> RunSlot:
     return RunSlot(run.run_after, run.logical_date, run.data_interval_start, run.data_interval_end)
 
 
-def instance(dag_id: str, task_id: str, run_name: str, map_index: int) -> Instance:
+def instance(dag_id: str, task_id: str, run_name: str, map_index: int) -> InstanceRecord:
     run_id = run(dag_id, run_name).run_id
     with store.read() as connection:
         return get_instance(connection, dag_id, run_id, task_id, map_index)

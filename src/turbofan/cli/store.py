@@ -34,7 +34,17 @@ def database() -> "Database":
 def backend() -> "Backend":
     from turbofan.operations.backend import Backend
 
-    return Backend(database(), starts_scheduler=True)
+    return Backend(database(), fallback=call_own_scheduler)
+
+
+def call_own_scheduler(database: "Database", command: "Call[R]") -> R:
+    """Run a scheduler just for one command."""
+    import asyncio
+
+    from turbofan.scheduler import embedded
+    from turbofan.worker.planner import StandalonePlanner
+
+    return asyncio.run(embedded.call(database, StandalonePlanner, command))
 
 
 def actor() -> "Actor":

@@ -14,11 +14,11 @@ from turbofan.protocol.messages import Repeatable
 from turbofan.sensitive import Sensitive
 from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import Database
-from turbofan.store.queries.dags import VERSIONS, Version, get_version
+from turbofan.store.queries.dags import VERSIONS, VersionRecord, get_version
 from turbofan.store.queries.runs import get_run
 
 if TYPE_CHECKING:
-    from turbofan.scheduler.client import Client
+    from turbofan.scheduler.client import Client, Fallback
 
 R = TypeVar("R")
 
@@ -29,7 +29,7 @@ CACHED_VERSIONS = 256
 class Definition:
     """One version of a DAG."""
 
-    version: Version
+    version: VersionRecord
     spec: DagSpec
 
     @cached_property
@@ -56,21 +56,21 @@ class Definition:
 class Backend:
     """One for each process. Its methods block, and are safe from any thread."""
 
-    def __init__(self, database: Database, *, starts_scheduler: bool = False) -> None:
-        """With `starts_scheduler`, a request that finds no scheduler runs one just for itself."""
+    def __init__(self, database: Database, *, fallback: "Fallback | None" = None) -> None:
+        """With no `fallback`, a request that finds no scheduler raises `Unavailable`."""
         self.database = database
         self.config = database.settings.airflow
         self.sensitive = Sensitive.load(self.config)
         # A version never changes, and its id is never used again.
         self.definition: Callable[[int], Definition] = lru_cache(CACHED_VERSIONS)(self._load)
-        self._starts_scheduler = starts_scheduler
+        self._fallback = fallback
 
     @cached_property
     def scheduler(self) -> "Client":
         """Imported late, since many commands only read the store."""
         from turbofan.scheduler.client import Client
 
-        return Client(self.database, embed=self._starts_scheduler)
+        return Client(self.database, self._fallback)
 
     def read(self) -> AbstractContextManager[Connection]:
         return self.database.read()

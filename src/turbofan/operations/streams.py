@@ -11,12 +11,12 @@ from turbofan.core.states import TaskState
 from turbofan.errors import NotFound
 from turbofan.operations.backend import Backend
 from turbofan.store.queries.instances import INSTANCES
-from turbofan.store.queries.taskdata import PROGRESS, Progress
+from turbofan.store.queries.taskdata import PROGRESS, ProgressRecord
 
 
 @dataclass(frozen=True)
 class StreamProgress:
-    instances: Sequence[Progress] = ()
+    instances: Sequence[ProgressRecord] = ()
     """Those that have reported."""
 
     @property

@@ -3,13 +3,11 @@
 import asyncio
 
 from turbofan.errors import Unavailable
-from turbofan.protocol import blocking
+from turbofan.protocol.blocking import CONNECT_TIMEOUT_S
 from turbofan.protocol.channel import Channel, TcpChannel
 from turbofan.store.cluster import lease
 from turbofan.store.cluster.lease import Holder
 from turbofan.store.database import Database
-
-CONNECT_TIMEOUT_S = blocking.CONNECT_TIMEOUT_S
 
 
 def find_holder(database: Database) -> Holder:

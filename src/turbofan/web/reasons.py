@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from turbofan.core.reasons import Blocker, Ref, Waiter
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
 from turbofan.protocol.commands import Why
-from turbofan.store.queries.instances import Instance
-from turbofan.store.queries.runs import Run
+from turbofan.store.queries.instances import InstanceRecord
+from turbofan.store.queries.runs import RunRecord
 from turbofan.web.visit import Visit
 
 NOT_WAITING = FINISHED | {TaskState.RUNNING}
@@ -20,14 +20,14 @@ def notable(waiters: Iterable[Waiter]) -> list[Waiter]:
 
 
 def in_run(
-    visit: Visit, run: Run, task_id: str | None = None, map_index: int | None = None
+    visit: Visit, run: RunRecord, task_id: str | None = None, map_index: int | None = None
 ) -> list[Waiter]:
     if run.state in RUN_FINISHED:
         return []
     return visit.ask(Why(run.dag_id, run.run_id, task_id, map_index)) or []
 
 
-def of_runs(visit: Visit, runs: Iterable[Run]) -> dict[str, dict[str, Waiter]]:
+def of_runs(visit: Visit, runs: Iterable[RunRecord]) -> dict[str, dict[str, Waiter]]:
     """For each queued run, by DAG and run id."""
     found: dict[str, dict[str, Waiter]] = {}
     for run in runs:
@@ -38,7 +38,7 @@ def of_runs(visit: Visit, runs: Iterable[Run]) -> dict[str, dict[str, Waiter]]:
     return found
 
 
-def of_instances(visit: Visit, instances: Iterable[Instance]) -> dict[Ref, Waiter]:
+def of_instances(visit: Visit, instances: Iterable[InstanceRecord]) -> dict[Ref, Waiter]:
     """Of the instances of a map that wait alike, only the first to be listed gets the reason."""
     of_run: dict[int, dict[tuple[str | None, str], Waiter]] = {}
     found = {}

@@ -14,7 +14,7 @@ from turbofan.core.states import FINISHED, TaskState
 from turbofan.operations.rollup import RunRollup
 from turbofan.store.queries.instances import EARLIER_TRIES, INSTANCES, Try
 from turbofan.store.queries.overview import Span, mapped_spans
-from turbofan.store.queries.runs import Run
+from turbofan.store.queries.runs import RunRecord
 
 _STEPS_S = (
     *(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30),
@@ -54,7 +54,7 @@ class RunTimeline:
 
 
 def timeline(
-    connection: Connection, run: Run, tally: RunRollup, task_ids: list[str]
+    connection: Connection, run: RunRecord, tally: RunRollup, task_ids: list[str]
 ) -> RunTimeline:
     """A mapped task is one row, from its first instance to its last."""
     now = clock.now()

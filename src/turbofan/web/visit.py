@@ -22,7 +22,7 @@ from turbofan.protocol.messages import Repeatable
 from turbofan.store.access.users import Role, User
 from turbofan.store.cluster import lease
 from turbofan.store.queries.listing import Listing
-from turbofan.store.queries.runs import Run
+from turbofan.store.queries.runs import RunRecord
 from turbofan.web import urls
 from turbofan.web.forms import Form
 from turbofan.web.site import Site
@@ -81,7 +81,7 @@ class Visit:
             self.has_scheduler = False
             return None
 
-    def tally(self, run: Run) -> RunRollup:
+    def tally(self, run: RunRecord) -> RunRollup:
         return self.site.tally(run.id, run.revision)
 
     def rows(self, listing: Listing[S], size: int = PAGE_SIZE) -> Rows[S]:
@@ -94,7 +94,7 @@ class Visit:
         number = self.page_number(name)
         return Rows(items[(number - 1) * size : number * size], number, len(items) > number * size)
 
-    def watch_only(self, run: Run) -> None:
+    def watch_only(self, run: RunRecord) -> None:
         """Nothing outside this run can change the page."""
         self._only_run = run.id
 

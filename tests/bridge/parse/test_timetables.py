@@ -150,3 +150,36 @@ def test_a_range_is_of_logical_dates_with_both_ends_and_a_limit(parser):
 def test_a_schedule_that_does_not_repeat_has_no_range(parser):
     question = SlotsBetween(utc(2024, 1, 3), utc(2024, 1, 5), 9)
     assert "does not repeat" in ask(parser, schedule_of(parser, "schedule='@once'"), question).error
+
+
+@pytest.mark.parametrize("argument", ["schedule", "schedule_interval"])
+@pytest.mark.parametrize(
+    ("hour", "catchup", "due"), [(15, False, (11, 15)), (18, False, (10, 18)), (15, True, (10, 15))]
+)
+def test_without_catchup_a_daily_job_that_is_moved_applies_from_the_change(
+    parser, argument, hour, catchup, due
+):
+    """It ran at 14:00, and is moved at 17:00."""
+    ran, now = utc(2024, 3, 10, 14), utc(2024, 3, 10, 17)
+    start = ran if argument == "schedule" else ran - timedelta(days=1)
+    arguments = f"{argument}='0 {hour} * * *', start_date=datetime(2024, 1, 1), catchup={catchup}"
+    question = NextSlot(RunSlot(ran, start, start, ran), changed_at=now)
+    (slot,) = ask(parser, schedule_of(parser, arguments), question, now).slots
+    assert slot.run_after == utc(2024, 3, *due)
+
+
+def test_a_dag_that_is_changed_to_once_gets_its_run(parser):
+    schedule = schedule_of(parser, "schedule='@once', start_date=datetime(2024, 1, 1)")
+    (slot,) = ask(parser, schedule, NextSlot(None, changed_at=utc(2024, 3, 1))).slots
+    assert slot.run_after == utc(2024, 1, 1)
+
+
+@pytest.mark.parametrize(
+    "argument", ["schedule='0 */7 * * *'", "schedule_interval=timedelta(hours=7)"]
+)
+def test_a_range_that_is_asked_for_in_pages_has_the_same_runs(parser, argument):
+    schedule = schedule_of(parser, f"{argument}, start_date=datetime(2024, 1, 1)")
+    span = utc(2024, 1, 1, 1), utc(2024, 1, 3)
+    whole = ask(parser, schedule, SlotsBetween(*span, 100)).slots
+    assert len(whole) > 3
+    assert ask(parser, schedule, SlotsBetween(*span, 100, after=whole[2])).slots == whole[3:]

@@ -13,7 +13,7 @@ from turbofan.operations import dags
 from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import CreateBackfill
 from turbofan.store.queries.dags import DAGS
-from turbofan.store.queries.runs import BACKFILLS, Backfill, backfill_run_counts, get_backfill
+from turbofan.store.queries.runs import BACKFILLS, BackfillRecord, backfill_run_counts, get_backfill
 
 router = Router(V2 + "/backfills")
 
@@ -90,7 +90,7 @@ def control_backfill(
     return show_backfill(api, backfill_id)
 
 
-def _document(api: Backend, backfill: Backfill) -> Document:
+def _document(api: Backend, backfill: BackfillRecord) -> Document:
     with api.read() as connection:
         dag = DAGS.where(dag_id=backfill.dag_id).first(connection)
         counts = backfill_run_counts(connection, backfill)

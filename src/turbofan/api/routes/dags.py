@@ -28,7 +28,7 @@ from turbofan.core.states import RunState, RunType
 from turbofan.operations import dags
 from turbofan.operations.backend import Backend
 from turbofan.store.access.users import Role
-from turbofan.store.queries.dags import DAGS, TAGS, Dag, get_dag
+from turbofan.store.queries.dags import DAGS, TAGS, DagRecord, get_dag
 from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RUNS
 
@@ -175,12 +175,12 @@ def list_stats(api: Api, dag_ids: Annotated[list[str] | None, fastapi.Query()] =
     return {"dags": stats, "total_entries": len(stats)}
 
 
-def _get(api: Backend, dag_id: str) -> Dag:
+def _get(api: Backend, dag_id: str) -> DagRecord:
     with api.read() as connection:
         return get_dag(connection, dag_id)
 
 
-def _selected(query: Query) -> Listing[Dag]:
+def _selected(query: Query) -> Listing[DagRecord]:
     given = query.given
     runs = RUNS
     for name in given.keys() & _OF_A_RUN.keys():
@@ -193,7 +193,7 @@ def _selected(query: Query) -> Listing[Dag]:
     )
 
 
-def _document(api: Backend, dag: Dag) -> Document:
+def _document(api: Backend, dag: DagRecord) -> Document:
     spec = DagSpec(dag.dag_id) if dag.version_id is None else api.definition(dag.version_id).spec
     root = dag.source and dag.source.root
     allowed = spec.allowed_run_types

@@ -28,7 +28,13 @@ from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import Why
 from turbofan.store.access.users import Role
 from turbofan.store.queries.dags import get_dag
-from turbofan.store.queries.instances import INSTANCES, Instance, Try, get_instance, list_tries
+from turbofan.store.queries.instances import (
+    INSTANCES,
+    InstanceRecord,
+    Try,
+    get_instance,
+    list_tries,
+)
 from turbofan.store.queries.listing import Listing, pattern_matcher
 from turbofan.store.queries.runs import RUNS, get_run
 
@@ -173,7 +179,7 @@ def show_mapped_instance(
     return instance_documents(api, [find_instance(api, dag_id, run_id, task_id, map_index)])[0]
 
 
-def instances_in(api: Backend, dag_id: str, run_id: str) -> Listing[Instance]:
+def instances_in(api: Backend, dag_id: str, run_id: str) -> Listing[InstanceRecord]:
     """The instances that a path names, where the run, or the DAG and the run, can be `~`."""
     with api.read() as connection:
         if run_id != ANY:
@@ -185,7 +191,9 @@ def instances_in(api: Backend, dag_id: str, run_id: str) -> Listing[Instance]:
     return INSTANCES.where(dag_id=unless_any(dag_id))
 
 
-def find_instance(api: Backend, dag_id: str, run_id: str, task_id: str, map_index: int) -> Instance:
+def find_instance(
+    api: Backend, dag_id: str, run_id: str, task_id: str, map_index: int
+) -> InstanceRecord:
     with api.read() as connection:
         return get_instance(connection, dag_id, run_id, task_id, map_index)
 
@@ -208,7 +216,7 @@ def find_try(
 
 
 def _page(
-    api: Backend, dag_id: str, run_id: str, query: Query, listing: Listing[Instance]
+    api: Backend, dag_id: str, run_id: str, query: Query, listing: Listing[InstanceRecord]
 ) -> Document:
     for is_wanted in _spec_filters(query):
         tasks = {

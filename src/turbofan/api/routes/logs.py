@@ -16,7 +16,7 @@ from turbofan.api.routing import TASK, V2, Document, Router, negotiate
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid
 from turbofan.logs import read_after, read_before
-from turbofan.store.queries.instances import Instance
+from turbofan.store.queries.instances import InstanceRecord
 from turbofan.store.tasks.logs import log_file
 
 router = Router(V2)
@@ -46,7 +46,7 @@ def show_log(
     path = log_file(api.database, dag_id, run_id, task_id, map_index, try_number)
     end = read_before(path, limit=0).end
     batches = _batches(path, int(token or 0), end)
-    is_latest = isinstance(found, Instance)
+    is_latest = isinstance(found, InstanceRecord)
     next_token = str(end) if is_latest and found.state not in _SILENT else None
     if media_type == NDJSON:
         headers = {"Airflow-Continuation-Token": next_token} if next_token else None

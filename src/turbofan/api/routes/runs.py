@@ -46,7 +46,7 @@ from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import TriggerRun
 from turbofan.store.access.users import Role
 from turbofan.store.queries.dags import get_dag
-from turbofan.store.queries.runs import RUNS, Run, get_run
+from turbofan.store.queries.runs import RUNS, RunRecord, get_run
 from turbofan.store.queries.taskdata import XCOMS
 
 router = Router(V2)
@@ -222,12 +222,12 @@ def wait_for_run(
     return StreamingResponse(states(), media_type="application/x-ndjson")
 
 
-def find_run(api: Backend, dag_id: str, run_id: str) -> Run:
+def find_run(api: Backend, dag_id: str, run_id: str) -> RunRecord:
     with api.read() as connection:
         return get_run(connection, dag_id, run_id)
 
 
-def _results(api: Backend, run: Run, task_ids: list[str] | None) -> Document:
+def _results(api: Backend, run: RunRecord, task_ids: list[str] | None) -> Document:
     """The return values of these tasks or else of those that are the DAG's result."""
     wanted = XCOMS.where(
         run=run.id, key="return_value", task_id=task_ids, dag_result=None if task_ids else True

@@ -170,7 +170,7 @@ def _task_entry(api: Backend, instance: InstanceKey, key: str) -> taskdata.State
     return entry
 
 
-def _asset_document(entry: assets.StateEntry) -> Document:
+def _asset_document(entry: assets.AssetStateEntry) -> Document:
     writer = {"kind": "task", **asdict(entry.updated_by)} if entry.updated_by else {"kind": "api"}
     return {
         "key": entry.key,

@@ -16,7 +16,7 @@ from turbofan.cli.output import plural, say, show, warn
 from turbofan.core.spec import DagSpec
 from turbofan.errors import Invalid
 from turbofan.operations import dags
-from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, BrokenFile, Dag, get_dag
+from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, BrokenFile, DagRecord, get_dag
 
 app = typer.Typer(help="See, trigger, pause and test DAGs and their runs.")
 
@@ -152,7 +152,7 @@ def _set_paused(is_paused: bool, text: str, as_pattern: bool, yes: bool, output:
     show([{"dag_id": dag_id, "is_paused": is_paused} for dag_id in ids], output)
 
 
-def _fields(dag: Dag, with_spec: bool) -> dict[str, Any]:
+def _fields(dag: DagRecord, with_spec: bool) -> dict[str, Any]:
     fields = {
         "dag_id": dag.dag_id,
         "dag_display_name": dag.display_name,

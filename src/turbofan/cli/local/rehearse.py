@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from turbofan.cli.local.dagfiles import DagOrigin
-    from turbofan.store.queries.runs import Run
+    from turbofan.store.queries.runs import RunRecord
 
 DagFile = Annotated[
     Path | None,
@@ -104,14 +104,14 @@ def test_task(
         from turbofan.cli.local.execute import execute
         from turbofan.cli.local.views import LogView
         from turbofan.operations import runs
-        from turbofan.store.queries.runs import Run
+        from turbofan.store.queries.runs import RunRecord
 
         at = _run_or_date(dag_id, run_name) if run_name else None
-        like = at if isinstance(at, Run) else None
+        like = at if isinstance(at, RunRecord) else None
         start, end = (like.data_interval_start, like.data_interval_end) if like else (None, None)
         trigger = TriggerRun(
             dag_id,
-            logical_date=at.logical_date if isinstance(at, Run) else at,
+            logical_date=at.logical_date if isinstance(at, RunRecord) else at,
             data_interval=(start, end) if start and end else None,
             conf=(like.conf if like else {}) | conf,
             user=options.user(),
@@ -150,7 +150,7 @@ def render(
         say(f"{rule}\n# property: {name}\n{rule}\n{text}\n")
 
 
-def _run_or_date(dag_id: str, name: str) -> "Run | datetime":
+def _run_or_date(dag_id: str, name: str) -> "RunRecord | datetime":
     try:
         return lookup.find_run(dag_id, name) or options.moment(name, "RUN", store.settings())
     except Invalid:

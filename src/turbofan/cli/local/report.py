@@ -19,8 +19,8 @@ from turbofan.core.states import RunState, TaskState
 from turbofan.operations.streams import StreamProgress, progress_in_run
 from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import Database
-from turbofan.store.queries.instances import INSTANCES, Instance
-from turbofan.store.queries.runs import Run, get_run
+from turbofan.store.queries.instances import INSTANCES, InstanceRecord
+from turbofan.store.queries.runs import RunRecord, get_run
 from turbofan.store.queries.taskdata import XCOMS
 
 MAX_ROWS = 30
@@ -32,9 +32,9 @@ MAX_LINE_CHARS = 4000
 @dataclass(frozen=True)
 class Report:
     database: Database
-    run: Run
+    run: RunRecord
     spec: DagSpec
-    instances: list[Instance]
+    instances: list[InstanceRecord]
     progress: dict[str, StreamProgress]
 
     @classmethod
@@ -121,12 +121,12 @@ class Report:
         )
 
     def _rows(self) -> list[TaskRow]:
-        of_task: dict[str, list[Instance]] = {task.task_id: [] for task in self.spec.tasks}
+        of_task: dict[str, list[InstanceRecord]] = {task.task_id: [] for task in self.spec.tasks}
         for instance in self.instances:
             of_task.setdefault(instance.task_id, []).append(instance)
         return [self._row(task_id, found) for task_id, found in of_task.items() if found]
 
-    def _row(self, task_id: str, instances: list[Instance]) -> TaskRow:
+    def _row(self, task_id: str, instances: list[InstanceRecord]) -> TaskRow:
         row = TaskRow(task_id, try_number=instances[0].try_number)
         for instance in instances:
             row.put(instance.map_index, instance.state)
@@ -138,9 +138,9 @@ class Report:
             row.note = instances[0].cause
         return row
 
-    def _quote_failures(self, console: Console, failed: list[Instance]) -> bool:
+    def _quote_failures(self, console: Console, failed: list[InstanceRecord]) -> bool:
         """Returns whether there was a log to quote."""
-        first_of_task: dict[str, Instance] = {}
+        first_of_task: dict[str, InstanceRecord] = {}
         for instance in sorted(failed, key=lambda i: i.end_date or self.run.run_after):
             if self._log_file(instance).exists():
                 first_of_task.setdefault(instance.task_id, instance)
@@ -161,7 +161,7 @@ class Report:
             if printed := [line.event for line in lines if line.fields.get("logger") == STDOUT]:
                 _quote(console, f"{last.task_id} printed:", printed[-TAIL_LINES:])
 
-    def _log_file(self, instance: Instance) -> Path:
+    def _log_file(self, instance: InstanceRecord) -> Path:
         return self.database.settings.home.log_file(
             instance.dag_id,
             instance.run_id,

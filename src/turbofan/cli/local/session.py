@@ -20,7 +20,7 @@ from turbofan.protocol.link import Link
 from turbofan.protocol.work import Changes, WorkerInfo
 from turbofan.scheduler.leadership import Candidate
 from turbofan.store.database import Database
-from turbofan.store.queries.runs import RUNS, Run
+from turbofan.store.queries.runs import RUNS, RunRecord
 from turbofan.worker.planner import StandalonePlanner
 from turbofan.worker.worker import Worker
 
@@ -77,7 +77,7 @@ class Session:
             await self.link.call(AwaitRun(*self.own_run))
         await self.link.call(AwaitOwnRuns())
 
-    def unfinished_runs(self) -> list[Run]:
+    def unfinished_runs(self) -> list[RunRecord]:
         with self.database.read() as connection:
             return RUNS.where(owner=self.info.id, state=["queued", "running"]).fetch(connection)
 

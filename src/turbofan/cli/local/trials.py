@@ -14,12 +14,17 @@ from turbofan.core.states import RunType
 from turbofan.errors import Invalid
 from turbofan.protocol.trials import Connect, Render, Verdict
 from turbofan.protocol.work import InstanceKey, ManualSlot, Plan
-from turbofan.store.queries.runs import Run
+from turbofan.store.queries.runs import RunRecord
 from turbofan.worker.planner import Planner
 
 
 def render(
-    launch: Launch, origin: DagOrigin, dag_id: str, task_id: str, map_index: int, at: Run | datetime
+    launch: Launch,
+    origin: DagOrigin,
+    dag_id: str,
+    task_id: str,
+    map_index: int,
+    at: RunRecord | datetime,
 ) -> dict[str, str]:
     """For a run that exists, or for one that would have this logical date. Secrets are masked."""
     session = Session(launch)
@@ -30,7 +35,7 @@ def render(
         require_task(spec, task_id, map_index)
         source = next(file.source for file in files.files if spec in file.dags)
         root = str(await session.worker.bundles.prepare(source))
-        if isinstance(at, Run):
+        if isinstance(at, RunRecord):
             key = InstanceKey(dag_id, at.run_id, task_id, map_index)
             order = Render(source, root, key, slot_of(at), at.run_type, at.conf)
         else:

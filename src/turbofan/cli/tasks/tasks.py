@@ -20,7 +20,7 @@ from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid, NotFound
 from turbofan.operations import clearing, rollup, selection, streams
 from turbofan.protocol.commands import Why
-from turbofan.store.queries.instances import INSTANCES, Instance
+from turbofan.store.queries.instances import INSTANCES, InstanceRecord
 from turbofan.store.queries.taskdata import FAILED_ITEMS
 
 app = typer.Typer(help="See, clear, mark and test tasks.")
@@ -262,6 +262,6 @@ def _state(state: TaskState) -> TaskState | None:
     return None if state is TaskState.NONE else state
 
 
-def _has_ended(instance: Instance, try_number: int) -> bool:
+def _has_ended(instance: InstanceRecord, try_number: int) -> bool:
     waits_for_retry = instance.state is TaskState.UP_FOR_RETRY and instance.try_number == try_number
     return instance.state in FINISHED or instance.try_number > try_number or waits_for_retry

@@ -41,7 +41,7 @@ class Use(NamedTuple):
     asset: AssetSpec
 
 
-class StateEntry(Struct, frozen=True):
+class AssetStateEntry(Struct, frozen=True):
     key: str
     value: Any
     updated_at: datetime
@@ -158,10 +158,10 @@ def _redefine(connection: Connection, asset: Asset, spec: AssetSpec, now: dateti
         connection.execute(change.values(group=spec.group, extra=spec.extra, updated_at=now))
 
 
-_STATE = select(*asset_state.c[StateEntry.__struct_fields__])
+_STATE = select(*asset_state.c[AssetStateEntry.__struct_fields__])
 
 
-def find_state(connection: Connection, asset_id: int, key: str) -> StateEntry | None:
+def find_state(connection: Connection, asset_id: int, key: str) -> AssetStateEntry | None:
     query = _STATE.where(asset_state.c.asset_id == asset_id, asset_state.c.key == key)
     row = connection.execute(query).first()
     return None if row is None else _entry(*row)
@@ -169,7 +169,7 @@ def find_state(connection: Connection, asset_id: int, key: str) -> StateEntry | 
 
 def page_state(
     connection: Connection, asset_id: int, limit: int, offset: int
-) -> tuple[list[StateEntry], int]:
+) -> tuple[list[AssetStateEntry], int]:
     own = asset_state.c.asset_id == asset_id
     query = _STATE.where(own).order_by(asset_state.c.key).limit(limit).offset(offset)
     entries = [_entry(*row) for row in connection.execute(query)]
@@ -194,5 +194,5 @@ def delete_state(connection: Connection, asset_id: int, key: str | None) -> None
     connection.execute(statement if key is None else statement.where(asset_state.c.key == key))
 
 
-def _entry(key: str, value: Any, updated_at: datetime, writer: Any) -> StateEntry:
-    return StateEntry(key, value, updated_at, writer and InstanceKey(**writer))
+def _entry(key: str, value: Any, updated_at: datetime, writer: Any) -> AssetStateEntry:
+    return AssetStateEntry(key, value, updated_at, writer and InstanceKey(**writer))

@@ -13,12 +13,12 @@ class Named(Struct, frozen=True):
     name: str
 
 
-class Worker(Struct, frozen=True):
+class WorkerRecord(Struct, frozen=True):
     id: str
     info: WorkerInfo
 
 
-WORKERS = Listing(Worker, workers, columns(workers), key=("id",))
+WORKERS = Listing(WorkerRecord, workers, columns(workers), key=("id",))
 
 POOLS = Listing(PoolSettings, pools, columns(pools), key=("name",))
 

@@ -33,7 +33,7 @@ class Alias(Struct, frozen=True):
     group: str
 
 
-class Membership(Alias, frozen=True):
+class AliasMember(Alias, frozen=True):
     asset_id: int
 
 
@@ -89,7 +89,7 @@ ASSETS = Listing(
 ALIASES = Listing(Alias, asset_aliases, columns(asset_aliases), ("id",))
 
 MEMBERSHIPS = Listing(
-    Membership,
+    AliasMember,
     asset_aliases.join(alias_members),
     columns(asset_aliases) | columns(alias_members),
     ("id", "asset_id"),

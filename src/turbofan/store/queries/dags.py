@@ -15,7 +15,7 @@ from turbofan.store.tables.dags import dag_tags, dag_versions, dags, import_erro
 from turbofan.store.tables.runs import runs
 
 
-class Dag(Struct, frozen=True):
+class DagRecord(Struct, frozen=True):
     dag_id: str
     display_name: str
     version_id: int | None
@@ -43,7 +43,7 @@ class Tag(Struct, frozen=True):
     name: str
 
 
-class Version(Struct, frozen=True):
+class VersionRecord(Struct, frozen=True):
     id: int
     dag_id: str
     number: int
@@ -89,7 +89,7 @@ def _is_scheduled_by(text: str) -> Condition:
 
 
 DAGS = Listing(
-    Dag,
+    DagRecord,
     dags,
     columns(dags)
     | {
@@ -125,7 +125,7 @@ _tags = sa.select(dag_tags.c.tag.label("name")).distinct().subquery()
 TAGS = Listing(Tag, _tags, columns(_tags), key=("name",))
 
 VERSIONS = Listing(
-    Version,
+    VersionRecord,
     dag_versions,
     columns(dag_versions)
     | {name: json_text(dag_versions.c.source, name) for name in ("bundle_name", "bundle_version")},
@@ -135,13 +135,13 @@ VERSIONS = Listing(
 IMPORT_ERRORS = Listing(BrokenFile, import_errors, columns(import_errors), key=("id",))
 
 
-def get_dag(connection: Connection, dag_id: str) -> Dag:
+def get_dag(connection: Connection, dag_id: str) -> DagRecord:
     return DAGS.where(dag_id=dag_id).require(
         connection, f"There is no DAG {dag_id!r}. List them: turbofan dags list"
     )
 
 
-def get_version(connection: Connection, dag_id: str, number: int | None = None) -> Version:
+def get_version(connection: Connection, dag_id: str, number: int | None = None) -> VersionRecord:
     """A version by its number or else the served one, or else the newest."""
     served = get_dag(connection, dag_id).version_id if number is None else None
     which = "version" if number is None else f"version {number}"

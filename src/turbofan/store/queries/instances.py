@@ -59,7 +59,7 @@ class Try(OfInstance, frozen=True):
     rendered_map_index: str | None
 
 
-class Instance(Try, frozen=True):
+class InstanceRecord(Try, frozen=True):
     """A task instance, which describes its latest try."""
 
     logical_date: datetime | None
@@ -94,7 +94,7 @@ def _is_among(tasks: Mapping[int, Sequence[str]]) -> Condition:
 
 
 INSTANCES = Listing(
-    Instance,
+    InstanceRecord,
     task_instances.join(runs),
     _try_fields(task_instances) | {"map_label": _MAP_LABEL},
     INSTANCE_KEY,
@@ -106,7 +106,7 @@ INSTANCES = Listing(
 )
 
 TASK_HISTORY = Listing(
-    Instance,
+    InstanceRecord,
     task_instances.join(runs),
     _try_fields(task_instances) | {"map_label": _MAP_LABEL, "run": runs.c.id},
     INSTANCE_KEY,
@@ -116,7 +116,7 @@ TASK_HISTORY = Listing(
 EARLIER_TRIES = Listing(Try, tries.join(runs), _try_fields(tries), (*INSTANCE_KEY, "try_number"))
 
 
-def newest_first(instances: Listing[Instance], most: int) -> Listing[Instance]:
+def newest_first(instances: Listing[InstanceRecord], most: int) -> Listing[InstanceRecord]:
     """Good for the first `most`. Their runs are found first, which for a state is much faster:
     an index answers it without reading any instance."""
     of_runs = instances.values("run").distinct().order_by(task_instances.c.run.desc())
@@ -125,7 +125,7 @@ def newest_first(instances: Listing[Instance], most: int) -> Listing[Instance]:
 
 def get_instance(
     connection: Connection, dag_id: str, run_id: str, task_id: str, map_index: int = -1
-) -> Instance:
+) -> InstanceRecord:
     of_task = INSTANCES.where(dag_id=dag_id, run_id=run_id, task_id=task_id)
     problem = f"Run {run_id!r} has no task instance {Ref(dag_id, run_id, task_id, map_index)}."
     if map_index < 0 and of_task.where(map_index=0).count(connection):
@@ -133,7 +133,7 @@ def get_instance(
     return of_task.where(map_index=map_index).require(connection, problem)
 
 
-def list_tries(connection: Connection, instance: Instance) -> list[Try]:
+def list_tries(connection: Connection, instance: InstanceRecord) -> list[Try]:
     """Oldest first. An instance that has never run has none."""
     found = EARLIER_TRIES.where(
         run=instance.run, task_id=instance.task_id, map_index=instance.map_index

@@ -15,7 +15,7 @@ from turbofan.store.tables.dags import dag_versions
 from turbofan.store.tables.runs import backfill_runs, backfills, runs
 
 
-class Run(Struct, frozen=True):
+class RunRecord(Struct, frozen=True):
     id: int
     dag_id: str
     run_id: str
@@ -41,7 +41,7 @@ class Run(Struct, frozen=True):
     revision: int
 
 
-class Backfill(Struct, frozen=True):
+class BackfillRecord(Struct, frozen=True):
     id: int
     dag_id: str
     from_date: datetime
@@ -85,7 +85,7 @@ def _consumed_asset(text: str) -> Condition:
 
 
 RUNS = Listing(
-    Run,
+    RunRecord,
     runs,
     columns(runs)
     | {
@@ -106,26 +106,26 @@ RUNS = Listing(
 )
 
 BACKFILLS = Listing(
-    Backfill,
+    BackfillRecord,
     backfills,
     columns(backfills) | {"has_unlisted_runs": backfills.c.listed_to.is_not(None)},
     key=("id",),
 )
 
 
-def get_run(connection: Connection, dag_id: str, run_id: str) -> Run:
+def get_run(connection: Connection, dag_id: str, run_id: str) -> RunRecord:
     return RUNS.where(dag_id=dag_id, run_id=run_id).require(
         connection, f"DAG {dag_id!r} has no run {run_id!r}."
     )
 
 
-def get_backfill(connection: Connection, backfill_id: int) -> Backfill:
+def get_backfill(connection: Connection, backfill_id: int) -> BackfillRecord:
     return BACKFILLS.where(id=backfill_id).require(
         connection, f"There is no backfill {backfill_id}."
     )
 
 
-def backfill_run_counts(connection: Connection, backfill: Backfill) -> dict[str, int]:
+def backfill_run_counts(connection: Connection, backfill: BackfillRecord) -> dict[str, int]:
     """Its runs by state, then "skipped" and "not_started". A later backfill changes none."""
     state = sa.func.coalesce(backfill_runs.c.state, runs.c.state)
     query = (

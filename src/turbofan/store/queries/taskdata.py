@@ -31,7 +31,7 @@ class Rendered(OfInstance, frozen=True):
     fields: dict[str, Any]
 
 
-class Progress(OfInstance, frozen=True):
+class ProgressRecord(OfInstance, frozen=True):
     total: int | None
     succeeded: int
     failed: int
@@ -41,7 +41,7 @@ class Progress(OfInstance, frozen=True):
     updated_at: datetime
 
 
-class FailedItem(OfInstance, frozen=True):
+class FailedItemRecord(OfInstance, frozen=True):
     item: int
     try_number: int
     input: str
@@ -63,9 +63,12 @@ RENDERED = Listing(
 )
 
 PROGRESS = Listing(
-    Progress, stream_progress.join(runs), instance_fields(stream_progress), INSTANCE_KEY
+    ProgressRecord, stream_progress.join(runs), instance_fields(stream_progress), INSTANCE_KEY
 )
 
 FAILED_ITEMS = Listing(
-    FailedItem, failed_items.join(runs), instance_fields(failed_items), (*INSTANCE_KEY, "item")
+    FailedItemRecord,
+    failed_items.join(runs),
+    instance_fields(failed_items),
+    (*INSTANCE_KEY, "item"),
 )

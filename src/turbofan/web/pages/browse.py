@@ -8,9 +8,9 @@ from turbofan.core.reasons import Ref, Waiter
 from turbofan.core.states import RunState, RunType, TaskState
 from turbofan.protocol.commands import GetWorkers
 from turbofan.store.queries.dags import DAGS
-from turbofan.store.queries.instances import INSTANCES, Instance, newest_first
+from turbofan.store.queries.instances import INSTANCES, InstanceRecord, newest_first
 from turbofan.store.queries.listing import Listing
-from turbofan.store.queries.runs import RUNS, Run
+from turbofan.store.queries.runs import RUNS, RunRecord
 from turbofan.web import reasons
 from turbofan.web.forms import Form
 from turbofan.web.visit import PAGE_SIZE, Rows, Viewer, Visit
@@ -20,7 +20,7 @@ router = APIRouter()
 
 @dataclass(frozen=True)
 class RunTable:
-    rows: Rows[Run]
+    rows: Rows[RunRecord]
     waiters: dict[str, dict[str, Waiter]]
     states = tuple(RunState)
     types = tuple(RunType)
@@ -28,12 +28,12 @@ class RunTable:
 
 @dataclass(frozen=True)
 class InstanceTable:
-    rows: Rows[Instance]
+    rows: Rows[InstanceRecord]
     waiters: dict[Ref, Waiter]
     states = tuple(TaskState)
 
 
-def run_table(visit: Visit, runs: Listing[Run]) -> RunTable:
+def run_table(visit: Visit, runs: Listing[RunRecord]) -> RunTable:
     form = visit.form
     narrowed = runs.where(
         run_id_pattern=form.optional("q"),
@@ -47,11 +47,11 @@ def run_table(visit: Visit, runs: Listing[Run]) -> RunTable:
     return RunTable(rows, reasons.of_runs(visit, rows.items))
 
 
-def instance_table(visit: Visit, instances: Listing[Instance]) -> InstanceTable:
+def instance_table(visit: Visit, instances: Listing[InstanceRecord]) -> InstanceTable:
     return _with_reasons(visit, _filtered(visit.form, instances))
 
 
-def _filtered(form: Form, instances: Listing[Instance]) -> Listing[Instance]:
+def _filtered(form: Form, instances: Listing[InstanceRecord]) -> Listing[InstanceRecord]:
     return instances.where(
         task_id_pattern=form.optional("q"),
         state=form.choice("state", InstanceTable.states),
@@ -60,7 +60,7 @@ def _filtered(form: Form, instances: Listing[Instance]) -> Listing[Instance]:
     )
 
 
-def _with_reasons(visit: Visit, instances: Listing[Instance]) -> InstanceTable:
+def _with_reasons(visit: Visit, instances: Listing[InstanceRecord]) -> InstanceTable:
     rows = visit.rows(instances)
     return InstanceTable(rows, reasons.of_instances(visit, rows.items))
 

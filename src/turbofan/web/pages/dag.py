@@ -13,7 +13,7 @@ from turbofan.operations import dags
 from turbofan.operations.backend import Definition
 from turbofan.protocol.commands import Why
 from turbofan.store.queries import overview
-from turbofan.store.queries.dags import IMPORT_ERRORS, VERSIONS, Dag, get_dag, load_code
+from turbofan.store.queries.dags import IMPORT_ERRORS, VERSIONS, DagRecord, get_dag, load_code
 from turbofan.store.queries.runs import RUNS
 from turbofan.web import reasons, urls
 from turbofan.web.outline import Folds, outline
@@ -32,7 +32,7 @@ class DagView:
     """A DAG as it is served or, if it is not, as it was last seen."""
 
     visit: Visit
-    dag: Dag
+    dag: DagRecord
     definition: Definition | None
     """`None` for a DAG of which only imported history is known."""
 

@@ -11,7 +11,7 @@ from turbofan.operations.backend import Definition
 from turbofan.operations.streams import progress_in_run
 from turbofan.store.assets import events as asset_events
 from turbofan.store.queries.instances import INSTANCES
-from turbofan.store.queries.runs import Run, get_run
+from turbofan.store.queries.runs import RunRecord, get_run
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import instance_table
 from turbofan.web.pages.dag import DagView, folds_of
@@ -26,7 +26,7 @@ TIMELINE_ROWS = 200
 @dataclass(frozen=True)
 class RunView:
     visit: Visit
-    run: Run
+    run: RunRecord
     definition: Definition | None
     """The version that it ran with. An imported run has none, and borrows the DAG's."""
 

@@ -10,7 +10,13 @@ from turbofan.core.reasons import Ref
 from turbofan.core.spec import TaskSpec
 from turbofan.errors import NotFound
 from turbofan.operations.streams import progress_in_run
-from turbofan.store.queries.instances import INSTANCES, TASK_HISTORY, Instance, Try, list_tries
+from turbofan.store.queries.instances import (
+    INSTANCES,
+    TASK_HISTORY,
+    InstanceRecord,
+    Try,
+    list_tries,
+)
 from turbofan.store.queries.taskdata import FAILED_ITEMS, RENDERED, XCOMS
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import instance_table
@@ -28,7 +34,7 @@ class TaskView:
     visit: Visit
     of_run: RunView
     ref: Ref
-    instance: Instance | None
+    instance: InstanceRecord | None
     """`None` for a mapped task as a whole."""
     tries: list[Try]
 
