@@ -1,6 +1,7 @@
 """The schema, by subject. Importing this package puts every table in `metadata`."""
 
 from turbofan.store.tables import (
+    access,
     assets,
     cluster,
     dags,
@@ -14,6 +15,7 @@ from turbofan.store.tables import (
 from turbofan.store.tables.base import metadata
 
 __all__ = [
+    "access",
     "assets",
     "cluster",
     "dags",
