@@ -273,3 +273,54 @@ def test_an_airflow_that_cannot_be_imported_is_reported_and_tried_again(product)
     settings.write_text("")
     served.shows("waits")
     assert "Traceback" not in served.server.output.read_text()
+
+
+def test_a_text_that_holds_the_time_makes_no_new_version(served, tmp_path):
+    (word := tmp_path / "word").write_text("first")
+    now = "str(time.time())"
+    served.write(
+        "stamped.py",
+        f"""
+        import time
+        from airflow.sdk import DAG, task
+        tag = open({str(word)!r}).read()
+        with DAG("stamped", description=tag, doc_md={now}, params={{"at": {now}}}):
+            task(task_id="t", doc_md={now})(lambda: 1)()
+        """,
+    )
+    served.shows("stamped", description="first")
+    word.write_text("second")
+    served.shows("stamped", description="second")
+
+    assert served.versions("stamped") == 1
+
+
+def test_a_run_takes_the_graph_of_its_own_parse_also_after_a_clear(served, tmp_path):
+    """No watcher sees the table change, since native code reads it."""
+    (tables := tmp_path / "tables.xml").write_text("<r><a/></r>")
+    served.write(
+        "tables.py",
+        f"""
+        from airflow.sdk import DAG, task
+        from lxml import etree
+        with DAG("tables", is_paused_upon_creation=False):
+            for table in etree.parse({str(tables)!r}).getroot():
+                task(task_id=table.tag)(lambda: 1)()
+        """,
+    )
+    served.shows("tables")
+    run = "/api/v2/dags/tables/dagRuns/r"
+
+    def tries():
+        wait_for(lambda: served.api.get(run).json()["state"] == "success")
+        found = served.api.get(f"{run}/taskInstances").json()["task_instances"]
+        return {each["task_id"]: (each["state"], each["try_number"]) for each in found}
+
+    tables.write_text("<r><b/></r>")
+    served.api.post(run.removesuffix("/r"), json={"dag_run_id": "r", "logical_date": None})
+    assert tries() == {"a": ("removed", 0), "b": ("success", 1)}
+    tables.write_text("<r><b/><c/></r>")
+    served.api.post(f"{run}/clear", json={"dry_run": False}).raise_for_status()
+    assert tries() == {"a": ("removed", 0), "b": ("success", 2), "c": ("success", 1)}
+    tasks = served.api.get("/api/v2/dags/tables/tasks").json()["tasks"]
+    assert [task["task_id"] for task in tasks] == ["b", "c"]

@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from turbofan.core.spec import DagSource, DagSpec
+from turbofan.core.spec import DagSource
 from turbofan.processor import parses
 from turbofan.processor.served import HOUR_S, ServedFile
 from turbofan.protocol.dags import ParsedFile, Problem
+from turbofan.protocol.reads import PathRead
 from turbofan.worker.parses.hosts import Parse
-from turbofan.worker.parses.inputs import Inputs, PathRead
+from turbofan.worker.parses.inputs import Inputs
 
 SOURCE = DagSource("b", "dag.py")
 INTERVAL_S = 30
@@ -25,18 +26,17 @@ def waits(*parses):
     return result
 
 
-def test_only_what_cannot_be_watched_is_parsed_on_a_timer():
+def test_what_cannot_be_watched_is_parsed_on_a_timer():
     plain = ParsedFile(SOURCE, code="from airflow import DAG")
-    assert waits(Parse(plain)) == [None]
     assert waits(*[Parse(plain, Inputs(unchecked="the network"))] * 3) == [30, 30, 30]
     assert waits(Parse(ParsedFile(SOURCE, problems=(Problem("broken"),)))) == [30]
 
 
-def test_a_file_that_may_read_the_clock_backs_off_to_the_next_hour(monkeypatch):
+@pytest.mark.parametrize(("zone_offset_s", "wait_s"), [(0, 3001), (19_800, 1201)])
+def test_every_file_is_parsed_again_on_the_hour(monkeypatch, zone_offset_s, wait_s):
     monkeypatch.setattr("time.time", lambda: 5 * HOUR_S + 600)
-    same = Parse(ParsedFile(SOURCE, code="datetime.now()"))
-    changed = Parse(ParsedFile(SOURCE, (DagSpec("d"),), code="datetime.now()"))
-    assert waits(*[same] * 5, changed) == [30, 120, 480, 1920, 3001, 30]
+    monkeypatch.setattr("time.localtime", lambda _: SimpleNamespace(tm_gmtoff=zone_offset_s))
+    assert waits(Parse(ParsedFile(SOURCE, code="from airflow import DAG"))) == [wait_s]
 
 
 def test_a_file_that_changes_its_own_input_is_not_parsed_in_a_loop(tmp_path):

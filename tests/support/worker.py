@@ -136,7 +136,9 @@ class Bench:
     def parse(self, run, **options):
         return self.call(self.worker.parse(run.source, **options))
 
-    def start(self, run, task_id="t", *, reuse=False, stale=False, fresh_after=None):
+    def start(
+        self, run, task_id="t", *, reuse=False, stale=False, fresh_after=None, check_graph=False
+    ):
         attempt = self._try(run, task_id, stale)
         now = clock.now()
         attempt.order = work.Start(
@@ -149,6 +151,7 @@ class Bench:
             now,
             now,
             reuse,
+            check_graph,
         )
         self.order(attempt.order)
         return attempt

@@ -8,6 +8,7 @@ def bench(tmp_path_factory):
     """One worker for all the tests that need no settings of their own."""
     env = {
         "TURBOFAN_KILL_GRACE_S": "2",
+        "TURBOFAN_PRELOAD": "configured, heavy, polls, probes, slow, tuned",
         "TURBOFAN_MAX_IDLE_HOSTS": "3",
         "TURBOFAN_DATABASE_URL": "sqlite:///store-credentials",
         "TURBOFAN_ADMIN_PASSWORD": "admin-credentials",

@@ -191,6 +191,16 @@ def reset(world: World, instance: Instance, cause: str) -> None:
     world.to_judge.append(instance)
 
 
+def take_back(world: World, instance: Instance, cause: str) -> None:
+    """Undo what was decided about an instance that has run no code. That spends no try."""
+    if instance.try_open or instance.state is TaskState.SUCCESS:
+        instance.try_number -= 1
+    _interrupt(world, instance, cause)
+    instance.try_open = False
+    instance.scheduled_at = instance.queued_at = instance.start_date = instance.end_date = None
+    world.move(instance, TaskState.NONE, cause)
+
+
 def halt(world: World, run: Run, cause: str, *, teardowns: bool) -> None:
     """Fail what has started and skip the rest. Teardowns are left to run, unless told."""
     for instance in halting(run, teardowns=teardowns):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from turbofan.core import advance, attempts, edits, lanes, run_gate, runs
+from turbofan.core import advance, attempts, edits, first_parse, lanes, run_gate, runs
 from turbofan.core.effects import Effects
 from turbofan.core.model import UNMAPPED, Attempt, Backfill, Dag, Instance, Pool, Run, Version
 from turbofan.core.outcomes import Outcome, TriggerOutcome
@@ -162,6 +162,9 @@ class Engine:
 
     def rebind(self, run: Run, version: Version) -> None:
         runs.rebind(self.world, run, version)
+
+    def accept_first_parse(self, run: Run, version: Version) -> None:
+        first_parse.accept(self.world, run, version)
 
     def hand_over(self, run: Run, version: Version, owner: str | None) -> None:
         """Give a run that is not running to another `turbofan run`, or to the server."""

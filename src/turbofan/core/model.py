@@ -181,6 +181,8 @@ class Run:
     past_waiters: dict[TaskNode, dict[Instance, None]] = field(default_factory=dict)
     """Ready, except that `depends_on_past` has not been checked yet."""
     previous_run_id: str | None = None
+    has_own_graph: bool = False
+    """A parse for one of its tasks has been compared with its graph. See `first_parse`."""
 
     @property
     def dag_id(self) -> str:

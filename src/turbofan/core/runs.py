@@ -66,6 +66,7 @@ def start(world: World, run: Run) -> None:
     if not (run.owner and run.fresh_after and run.queued_at == world.now):
         run.fresh_after = world.now
     run.start_date = world.now
+    run.has_own_graph = False
     _set_state(world, run, RunState.RUNNING, "admitted")
     world.effects.started_runs.append(run)
     if deadline := _deadline(run):
@@ -139,8 +140,11 @@ def forget(world: World, run: Run) -> None:
 
 def rebind(world: World, run: Run, version: Version) -> None:
     """Move a run to another version of its DAG, unless it has tasks under way."""
-    if version == run.version or run.state is RunState.RUNNING or run.live_attempts:
-        return
+    if version != run.version and run.state is not RunState.RUNNING and not run.live_attempts:
+        replace_version(world, run, version)
+
+
+def replace_version(world: World, run: Run, version: Version) -> None:
     world.effects.runs[run] = None
     if version.graph is run.version.graph:
         run.version = version

@@ -209,6 +209,8 @@ class DagSpec(Spec):
     allowed_run_types: tuple[str, ...] | None = None
     hooked_states: tuple[Literal["running", "success", "failed"], ...] = ()
     """The run states that a DAG callback or a listener must hear of."""
+    is_altered: bool = False
+    """A command has left out or waived some tasks, so no parse gives this graph."""
 
     display_name: str | None = None
     description: str | None = None

@@ -2,22 +2,19 @@
 
 import hashlib
 import os
-import re
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from turbofan.core.spec import DagSource
 from turbofan.core.versions import digest
+from turbofan.protocol.reads import PathRead, Read
 from turbofan.worker.parses.hosts import Parse
 from turbofan.worker.parses.inputs import Inputs
 
 HOUR_S = 3600
-
-# Python cannot tell when the clock is read, so the source is searched for the usual ways.
-_CLOCK_CALL = re.compile(rb"(?:now|today|yesterday|tomorrow|days_ago|\.time|time_ns)\s*\(")
 
 Stamp = tuple[int, int, int, int]
 
@@ -50,16 +47,14 @@ class ServedFile:
     _outcome: bytes = field(default=b"", repr=False)
 
     def record(self, parse: Parse, interval_s: float) -> None:
-        file = parse.file
-        # What a parse writes matters to its tasks, and cannot change its DAGs.
-        inputs = replace(parse.inputs, reads=tuple(r for r in parse.inputs.reads if not r.made))
+        file, inputs = parse.file, parse.inputs
         versions = [digest(dag, "") for dag in file.dags]
         outcome = hashlib.sha256(msgspec.msgpack.encode((versions, file.problems, file.code)))
         self.repeats = self.repeats + 1 if outcome.digest() == self._outcome else 0
         self._outcome = outcome.digest()
         self.outdated = self.outdated + 1 if inputs.changed_path() else 0
         self.inputs = inputs
-        paths = [read.path for read in inputs.reads if read.listed or not os.path.isdir(read.path)]
+        paths = [read.path for read in inputs.reads if _is_worth_watching(read)]
         self.watched = frozenset(name for path in paths for name in _real_names(path))
         self.folders = frozenset(
             path if os.path.isdir(path) else os.path.dirname(path) for path in self.watched
@@ -68,13 +63,9 @@ class ServedFile:
         # A problem may be mended where no one watches, such as by installing a package.
         if inputs.unchecked or file.problems:
             self.due_at = self.parsed_at + interval_s
-        elif _may_read_clock(file.code, inputs):
-            # Most such calls are inside tasks, and a date changes only on the hour.
-            to_next_hour_s = HOUR_S + 1 - time.time() % HOUR_S
-            backed_off_s = interval_s * 4 ** min(self.repeats, 8)
-            self.due_at = self.parsed_at + max(interval_s, min(backed_off_s, to_next_hour_s))
         else:
-            self.due_at = None
+            # The clock is the one input that no parse reports, and a date changes on the hour.
+            self.due_at = self.parsed_at + _seconds_to_next_hour() + 1
 
     def rests_until(self, changed: str, interval_s: float) -> float:
         """Slows a file whose data changes all the time to no effect, perhaps by its own parse."""
@@ -84,24 +75,20 @@ class ServedFile:
         return self.parsed_at + min(2.0 ** min(in_vain - 3, 16), interval_s)
 
 
+def _seconds_to_next_hour() -> float:
+    """In UTC or on this machine, whichever comes first. Some zones are half an hour apart."""
+    now = time.time()
+    return min(HOUR_S - (now + offset) % HOUR_S for offset in (0, time.localtime(now).tm_gmtoff))
+
+
+def _is_worth_watching(read: Read) -> bool:
+    """Not a folder that was only passed through."""
+    return not isinstance(read, PathRead) or read.listed or not os.path.isdir(read.path)
+
+
 def _real_names(path: str) -> tuple[str, ...]:
     """The link and its target, since either may change."""
     if path.startswith(("/dev/", "/proc/", "/sys/")):
         return ()
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name), os.path.realpath(path)
-
-
-def _may_read_clock(code: str, inputs: Inputs) -> bool:
-    """A library may read it on behalf of a YAML file, for a date such as "2 days"."""
-    if _CLOCK_CALL.search(code.encode()):
-        return True
-    for path in inputs.paths:
-        if path.endswith((".yaml", ".yml")):
-            return True
-        try:
-            if path.endswith(".py") and _CLOCK_CALL.search(Path(path).read_bytes()):
-                return True
-        except OSError:
-            continue
-    return False

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from turbofan.core.spec import DagSource
 from turbofan.protocol.dags import ParsedFile
+from turbofan.protocol.reads import Read
 from turbofan.protocol.work import Grant, InstanceKey
-from turbofan.worker.parses.inputs import PathRead
 
 MAX_REQUEST_BYTES = 128 * 1024 * 1024
 RECORD_MARK = "\x1e"
@@ -46,8 +46,32 @@ class Deadline(Control):
     at: float
 
 
+class Import(Struct, frozen=True, array_like=True):
+    """The import of a public module, with all that it imports in turn."""
+
+    module: str
+    path: tuple[str, ...]
+    """`sys.path` at the time."""
+    is_platforms: bool
+    """Turbofan or Airflow needed it, and not the DAG file."""
+
+
+class Span(Struct, frozen=True, array_like=True):
+    """A stretch of a parse, in monotonic time."""
+
+    began: float
+    ended: float
+    cause: str = ""
+    """An import, or a line of the DAG file."""
+    detail: str = ""
+    """The line that was running, if that is in another file of the team's."""
+    is_platforms: bool = False
+
+
 class Preload(Control):
-    modules: tuple[str, ...]
+    """Become a seed."""
+
+    imports: tuple[Import, ...]
 
 
 class ParseFile(Control):
@@ -57,6 +81,18 @@ class ParseFile(Control):
     describe: bool
     key: InstanceKey | None
     """What `get_parsing_context()` tells the file."""
+    suspects: tuple[str, ...] = ()
+    """The `signs` of the file's last parse. This parse looks for the line that leaves them."""
+
+
+class Describe(Control):
+    """Asks a task's process, before its job, for one DAG as its parse made it."""
+
+    dag_id: str
+
+
+class Described(Control):
+    file: ParsedFile
 
 
 class Hooks(Struct, frozen=True):
@@ -105,11 +141,19 @@ class Attach(Control):
 
 class Preloaded(Control):
     can_fork: bool
+    spans: tuple[Span, ...]
+    reads: tuple[Read, ...]
+
+
+class SeedDoesNotFit(Control):
+    """The host has given up its parse. Only this many of its seed's imports were right."""
+
+    fitting: int
 
 
 class Parsing(Control):
     at: float
-    """In monotonic time, as in `Parsed`. A busy worker may read either message much later."""
+    """In monotonic time. A busy worker may read this message much later."""
     timeout_s: float
     """Zero for no limit."""
 
@@ -118,27 +162,28 @@ class ParseTimedOut(Control):
     timeout_s: float
     file: str | None
     line: int | None
-    slowest: tuple[str, ...]
+    spans: tuple[Span, ...]
 
 
 class Parsed(Control):
-    at: float
     file: ParsedFile
     """Without DAGs unless a description was asked for."""
-    reads: tuple[PathRead, ...]
+    spans: tuple[Span, ...]
+    reads: tuple[Read, ...]
     unchecked: str | None
     """What the parse used that cannot be checked for changes."""
     unshared: str | None
+    signs: tuple[str, ...]
+    """The native code and the generators that were found, afterwards, to have been used."""
     can_fork: bool
-    slowest: tuple[str, ...]
-    imports: tuple[str, ...]
-    """The installed modules that could as well have been imported before the parse."""
-    imports_ms: float
+    imports: tuple[tuple[Import, float], ...]
+    """Those that a seed could have made before the parse, each with its seconds."""
 
 
-def end_of_parse(report: Control | None) -> float:
-    """A parse that failed names no time, and so has lasted until now."""
-    return report.at if isinstance(report, Parsed) else time.monotonic()
+def spans_of(parsing: Parsing, report: Control | None) -> tuple[Span, ...]:
+    """A parse whose process died or hung has named no times, and so has lasted until now."""
+    has_spans = isinstance(report, Parsed | ParseTimedOut) and report.spans
+    return has_spans or (Span(parsing.at, time.monotonic()),)
 
 
 class Began(Control):
@@ -178,7 +223,10 @@ Message = (
     | ForkFailed
     | Exited
     | Attach
+    | Describe
+    | Described
     | Preloaded
+    | SeedDoesNotFit
     | Parsing
     | ParseTimedOut
     | Parsed

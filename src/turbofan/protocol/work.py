@@ -14,6 +14,7 @@ from turbofan.core.outcomes import Outcome, TriggerOutcome
 from turbofan.core.spec import DagSource, RunSlot, ScheduleSpec, TriggerSpec
 from turbofan.core.states import TaskState
 from turbofan.procs.identity import ProcessId
+from turbofan.protocol.dags import ParsedFile
 from turbofan.protocol.messages import Order, Repeatable
 
 STREAM_PREFIX = "turbofan_stream."
@@ -80,6 +81,15 @@ class Start(Order):
     ready_at: datetime
     sent_at: datetime
     reuse_process: bool = False
+    checks_graph: bool = False
+    """The run is just starting, so a `CheckGraph` must go before the claim."""
+
+
+class CheckGraph(Repeatable[None]):
+    """The attempt's DAG as its parse made it. If the run moves to that, the claim is refused."""
+
+    attempt: str
+    file: ParsedFile
 
 
 class Grant(Struct, frozen=True):

@@ -16,11 +16,21 @@ from turbofan.errors import Invalid, TurbofanError, Unavailable
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol import control
 from turbofan.protocol.link import Link
-from turbofan.protocol.work import Claim, Finish, Grant, Request, RunCallback, Start, Started
+from turbofan.protocol.work import (
+    CheckGraph,
+    Claim,
+    Finish,
+    Grant,
+    Request,
+    RunCallback,
+    Start,
+    Started,
+)
 from turbofan.worker.bundles.bundles import Bundles
 from turbofan.worker.logs.account import Account
 from turbofan.worker.logs.sink import Logs
 from turbofan.worker.logs.try_log import TryLog
+from turbofan.worker.parses import spans
 from turbofan.worker.parses.host import Host
 from turbofan.worker.parses.hosts import Hosts, Need
 from turbofan.worker.process.outcomes import HITL_REQUESTS, HUMAN_IN_THE_LOOP, outcome_of
@@ -160,11 +170,10 @@ class AttemptRunner:
         host = await self._shared.hosts.acquire(need)
         assert host.parse
         account.cold_reason = need.cold_reason
-        if need.cold_reason:
-            account.parse_s += max(host.parse_span[1] - max(host.parse_span[0], began), 0)
-            account.slowest = host.parse.slowest
         if need.parsed_ahead:
-            account.add_earlier_parse(host.parse_span[1] - host.parse_span[0])
+            account.add_earlier_parse(host.parse.spans)
+        elif need.cold_reason:
+            account.add_parse(spans.since(host.parse.spans, began))
         self._log.write(host.said)
         host.said = []
         if host.parse.failure:
@@ -176,7 +185,18 @@ class AttemptRunner:
             await self._process.born()
         except Unavailable as error:
             self._log.say(str(error), "warning")
+        if isinstance(order, Start) and order.checks_graph and self._process.is_alive:
+            await self._check_graph(host, self._process)
         return self._process
+
+    async def _check_graph(self, host: Host, process: Process) -> None:
+        process.output.sink = self._log.write
+        file = await host.describe(self._order.key.dag_id, process)
+        if file and file.dags:
+            self._link.post(CheckGraph(self.id, file), lazy=True)
+        elif file and file.problems:
+            self._account.failed_phase = "parse"
+            raise Invalid(file.problems[0].message)
 
     def _hand_over(self, process: Process, grant: Grant) -> None:
         if process.is_alive:
@@ -247,9 +267,9 @@ class AttemptRunner:
             )
         else:
             report = await process.receive()
-            account.parse_s += control.end_of_parse(report) - parsing.at
+            account.add_parse(spans.since(control.spans_of(parsing, report), parsing.at))
             if isinstance(report, control.Parsed):
-                account.failed_phase, account.slowest = None, report.slowest
+                account.failed_phase = None
                 self._later(HOLD_LOG_S, self._log.begin)
                 return None
             account.failed_phase = "parse"

@@ -1,9 +1,11 @@
 """The start-up line, and parses that are slow or fail."""
 
 import time
+from itertools import pairwise
 
 import pytest
 
+from tests.support.waiting import wait_for
 from tests.support.worker import Bench, Run
 from turbofan.core.spec import DagSource
 from turbofan.protocol import control
@@ -41,6 +43,44 @@ def test_a_worker_that_is_late_to_hear_of_a_parse_takes_the_blame_itself(bench, 
     startup = bench.do(bench.dag("time.sleep(0.2)" + TASK)).startup
 
     assert startup.spawn_ms > startup.dag_file_parse_ms >= 200
+
+
+def test_a_slow_helper_is_named_with_its_package_and_the_line_that_led_there(bench):
+    bench.write("company/__init__.py", "")
+    bench.write("company/models/__init__.py", "import time\ntime.sleep(0.2)")
+    run = bench.dag("import company.models" + TASK)
+
+    (slowest,) = bench.do(run).startup.slowest
+    assert slowest.startswith(
+        f"import company.models ({run.source.file}:4), "
+        "mostly at company/models/__init__.py:2 time.sleep(0.2): "
+    )
+
+
+def test_each_figure_is_the_trys_own_and_the_parts_stay_within_the_whole(bench, tmp_path):
+    (delay := tmp_path / "delay").write_text("0.6")
+    code = f"import time; time.sleep(float(open('{delay}').read()))"
+    (bench.folder / "site-packages" / "configured.py").write_text(code)
+    run = bench.dag(f"import configured\ntime.sleep(0.3); print('half')\ntime.sleep(0.3){TASK}")
+    bench.parse(run)
+    delay.write_text("0.1")
+    run = Run(run.source)
+    first = bench.start(run)
+    wait_for(lambda: bench.processes("seed configured") and bench.processes("host dag_"))
+    tries = [each.wait().startup for each in (first, bench.start(run))]
+
+    for startup in tries:
+        parts = [int(line.split()[-2]) for line in startup.slowest]
+        assert 0 < sum(parts) <= startup.dag_file_parse_ms
+    assert any(line.startswith("import configured: ") for line in tries[0].slowest)
+
+
+def test_turbofans_own_imports_are_not_the_files_time(bench):
+    run = bench.dag("with DAG('d'): task(task_id='s')(lambda n: n).stream(n=[1])")
+    spans = bench.parse(run).spans
+
+    assert not [span for span in spans if "turbofan" in span.cause]
+    assert any(later.began > earlier.ended for earlier, later in pairwise(spans))
 
 
 def test_the_first_task_accounts_for_a_parse_that_was_kept_for_it(bench):

@@ -1,4 +1,4 @@
-"""The five rules for sharing a parse, against the habits of real DAG files."""
+"""The rules for sharing a parse, against the habits of real DAG files."""
 
 import os
 import socket
@@ -16,7 +16,7 @@ def returning(bench, top, expression="value"):
     """A run whose task returns the expression, and the id of the parse that it used."""
     return bench.dag(
         textwrap.dedent(top)
-        + "\nparse = os.urandom(8).hex()"
+        + "\nparse = time.time_ns()"
         + f'\nwith DAG("d"):\n    task(task_id="t")(lambda: [{expression}, parse])()'
     )
 
@@ -43,17 +43,15 @@ def test_each_attempt_has_a_fresh_process(bench):
     assert first[2] != second[2]
 
 
-def test_generators_seeded_by_chance_differ_between_tasks(bench):
+def test_the_global_generators_differ_between_tasks_that_share_a_parse(bench):
     top = """
-        import random, numpy
-        own, numpys = random.Random(), numpy.random.default_rng()
-        draws = [random.random, own.random, numpy.random.random, numpys.random]
+        import random, numpy.random
     """
-    run = returning(bench, top, "[draw() for draw in draws]")
+    run = returning(bench, top, "[random.random(), numpy.random.random()]")
     (first, parse), (second, same_parse) = bench.do(run).value, bench.do(run).value
 
     assert parse == same_parse
-    assert len({*first, *second}) == 8
+    assert len({*first, *second}) == 4
 
 
 def test_top_level_draws_differ_between_runs_that_share_their_imports(bench):
@@ -71,7 +69,7 @@ def test_generators_seeded_by_the_file_stay_repeatable(bench):
     """
     run = returning(bench, top, "[draw() for draw in draws]")
 
-    assert bench.do(run).value == bench.do(run).value
+    assert bench.do(run).value[0] == bench.do(run).value[0]
 
 
 def test_no_task_uses_a_parse_from_before_its_run_or_retry(bench):
@@ -150,7 +148,9 @@ def test_a_file_that_appears_is_seen(bench, tmp_path, test):
 def test_what_a_parse_made_is_made_again_once_it_is_gone(bench, tmp_path, top, remove):
     made = tmp_path / "made"
     run = returning(bench, f"made = '{made}'\n{top}", "os.path.exists(made)")
-    assert_shared_until(bench, run, lambda: remove(made), True, True, str(made))
+    assert bench.do(run).value[0]
+    remove(made)
+    assert bench.do(run).value[0]
 
 
 @pytest.mark.parametrize("follow", ["os.path.realpath", "os.readlink"])
@@ -218,8 +218,14 @@ def test_a_changed_connection_is_seen(bench):
         ("os.system('true')", "subprocess"),
         ("from airflow.sdk import get_parsing_context as get; get()", "get_parsing_context"),
         ("import threading; threading.Timer(600, print).start()", "a thread"),
-        ("import socket; server = socket.create_server(('127.0.0.1', 0))", "a socket"),
-        ("log = open('{tmp}/log', 'a')", "an open file"),
+        ("import socket; server = socket.create_server(('127.0.0.1', 0))", "network"),
+        ("log = open('{tmp}/log', 'a')", "changes a file"),
+        ("source = open(__file__)", "an open file"),
+        ("import uuid; name = uuid.uuid4()", "chance"),
+        ("import random; number = random.random()", "chance"),
+        ("from lxml import etree; etree.fromstring('<a/>')", "native code of lxml"),
+        ("from airflow.sdk import Variable; Variable.set('key', 'value')", "sets or deletes"),
+        ("sys.audit('unheard.of')", "calls unheard.of"),
         ("import tempfile; work = tempfile.mkdtemp(dir='{tmp}')", "a temporary file"),
         (
             "import contextlib, psycopg2\n"
@@ -230,13 +236,18 @@ def test_a_changed_connection_is_seen(bench):
 )
 def test_a_parse_that_cannot_be_checked_or_forked_serves_one_task(bench, tmp_path, top, reason):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        top = top.format(tmp=tmp_path, port=server.getsockname()[1])
-        run = returning(bench, f"{top}\nparser = os.getpid()", "parser == os.getpid()")
+        top = "from _thread import get_native_id as me; " + top.format(
+            tmp=tmp_path, port=server.getsockname()[1]
+        )
+        run = returning(bench, f"{top}\nparser = me()", "parser == me()")
+        bench.parse(run)
         attempts = [each.wait() for each in [bench.start(run), bench.start(run)]]
 
     assert [attempt.value[0] for attempt in attempts] == [True, True]
     assert attempts[0].value != attempts[1].value
-    assert all(reason in attempt.log[0]["cold_reason"] for attempt in attempts)
+    for attempt in attempts:
+        assert reason in attempt.log[0]["cold_reason"]
+        assert f"({run.source.file}:{4 + top.count(chr(10))})" in attempt.log[0]["cold_reason"]
 
 
 def test_the_parsing_context_names_the_task(bench):
@@ -245,11 +256,10 @@ def test_the_parsing_context_names_the_task(bench):
     assert bench.do(returning(bench, top)).value[0] == ["d", "t"]
 
 
-def test_what_is_closed_joined_or_removed_again_does_not_count(bench):
+def test_what_is_closed_or_joined_again_does_not_count(bench):
     top = """
-        import tempfile
         from concurrent.futures import ThreadPoolExecutor
-        with tempfile.TemporaryDirectory(), ThreadPoolExecutor() as pool:
+        with open(__file__), ThreadPoolExecutor() as pool:
             value = pool.submit(int).result()
     """
     run = returning(bench, top)
@@ -257,7 +267,7 @@ def test_what_is_closed_joined_or_removed_again_does_not_count(bench):
     assert bench.do(run).value == bench.do(run).value
 
 
-def test_an_installed_import_counts_only_if_it_makes_a_fork_unsafe(bench):
+def test_a_public_import_counts_only_if_it_makes_a_fork_unsafe(bench):
     packages = bench.folder / "site-packages"
     (packages / "probes.py").write_text("import os; os.system('true'); own = open(__file__)")
     (packages / "polls.py").write_text("import threading; threading.Timer(600, print).start()")
@@ -318,6 +328,84 @@ def test_an_installed_package_that_reads_what_changes_is_not_kept(bench, tmp_pat
         values.add(bench.do(Run(first.source)).value[0])
 
     assert len(values) == 3
+
+
+def test_a_teams_library_is_imported_for_each_run_on_top_of_a_seed(bench):
+    packages = bench.folder / "site-packages"
+    (packages / "slow.py").write_text("import time; time.sleep(0.1); loaded = time.time_ns()")
+    (packages / "team.py").write_text("import slow, time; loaded = time.time_ns()")
+    source = returning(bench, "import team", "[team.slow.loaded, team.loaded]").source
+    _, second, third = (bench.do(Run(source)).value[0] for _ in range(3))
+
+    assert second[0] == third[0]
+    assert second[1] < third[1]
+
+
+def test_a_task_that_parses_for_itself_still_starts_from_the_seed(bench):
+    packages = bench.folder / "site-packages"
+    (packages / "slow.py").write_text("import time; time.sleep(0.1); loaded = time.time_ns()")
+    run = returning(bench, "import uuid; name = uuid.uuid4()\nimport slow", "slow.loaded")
+    _, second, third = (bench.do(run).value for _ in range(3))
+
+    assert second[0] == third[0]
+    assert second[1] != third[1]
+
+
+def test_a_seed_is_dropped_when_a_file_that_its_imports_read_changes(bench, tmp_path):
+    (tmp_path / "rc").write_text("old")
+    code = f"import time; time.sleep(0.1); value = open('{tmp_path}/rc').read()"
+    (bench.folder / "site-packages" / "configured.py").write_text(code)
+    source = returning(bench, "from configured import value").source
+    assert [bench.do(Run(source)).value[0] for _ in range(2)] == ["old", "old"]
+    (tmp_path / "rc").write_text("new")
+
+    assert bench.do(Run(source)).value[0] == "new"
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "import pendulum; day = pendulum.now('Europe/Zurich').date()",
+        "import datetime, zoneinfo; now = datetime.datetime.now(zoneinfo.ZoneInfo('Asia/Tokyo'))",
+        "import logging; logging.getLogger(__name__).warning('parsed')",
+        "import hashlib, decimal; hashlib.sha256(str(decimal.Decimal(1)).encode())",
+        "import lxml.etree, psycopg2, ssl, sqlite3, uuid; uuid.uuid5(uuid.NAMESPACE_DNS, 'x')",
+        "import pandas as pd\ndef load(frame: pd.DataFrame): ...",
+        "from airflow.providers.http.operators.http import HttpOperator as Http\n"
+        "with DAG('other'): Http(task_id='get', endpoint='x')",
+        "from airflow.providers.microsoft.azure.operators.wasb_delete_blob import *\n"
+        "with DAG('other'): WasbDeleteBlobOperator(task_id='x', container_name='c', blob_name='b')",
+    ],
+)
+def test_ordinary_files_share_their_parse_with_and_without_a_seed(bench, top):
+    source = returning(bench, top, "0").source
+    for run in (Run(source), Run(source)):
+        bench.do(run)
+        assert bench.do(run).startup.cold_reason is None
+
+
+def test_nothing_of_the_watching_stays_in_a_task(bench):
+    top = """
+        import builtins, importlib, pickle, random, types
+        from os import stat, urandom
+        class Holder:
+            status = os.stat
+        def check():
+            python_calls = []
+            sys.setprofile(lambda frame, event, _: event == "call" and python_calls.append(frame))
+            os.stat("."), stat("."), id(0), os.close(os.open(".", os.O_RDONLY)), os.getpid()
+            sys.setprofile(None)
+            functions = (os.stat, stat, urandom, random._urandom, builtins.__import__)
+            importing = (importlib._bootstrap._load_unlocked, importlib._bootstrap._find_spec)
+            return [
+                not python_calls,
+                all(type(each) is types.BuiltinFunctionType for each in functions),
+                all("turbofan" not in each.__module__ for each in (*importing, random.Random.seed)),
+                Holder().status(".") == pickle.loads(pickle.dumps(Holder.status))("."),
+                os.stat in os.supports_dir_fd and sys.gettrace() is None,
+            ]
+    """
+    assert bench.do(returning(bench, top, "check()")).value[0] == [True] * 5
 
 
 def test_a_package_is_not_loaded_ahead_of_the_settings_that_the_file_gives_it(bench):

@@ -1,25 +1,26 @@
-"""A file host: parses one DAG file, and then forks its tasks or becomes one of them."""
+"""A file host: parses one DAG file, and then forks its tasks or becomes one of them.
+
+The same process may first be told to be a seed, which imports public packages and forks hosts.
+"""
 
 import gc
-import importlib
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 from airflow import settings
-from airflow.sdk import configuration
-from airflow.sdk._shared.secrets_masker import redact
-from airflow.sdk.definitions._internal.dag_parsing_context import _airflow_parsing_context_manager
 from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.plugins_manager import integrate_macros_plugins
 
-from turbofan.bridge.parse import randomness
+from turbofan.bridge import sdk
+from turbofan.bridge.parse import chance, preloading
 from turbofan.bridge.parse.describe import LoadedFile, describe, load_file
-from turbofan.bridge.parse.origins import Origin
-from turbofan.bridge.parse.read_tracking import Watch
-from turbofan.bridge.parse.sampler import Sampler
+from turbofan.bridge.parse.hazards import SECRETS_BACKEND
+from turbofan.bridge.parse.own_code import OwnCode, Place
+from turbofan.bridge.parse.timeline import Timeline
+from turbofan.bridge.parse.watch import Watch
 from turbofan.bridge.process import child, fork_server, memory
 from turbofan.bridge.process.comms import COMMS
 from turbofan.bridge.task import runner
@@ -35,9 +36,10 @@ def main() -> None:
     memory.OF_HOST.copy_ahead()
     order = child.receive()
     if isinstance(order, control.Preload):
-        _become_seed(order.modules)
+        _become_seed(order.imports)
         child.set_title("host")
         memory.OF_HOST.copy_ahead()
+        preloading.hide()
         order = child.receive()
     if not isinstance(order, control.ParseFile):
         return
@@ -46,7 +48,6 @@ def main() -> None:
         memory.OF_HOST.note()
         _fork_on_demand()
         memory.OF_TASK.copy_ahead()
-    randomness.stop_tracking()
     runner.serve(loaded, order, may_reuse=not report.unshared)
 
 
@@ -56,69 +57,77 @@ def parse(order: control.ParseFile) -> tuple[LoadedFile, control.Parsed]:
     child.set_title(f"host {source.file}")
     os.environ[orphans.WORKER_MARK] = order.worker_id
     timeout_s = max(float(settings.get_dagbag_import_timeout(str(path))), 0)
-    began = time.monotonic()
-    child.send(control.Parsing(began, timeout_s))
+    own = OwnCode(order.root)
+    timeline = Timeline(own, _mask)
+    child.send(control.Parsing(timeline.began, timeout_s))
 
-    def time_out(at: Origin) -> None:
-        child.send(control.ParseTimedOut(timeout_s, at.file, at.line, sampler.slowest(_mask)))
+    def time_out(place: Place | None) -> None:
+        file, line = place.inner[:2] if place else (None, None)
+        child.send(control.ParseTimedOut(timeout_s, file, line, timeline.spans()))
 
-    watch = Watch(order.root)
+    hidden = preloading.Hidden(own, _give_up)
+    watch = Watch(own, timeline, hidden, order.suspects)
     ids = (order.key.dag_id, order.key.task_id or None) if order.key else ()
     environ = set(os.environ)
-    with (
-        Sampler(watch, timeout_s, time_out) as sampler,
-        _airflow_parsing_context_manager(*ids),
-        watch.active(),
-    ):
+    with timeline.sampling(timeout_s, time_out), sdk.parsing_context(*ids), watch.active():
         integrate_macros_plugins()
         get_listener_manager()
         loaded = load_file(path, order.root, source.bundle_name)
         runner.prepare(loaded)
-        parse_ms = (time.monotonic() - began) * 1000
+        if hidden:
+            hidden.give_up()
+        imports, parse_ms = tuple(watch.imports.items()), (time.monotonic() - timeline.began) * 1000
         file = describe(loaded, source) if order.describe else ParsedFile(source)
     # These name the task that the file was parsed for, and not the others that share the parse.
     for name in set(os.environ) - environ:
-        if name.startswith("_AIRFLOW_PARSING_CONTEXT_"):
+        if name.startswith(sdk.PARSING_CONTEXT_PREFIX):
             del os.environ[name]
-    if configuration._secrets_backend_cache:
-        watch.cannot_check("asks a secrets backend")
-    child.flush()
-    COMMS.close()
-    leftover = watch.leftover()
-    unshared = watch.unchecked or (leftover and f"it leaves {leftover} behind")
-    if not loaded.dags:
-        unshared = unshared or "it made no DAG"
+    unshared = _conclude(watch) or (None if loaded.dags else "it made no DAG")
+    timeline.mark()
     report = control.Parsed(
-        at=time.monotonic(),
         file=msgspec.structs.replace(file, parse_ms=parse_ms),
-        reads=watch.reads,
-        unchecked=watch.unchecked,
+        spans=timeline.spans(),
+        reads=watch.files.reads(),
+        unchecked=watch.unchecked(),
         unshared=unshared,
+        signs=tuple(watch.signs),
         can_fork=_FORKS,
-        slowest=sampler.slowest(_mask),
-        imports=tuple(watch.early_imports),
-        imports_ms=sum(watch.import_times[name] for name in watch.early_imports) * 1000,
+        imports=imports,
     )
     child.send(report)
     return loaded, report
 
 
-def _mask(text: str) -> str:
-    return str(redact(text))
-
-
-def _become_seed(modules: tuple[str, ...]) -> None:
-    """Import installed modules and fork hosts. Returns only in one of those."""
-    child.set_title(f"seed {' '.join(modules[:3])}")
-    watch = Watch()
-    with watch.active():
-        for module in modules:
-            # The file's own import meets the same error.
-            with suppress(Exception):
-                importlib.import_module(module)
+def _conclude(watch: Watch) -> str | None:
+    """Make the process ready to be forked. Returns why it must not be, if so."""
+    if sdk.secrets_backend_cache:
+        watch.note(SECRETS_BACKEND, None)
+    child.flush()
     COMMS.close()
-    can_fork = not watch.leftover()
-    child.send(control.Preloaded(can_fork))
+    return watch.unshared()
+
+
+def _give_up(fitting: int) -> NoReturn:
+    child.send(control.SeedDoesNotFit(fitting))
+    os._exit(0)
+
+
+def _mask(text: str) -> str:
+    return str(sdk.redact(text))
+
+
+def _become_seed(imports: tuple[control.Import, ...]) -> None:
+    """Import public packages and fork hosts. Returns only in one of those."""
+    child.set_title(f"seed {' '.join(step.module for step in imports[-3:])}")
+    own = OwnCode("")
+    timeline = Timeline(own, _mask)
+    watch = Watch(own, Timeline(own, _mask))
+    with preloading.surroundings_restored(), watch.active():
+        for step in imports:
+            with timeline.importing(step):
+                preloading.preload(step)
+    can_fork = not _conclude(watch) and watch.is_repeatable and not own.installed_files
+    child.send(control.Preloaded(can_fork, timeline.spans(), watch.files.reads()))
     if not can_fork:
         raise SystemExit
     _fork_on_demand()
@@ -126,8 +135,7 @@ def _become_seed(modules: tuple[str, ...]) -> None:
 
 def _fork_on_demand() -> None:
     """Returns only in a child."""
-    randomness.before_forks()
     # The collector writes to each object that it visits, which would copy the whole heap.
     gc.freeze()
     fork_server.serve()
-    randomness.reseed()
+    chance.reseed()

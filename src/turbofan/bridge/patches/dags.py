@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.sdk import DAG
 
-from turbofan.bridge.parse import origins, read_tracking
+from turbofan.bridge.parse import origins
 from turbofan.bridge.parse.origins import Origin
 from turbofan.settings import AirflowConfig
 
@@ -63,7 +63,7 @@ def noting_parsing_context(make: Any) -> Any:
     """
 
     def make_and_note(*args: Any, **kwargs: Any) -> Any:
-        read_tracking.cannot_check("calls get_parsing_context()")
+        sys.audit("turbofan.parsing_context")  # `bridge.parse.watch` listens.
         return make(*args, **kwargs)
 
     return make_and_note

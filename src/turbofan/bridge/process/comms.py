@@ -9,6 +9,7 @@ import contextvars
 import os
 import re
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -94,6 +95,7 @@ class Comms:
         return None
 
     def _exchange(self, body: dict[str, Any], *, wait: bool) -> Any:
+        sys.audit("turbofan.request", body["type"])  # `bridge.parse.watch` listens.
         attempt = ATTEMPT.get()
         carrier = {control.ATTEMPT_FIELD: attempt} if attempt else None
         frame = _encode((0 if wait else control.NO_REPLY, body, carrier))

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 
 from turbofan.bridge import patches, sdk
-from turbofan.bridge.parse import origins, randomness
+from turbofan.bridge.parse import origins
 from turbofan.bridge.process import child, memory
 
 _COMMON_MODULES = (
@@ -49,19 +49,20 @@ def load_airflow(*, for_many: bool = False) -> None:
         importlib.import_module(module)
     _import_installed_plugins()
 
+    from turbofan.bridge.parse import watch
     from turbofan.bridge.process.comms import COMMS, install
     from turbofan.bridge.process.rehearsal import rehearse
 
     install()
     if for_many:
         rehearse()
-    randomness.track()
     COMMS.share_masks()
     COMMS.close()
     # A folder of the user's that is missing now may exist by the time of a parse.
     for path in [path for path in sys.path_importer_cache if origins.is_users(path + os.sep)]:
         del sys.path_importer_cache[path]
     atexit._clear()
+    watch.prepare()
     if for_many:
         memory.prepare_for_forks()
     gc.freeze()
@@ -80,8 +81,11 @@ def _connect_sdk() -> None:
 
 
 def _import_installed_plugins() -> None:
-    """Only the imports. Plugins are loaded by each host, which watches the plugins folder."""
+    """Only the imports of public packages. Each host loads the plugins, under its watch."""
+    from turbofan.bridge.parse import public
+
     for entry_point, _ in sdk.entry_points_with_dist("airflow.plugins"):
         # The host meets the same error, and logs it where the user will see it.
         with suppress(Exception):
-            entry_point.load()
+            if public.is_listed(entry_point.module):
+                entry_point.load()

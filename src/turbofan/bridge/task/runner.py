@@ -1,6 +1,7 @@
 """A task's process: hands each job to the SDK's task runner."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -12,7 +13,7 @@ from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.observability.metrics import stats_utils
 
 from turbofan.bridge import sdk
-from turbofan.bridge.parse.describe import LoadedFile
+from turbofan.bridge.parse.describe import LoadedFile, describe
 from turbofan.bridge.patches.runner import Supervision
 from turbofan.bridge.process import child, memory
 from turbofan.bridge.process.comms import COMMS
@@ -38,7 +39,7 @@ def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> N
         export_legacy_names=conf.getboolean("metrics", "legacy_names_on"),
     )
     baseline = None
-    while isinstance(job := child.receive(), control.Job):
+    while isinstance(job := _next_job(loaded, order), control.Job):
         if job.reuse and may_reuse and not baseline:
             baseline = Baseline()
         try:
@@ -55,6 +56,14 @@ def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> N
             return
         child.send(control.Idle())
         child.set_title(f"idle {order.source.file}")
+
+
+def _next_job(loaded: LoadedFile, order: control.ParseFile) -> control.Message:
+    while isinstance(message := child.receive(), control.Describe):
+        dag = loaded.dags.get(message.dag_id)
+        alone = replace(loaded, dags={dag.dag_id: dag} if dag else {}, problems=[])
+        child.send(control.Described(describe(alone, order.source)))
+    return message
 
 
 def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:

@@ -98,7 +98,9 @@ def _waive(file: ParsedFile, dag_id: str, pattern: re.Pattern[str]) -> ParsedFil
         return replace(task, is_empty=True, pool=DEFAULT_POOL, pool_slots=1)
 
     dags = (
-        replace(dag, tasks=tuple(map(emptied, dag.tasks))) if dag.dag_id == dag_id else dag
+        replace(dag, tasks=tuple(map(emptied, dag.tasks)), is_altered=True)
+        if dag.dag_id == dag_id
+        else dag
         for dag in file.dags
     )
     return replace(file, dags=tuple(dags))

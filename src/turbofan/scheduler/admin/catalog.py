@@ -6,12 +6,14 @@ from typing import Any
 
 import msgspec
 
+from turbofan.core import first_parse
 from turbofan.core.model import Version
 from turbofan.core.spec import DagSource, DagSpec
 from turbofan.core.states import RunState
 from turbofan.errors import Conflict, NotFound
 from turbofan.protocol.commands import DeleteDag, SetPaused
 from turbofan.protocol.dags import KeepBundles, OfferDags, ParsedFile, Problem, SyncBundle, SyncFile
+from turbofan.protocol.work import CheckGraph
 from turbofan.scheduler.admin.old_logs import discard_logs
 from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.handlers import handles
@@ -161,6 +163,22 @@ def _duplicate(dag_id: str, source: DagSource, first: DagSource) -> Problem:
 @handles(SyncFile)
 def sync_file(tx: Transaction, message: SyncFile, *, served: Catalog) -> None:
     served.sync(tx, message.file)
+
+
+@handles(CheckGraph, reads_runs=False)
+def check_graph(
+    tx: Transaction, message: CheckGraph, *, served: Catalog, versions: Versions
+) -> None:
+    instance, parsed = tx.engine.world.attempts.get(message.attempt), message.file
+    if not tx.worker or not instance or not first_parse.is_awaited(run := instance.run):
+        return
+    (spec,) = parsed.dags
+    version = versions.store(tx, spec, parsed, run.version.id)
+    # If the DAG has been served anew since the run started, that parse may be the later one.
+    if version.id != run.version.id and run.dag.latest == run.version and not run.owner:
+        tx.flush()
+        served.serve(tx, spec, parsed)
+    tx.engine.accept_first_parse(run, version)
 
 
 @handles(SyncBundle)

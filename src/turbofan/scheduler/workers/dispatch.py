@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
+from turbofan.core import first_parse
 from turbofan.core.effects import LaunchAttempt
 from turbofan.core.model import Attempt
 from turbofan.executors.base import Executor
@@ -46,6 +47,7 @@ class Dispatcher:
             ready_at=instance.scheduled_at or tx.now,
             sent_at=tx.now,
             reuse_process=instance.spec.reuse_process,
+            checks_graph=first_parse.is_awaited(run),
         )
         if self._executor and not run.owner:
             self._unclaimed[attempt.id] = _Sent(start, time.monotonic())

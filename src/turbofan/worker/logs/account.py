@@ -4,8 +4,10 @@ import time
 from typing import Any
 
 from turbofan.core.spec import DagSource
+from turbofan.protocol.control import Span
 from turbofan.protocol.work import Startup
 from turbofan.worker.logs.sink import Event, event
+from turbofan.worker.parses import spans
 
 STARTUP_EVENT = "Worker startup parse complete"
 
@@ -19,26 +21,29 @@ class Account:
         self._queued_s = queued_s
         self.opened_at = time.monotonic()
         self.bundle_s = 0.0
-        self.parse_s = 0.0
+        self._parses: tuple[Span, ...] = ()
         self.cold_reason: str | None = None
-        self.slowest: tuple[str, ...] = ()
         self.failed_phase: str | None = None
 
-    def add_earlier_parse(self, seconds: float) -> None:
+    def add_parse(self, waited_for: tuple[Span, ...]) -> None:
+        self._parses += waited_for
+
+    def add_earlier_parse(self, whole: tuple[Span, ...]) -> None:
         """`turbofan run` parses before the run exists, and its first task has waited for that."""
-        self.opened_at -= seconds
-        self.parse_s += seconds
+        self.opened_at -= spans.total_s(whole)
+        self.add_parse(whole)
 
     def close(self, at: float) -> Startup:
-        spawn_s = max(at - self.opened_at - self.bundle_s - self.parse_s, 0)
+        parse_s = spans.total_s(self._parses)
+        spawn_s = max(at - self.opened_at - self.bundle_s - parse_s, 0)
         return Startup(
             queued_ms=_ms(self._queued_s),
             bundle_prepare_ms=_ms(self.bundle_s),
-            dag_file_parse_ms=_ms(self.parse_s),
+            dag_file_parse_ms=_ms(parse_s),
             spawn_ms=_ms(spawn_s),
             warm=self.cold_reason is None,
             cold_reason=self.cold_reason,
-            slowest=self.slowest,
+            slowest=spans.slowest(self._parses),
             failed_phase=self.failed_phase,
         )
 

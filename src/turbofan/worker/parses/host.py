@@ -7,14 +7,19 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from turbofan.core.spec import DagSource
-from turbofan.errors import Unavailable
+from turbofan.errors import Invalid, Unavailable
 from turbofan.protocol import control
 from turbofan.protocol.dags import ParsedFile, Problem
 from turbofan.protocol.link import Link
+from turbofan.protocol.reads import PathRead
 from turbofan.protocol.work import Request
 from turbofan.worker.logs.sink import Event, event
-from turbofan.worker.parses.inputs import Inputs, Lookup, PathRead
+from turbofan.worker.parses import spans
+from turbofan.worker.parses.inputs import Inputs, Lookup
+from turbofan.worker.parses.seeds import Parent
 from turbofan.worker.process.pacer import Pacer, Turn
 from turbofan.worker.process.process import Process, Spares, describe_exit
 from turbofan.worker.process.sdk_server import Body
@@ -25,18 +30,28 @@ HANG_GRACE_S = 2
 """A parse reports its own timeout, unless it is stuck in native code that holds the GIL."""
 START_PATIENCE_S = 0.1
 REUSE_IDLE_S = 10
+DESCRIBE_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True, slots=True)
 class Parse:
     file: ParsedFile
     inputs: Inputs = field(default_factory=Inputs)
-    slowest: tuple[str, ...] = ()
-    """What made a slow parse slow, each with its time."""
+    spans: tuple[control.Span, ...] = ()
+    """The DAG file's time, with what it waited for of its seed's imports."""
     unshared: str | None = None
     """Why each task needs a parse of its own."""
     failure: str | None = None
     """Why the parse did not come to its end. It is among the file's problems too."""
+
+    @property
+    def slowest(self) -> tuple[str, ...]:
+        return spans.slowest(self.spans)
+
+
+class WrongSeed(Exception):
+    def __init__(self, fitting: int) -> None:
+        self.fitting = fitting
 
 
 class Host:
@@ -45,8 +60,6 @@ class Host:
         self.not_before = not_before
         """On the scheduler's clock, the parse began no earlier than this."""
         self.began_at = time.monotonic()
-        self.parse_span = (0.0, 0.0)
-        """When the file's code and imports were running, in monotonic time."""
         self.parse: Parse | None = None
         self.report: control.Parsed | None = None
         self.process: Process | None = None
@@ -58,6 +71,7 @@ class Host:
         self.is_outdated = False
         self.is_ahead = False
         """Parsed for a task that has not come yet."""
+        self._described: dict[str, ParsedFile] = {}
         self._link = link
         self._said_chars = 0
         self._asking = 0
@@ -81,7 +95,7 @@ class Host:
     def forks(self) -> bool:
         return self._spares is not None
 
-    async def load(self, process: Process, head_start_s: float = 0) -> Parse:
+    async def load(self, process: Process, parent: Parent) -> Parse:
         """Have the process parse the file. Raises `Unavailable` if it ends before it begins."""
         self.was_interrupted = False
         process.output.sink = self._keep
@@ -92,8 +106,6 @@ class Host:
             process.kill()
             cause = self.said[-1]["event"] if self.said else describe_exit(await process.wait())
             raise Unavailable(f"The process for parsing {self.source.file} ended early: {cause}")
-        began = parsing.at - head_start_s
-        self.parse_span = (began, float("inf"))
         own_file = PathRead.take(os.path.join(self.order.root, self.source.file))
         limit_s = parsing.timeout_s + HANG_GRACE_S if parsing.timeout_s else None
         try:
@@ -101,17 +113,46 @@ class Host:
                 report = await process.receive()
         except TimeoutError:
             report = control.ParseTimedOut(parsing.timeout_s, None, None, ())
-        self.parse_span = (began, control.end_of_parse(report))
+        timed = spans.since((*parent.spans, *control.spans_of(parsing, report)), self.began_at)
         process.output.drain(whole=True)
         if isinstance(report, control.Parsed):
-            return self._accept(process, report)
+            inputs = Inputs(
+                (*parent.reads, *report.reads), tuple(self._lookups.values()), report.unchecked
+            )
+            return Parse(self._accept(process, report), inputs, timed, report.unshared)
         process.kill()
+        if isinstance(report, control.SeedDoesNotFit):
+            self.said, self._said_chars, self._lookups = [], 0, {}
+            raise WrongSeed(report.fitting)
         was_cut_off = self._asking > 0 and not self._link.connected.is_set()
         code = await process.wait()
         if was_cut_off:
             await self._link.connected.wait()
         self.was_interrupted = was_cut_off or (report is None and code == -signal.SIGKILL)
-        return self._failure(report, code, own_file)
+        return self._failure(report, code, own_file, timed)
+
+    async def describe(self, dag_id: str, process: Process) -> ParsedFile | None:
+        """One DAG as this parse made it, by the process that is about to run one of its tasks."""
+        assert self.parse
+        if self.order.describe:
+            dags = tuple(dag for dag in self.parse.file.dags if dag.dag_id == dag_id)
+            problems = tuple(p for p in self.parse.file.problems if p.dag_id == dag_id)
+            return replace(self.parse.file, dags=dags, problems=problems)
+        if dag_id not in self._described:
+            process.requests.handler = self._look_up
+            process.send(control.Describe(dag_id))
+            try:
+                async with asyncio.timeout(DESCRIBE_TIMEOUT_S):
+                    reply = await process.receive()
+            except TimeoutError:
+                raise Invalid(
+                    f"Reading the graph of DAG {dag_id!r} took over {DESCRIBE_TIMEOUT_S} s."
+                ) from None
+            if not isinstance(reply, control.Described):
+                return None
+            file = replace(reply.file, parse_ms=self.parse.file.parse_ms)
+            self._described[dag_id] = self._masked(process, file)
+        return self._described[dag_id]
 
     async def take(self, reuse: bool) -> tuple[Process, Turn | None]:
         """A process for one attempt, and the turn that it must end when it is done."""
@@ -161,26 +202,29 @@ class Host:
         self._reusable.pop(process).cancel()
         process.retire()
 
-    def _accept(self, process: Process, report: control.Parsed) -> Parse:
+    def _accept(self, process: Process, report: control.Parsed) -> ParsedFile:
         self.report = report
         if report.can_fork and not report.unshared:
             self._spares = Spares(process)
-        inputs = Inputs(report.reads, tuple(self._lookups.values()), report.unchecked)
-        problems = tuple(self._masked(process, problem) for problem in report.file.problems)
-        file = report.file
-        file = ParsedFile(file.source, file.dags, problems, file.code, file.parse_ms)
-        return Parse(file, inputs, report.slowest, report.unshared)
+        return self._masked(process, report.file)
 
     @staticmethod
-    def _masked(process: Process, problem: Problem) -> Problem:
+    def _masked(process: Process, file: ParsedFile) -> ParsedFile:
         mask = process.output.masker.text
-        message, traceback = mask(problem.message), mask(problem.traceback)
-        return Problem(message, problem.file, problem.line, problem.dag_id, traceback)
+        problems = (
+            replace(problem, message=mask(problem.message), traceback=mask(problem.traceback))
+            for problem in file.problems
+        )
+        return replace(file, problems=tuple(problems))
 
-    def _failure(self, report: control.Message | None, code: int, own_file: PathRead) -> Parse:
-        slowest: tuple[str, ...] = ()
+    def _failure(
+        self,
+        report: control.Message | None,
+        code: int,
+        own_file: PathRead,
+        timed: tuple[control.Span, ...],
+    ) -> Parse:
         if isinstance(report, control.ParseTimedOut):
-            slowest = report.slowest
             problem = Problem(
                 f"Parsing {self.source.file} timed out after {report.timeout_s:g} s. Move slow "
                 "top-level code into a task, or raise [core] dagbag_import_timeout.",
@@ -193,10 +237,9 @@ class Host:
                 "code that exits, crashes or runs out of memory.",
                 own_file.path,
             )
-        parse_ms = (self.parse_span[1] - self.parse_span[0]) * 1000
-        file = ParsedFile(self.source, problems=(problem,), parse_ms=parse_ms)
+        file = ParsedFile(self.source, problems=(problem,), parse_ms=spans.total_s(timed) * 1000)
         cause = "it did not come to its end"
-        return Parse(file, Inputs((own_file,), (), cause), slowest, cause, problem.message)
+        return Parse(file, Inputs((own_file,), (), cause), timed, cause, problem.message)
 
     def _keep(self, events: list[Event]) -> None:
         for each in events:

@@ -1,12 +1,12 @@
 """Decides which parse an attempt may use, and keeps the number of hosts bounded."""
 
 import asyncio
-import dataclasses
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from turbofan import clock
 from turbofan.core.spec import DagSource
@@ -15,8 +15,8 @@ from turbofan.protocol import control
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import InstanceKey, WorkerInfo
 from turbofan.worker.bundles.bundles import Bundles
-from turbofan.worker.parses.host import Host, Parse
-from turbofan.worker.parses.seeds import MAX_REMEMBERED, Seeds
+from turbofan.worker.parses.host import Host, Parse, WrongSeed
+from turbofan.worker.parses.seeds import MAX_REMEMBERED, Parent, Seeds
 from turbofan.worker.process.pacer import Pacer
 from turbofan.worker.process.zygote import Zygote
 
@@ -50,6 +50,11 @@ class Need:
     """The parse was made for this attempt before the attempt was known."""
 
 
+class _Unshared(NamedTuple):
+    reason: str
+    signs: tuple[str, ...]
+
+
 class Hosts:
     def __init__(
         self, info: WorkerInfo, link: Link, zygote: Zygote, bundles: Bundles, max_idle: int
@@ -65,15 +70,14 @@ class Hosts:
         self._loads: dict[Host, asyncio.Task[Parse]] = {}
         self._checkouts: dict[Host, ExitStack] = {}
         self._idle: dict[Host, asyncio.TimerHandle] = {}
-        self._unshared: dict[DagSource, str] = {}
+        self._unshared: dict[DagSource, _Unshared] = {}
         """Files whose last parse served one task only, so that nobody waits for the next."""
 
     async def fork_ahead(self) -> None:
         (await self._seeds.bare()).refill()
 
     async def parse(self, source: DagSource, root: Path, *, keep: bool) -> Parse:
-        order = control.ParseFile(source, str(root), self._info.id, describe=True, key=None)
-        host = self._start(order, clock.now() - self._link.skew)
+        host = self._start(source, root, None, clock.now() - self._link.skew)
         try:
             parse = await asyncio.shield(self._loads[host])
             if keep and host.is_shareable:
@@ -108,10 +112,11 @@ class Hosts:
             need.host = None
             self.release(host)
 
-        need.cold_reason = self._unshared.get(need.source, reason)
-        order = control.ParseFile(need.source, str(need.root), self._info.id, False, need.key)
-        need.host = host = self._start(order, max(need.sent_at, clock.now() - self._link.skew))
-        if need.source not in self._unshared:
+        unshared = self._unshared.get(need.source)
+        need.cold_reason = unshared.reason if unshared else reason
+        not_before = max(need.sent_at, clock.now() - self._link.skew)
+        need.host = host = self._start(need.source, need.root, need.key, not_before)
+        if not unshared:
             self._make_current(host)
         parse = await asyncio.shield(self._loads[host])
         if parse.unshared:
@@ -144,7 +149,12 @@ class Hosts:
         inputs = host.parse.inputs
         return inputs.changed_path() or await inputs.changed_lookup(self._link)
 
-    def _start(self, order: control.ParseFile, not_before: datetime) -> Host:
+    def _start(
+        self, source: DagSource, root: Path, key: InstanceKey | None, not_before: datetime
+    ) -> Host:
+        """A parse that is for no task describes the file."""
+        suspects = unshared.signs if (unshared := self._unshared.get(source)) else ()
+        order = control.ParseFile(source, str(root), self._info.id, key is None, key, suspects)
         host = Host(order, self._link, not_before)
         self._checkouts[host] = checkout = ExitStack()
         checkout.enter_context(self._bundles.in_use(order.source))
@@ -156,35 +166,48 @@ class Hosts:
     async def _load(self, host: Host) -> Parse:
         for_task = not host.order.describe
         for attempts_left in reversed(range(LOAD_ATTEMPTS)):
-            origin = await self._seeds.origin(host.source, sow=for_task)
-            turn = await self._pacer.turn()
             try:
-                host.process = process = origin.spares.take()
-                await process.born()
-                turn.follow(process.pid)
-                parse = await host.load(process, origin.imports_s)
+                try:
+                    parse = await self._load_from(
+                        host, await self._seeds.parent(host.source, make=for_task)
+                    )
+                except WrongSeed as error:
+                    self._seeds.cut(host.source, error.fitting)
+                    parse = await self._load_from(host, Parent(await self._seeds.bare()))
             except Unavailable:
                 if attempts_left:
                     continue
                 raise
-            finally:
-                turn.end()
             # A parse that is killed each time is taken to be the cause itself.
             if not (host.was_interrupted and attempts_left):
                 break
-        host.parse = parse = dataclasses.replace(parse, slowest=origin.slowest + parse.slowest)
-        # Later, so that the host's first task does not share the cores with this fork.
-        asyncio.get_running_loop().call_later(0.02 if for_task else 0, origin.spares.refill)
-        if host.report and host.report.can_fork and not origin.is_seed:
-            self._seeds.learn(host.source, host.report, sow=for_task and self._info.kind != "run")
+        host.parse = parse
+        if host.report and host.report.can_fork:
+            self._seeds.learn(host.source, host.report, make=for_task and self._info.kind != "run")
         self._note_sharing(host, parse)
         return parse
+
+    async def _load_from(self, host: Host, parent: Parent) -> Parse:
+        turn = await self._pacer.turn()
+        try:
+            host.process = process = parent.spares.take()
+            await process.born()
+            turn.follow(process.pid)
+            return await host.load(process, parent)
+        finally:
+            turn.end()
+            # Later, so that the host's first task does not share the cores with this fork.
+            delay_s = 0 if host.order.describe else 0.02
+            asyncio.get_running_loop().call_later(delay_s, parent.spares.refill)
 
     def _note_sharing(self, host: Host, parse: Parse) -> None:
         was_unshared = self._unshared.pop(host.source, None)
         if not host.forks:
             self._forget(host)
-            self._unshared[host.source] = _not_shared(parse.unshared) if parse.unshared else NO_FORK
+            reason = _not_shared(parse.unshared) if parse.unshared else NO_FORK
+            self._unshared[host.source] = _Unshared(
+                reason, host.report.signs if host.report else ()
+            )
             if len(self._unshared) > MAX_REMEMBERED:
                 del self._unshared[next(iter(self._unshared))]
         elif was_unshared and not host.order.describe:

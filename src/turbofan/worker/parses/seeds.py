@@ -1,56 +1,68 @@
-"""Keeps the heavy packages that DAG files import loaded from one run to the next.
+"""Keeps the public packages that DAG files import loaded from one run to the next.
 
-A seed is a child of the zygote that has imported one set of installed modules. A file's hosts are
-forked from the seed for its imports, so no other file sees those modules or pays for their size.
+A seed is a child of the zygote that has made one list of imports. Each parse tells which imports
+of its file a seed could have made, and the file's later hosts are forked from the seed for that
+list. A host checks for itself that the seed fits (see `bridge.parse.preloading`). If it does not,
+the file's list is cut short before the import that did not fit.
 """
 
 import asyncio
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
+from itertools import takewhile
 
 from turbofan import clock
 from turbofan.core.spec import DagSource
 from turbofan.errors import Unavailable
 from turbofan.protocol import control
-from turbofan.worker.parses.inputs import PathRead
+from turbofan.protocol.control import Import, Span
+from turbofan.protocol.reads import Read, first_change
 from turbofan.worker.process.process import Process, Spares
 from turbofan.worker.process.zygote import Zygote
 
 HOST = "turbofan.bridge.parse.host:main"
-WORTH_KEEPING_MS = 30
+WORTH_KEEPING_S = 0.03
+NEGLIGIBLE_S = 0.005
 MAX_SEEDS = 4
 MAX_REMEMBERED = 4096
 IMPORT_TIMEOUT_S = 60
+_CODE = (".py", ".zip", "-packages")
 
 
 @dataclass(frozen=True, slots=True)
-class _Habit:
-    modules: tuple[str, ...]
-    code: tuple[PathRead, ...]
-    """After an edit, the file may set something up before the same imports."""
-    slowest: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """Where a host comes from."""
+class Parent:
+    """The zygote or a seed, as the source of hosts."""
 
     spares: Spares
-    is_seed: bool = False
-    imports_s: float = 0
-    """How long the caller waited for the seed's imports."""
-    slowest: tuple[str, ...] = ()
+    spans: tuple[Span, ...] = ()
+    reads: tuple[Read, ...] = ()
+    """Both of the seed's imports."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Usage:
+    """The imports that all the parses of a file have begun with, since its code last changed."""
+
+    timed: tuple[tuple[Import, float], ...]
+    code: tuple[Read, ...]
+
+    def worth_keeping(self) -> tuple[Import, ...]:
+        # Without its light imports at the end, a list is more often the same for several files.
+        timed = list(self.timed)
+        while timed and timed[-1][1] < NEGLIGIBLE_S:
+            timed.pop()
+        is_heavy = sum(seconds for _, seconds in timed) >= WORTH_KEEPING_S
+        return tuple(step for step, _ in timed) if is_heavy else ()
 
 
 class Seeds:
     def __init__(self, zygote: Zygote) -> None:
         self._zygote = zygote
         self._bare: Spares | None = None
-        self._habits: dict[DagSource, _Habit] = {}
-        self._seeds: dict[tuple[str, ...], asyncio.Task[Spares | None]] = {}
+        self._usages: dict[DagSource, _Usage] = {}
+        self._seeds: dict[tuple[Import, ...], asyncio.Task[Parent | None]] = {}
         """Least recently used first."""
-        self._sown_on = _today()
+        self._made_on = _today()
 
     async def bare(self) -> Spares:
         zygote = await self._zygote.process()
@@ -59,43 +71,50 @@ class Seeds:
             self._seeds.clear()
         return self._bare
 
-    async def origin(self, source: DagSource, *, sow: bool) -> Origin:
-        """With `sow`, a missing seed is made first, which takes no longer than doing without."""
+    async def parent(self, source: DagSource, *, make: bool) -> Parent:
+        """With `make`, a missing seed is made first, which takes no longer than doing without."""
         bare = await self.bare()
-        # A package may have noted the date on import, in a way that the parse could not see.
-        if self._sown_on != (today := _today()):
-            self._sown_on = today
+        # A public package may note the date as it is imported, as `dateutil` does with the year.
+        if self._made_on != (today := _today()):
+            self._made_on = today
+            self._usages.clear()
             while self._seeds:
                 self._seeds.popitem()[1].add_done_callback(_retire)
-        habit = self._habits.get(source)
-        if habit and any(read.has_changed() for read in habit.code):
-            del self._habits[source]
-        elif habit and (sow or habit.modules in self._seeds):
-            began = time.monotonic()
-            seed = self._seed(habit.modules, bare)
-            slowest = () if seed.done() else habit.slowest
-            if (spares := await asyncio.shield(seed)) and spares.parent.is_alive:
-                return Origin(spares, True, time.monotonic() - began, slowest)
-        return Origin(await self.bare())
+        imports = usage.worth_keeping() if (usage := self._usages.get(source)) else ()
+        if imports and (make or imports in self._seeds):
+            seed = await asyncio.shield(self._seed(imports, bare))
+            if seed and seed.spares.parent.is_alive:
+                return seed
+        return Parent(await self.bare())
 
-    def learn(self, source: DagSource, parsed: control.Parsed, *, sow: bool) -> None:
-        """Take note of a parse that started from the bare zygote."""
-        self._habits.pop(source, None)
-        if parsed.imports_ms < WORTH_KEEPING_MS:
-            return
-        code = tuple(read for read in parsed.reads if read.path.endswith((".py", ".zip")))
-        slowest = tuple(line for line in parsed.slowest if line.startswith("import "))
-        self._habits[source] = _Habit(parsed.imports, code, slowest)
-        if len(self._habits) > MAX_REMEMBERED:
-            del self._habits[next(iter(self._habits))]
-        if sow and self._bare:
-            self._seed(parsed.imports, self._bare)
+    def learn(self, source: DagSource, parsed: control.Parsed, *, make: bool) -> None:
+        timed = parsed.imports
+        if known := self._take_usage(source):
+            pairs = zip(known.timed, timed, strict=False)
+            timed = tuple(old for old, _ in takewhile(lambda pair: pair[0][0] == pair[1][0], pairs))
+        code = tuple(read for read in parsed.reads if read.path.endswith(_CODE))
+        self._usages[source] = usage = _Usage(timed, code)
+        if len(self._usages) > MAX_REMEMBERED:
+            del self._usages[next(iter(self._usages))]
+        if make and self._bare and (imports := usage.worth_keeping()):
+            self._seed(imports, self._bare)
 
-    def _seed(self, modules: tuple[str, ...], bare: Spares) -> asyncio.Task[Spares | None]:
-        seed = self._seeds.pop(modules, None)
-        if not seed or (seed.done() and (spares := seed.result()) and not spares.parent.is_alive):
-            seed = asyncio.create_task(_grow(bare.take(), modules))
-        self._seeds[modules] = seed
+    def cut(self, source: DagSource, fitting: int) -> None:
+        """A host has found that only so many of its seed's imports fit the file."""
+        if known := self._take_usage(source):
+            self._usages[source] = replace(known, timed=known.timed[:fitting])
+
+    def _take_usage(self, source: DagSource) -> _Usage | None:
+        usage = self._usages.pop(source, None)
+        return usage if usage and not first_change(usage.code) else None
+
+    def _seed(self, imports: tuple[Import, ...], bare: Spares) -> asyncio.Task[Parent | None]:
+        seed = self._seeds.pop(imports, None)
+        made = seed.result() if seed and seed.done() else None
+        if seed and made and (not made.spares.parent.is_alive or first_change(made.reads)):
+            _retire(seed)
+            seed = None
+        self._seeds[imports] = seed = seed or asyncio.create_task(_make(bare.take(), imports))
         if len(self._seeds) > MAX_SEEDS:
             self._seeds.pop(next(iter(self._seeds))).add_done_callback(_retire)
         return seed
@@ -107,20 +126,21 @@ def _today() -> tuple[date, date]:
     return now.date(), now.astimezone().date()
 
 
-async def _grow(process: Process, modules: tuple[str, ...]) -> Spares | None:
-    """`None` when these imports leave a process unsafe to fork."""
-    process.send(control.Preload(modules))
+async def _make(process: Process, imports: tuple[Import, ...]) -> Parent | None:
+    """`None` when these imports leave a process that must not be forked."""
+    process.send(control.Preload(imports))
     try:
         async with asyncio.timeout(IMPORT_TIMEOUT_S):
-            if await process.receive() == control.Preloaded(can_fork=True):
-                return Spares(process, HOST)
+            report = await process.receive()
+        if isinstance(report, control.Preloaded) and report.can_fork:
+            return Parent(Spares(process, HOST), report.spans, report.reads)
     except (TimeoutError, Unavailable):
         pass
     process.kill()
     return None
 
 
-def _retire(seed: asyncio.Task[Spares | None]) -> None:
-    if not seed.cancelled() and (spares := seed.result()):
+def _retire(seed: asyncio.Task[Parent | None]) -> None:
+    if not seed.cancelled() and (made := seed.result()):
         # Later, so that those who waited for this seed get their hosts first.
-        asyncio.get_running_loop().call_later(1, spares.retire)
+        asyncio.get_running_loop().call_later(1, made.spares.retire)

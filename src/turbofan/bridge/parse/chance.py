@@ -1,0 +1,29 @@
+"""The random generators that exist before a DAG file runs: Python's, and those of public packages.
+
+Each fork seeds them again, as a new interpreter would. The file's own generators need nothing
+here: making one without a seed draws on chance, and such a parse is not forked.
+"""
+
+import random
+import sys
+from typing import Any
+
+_generators: list[random.Random] = [random._inst]
+
+
+def keep_fresh(generator: random.Random) -> None:
+    if not any(generator is known for known in _generators):
+        _generators.append(generator)
+
+
+def state() -> list[Any]:
+    """This differs after any draw or seeding."""
+    return [random.Random.getstate(generator) for generator in _generators]
+
+
+def reseed() -> None:
+    """After a fork, in which Python has seeded its own generator again."""
+    for generator in _generators[1:]:
+        generator.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()

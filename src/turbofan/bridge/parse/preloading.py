@@ -1,0 +1,144 @@
+"""Public packages that a seed has imported ahead of the DAG files that will ask for them.
+
+A seed repeats the public imports of an earlier parse, in their order. A host that is forked from
+it hides those modules again, and reveals each when the file comes to import it. So the file sees
+what it would see in a new interpreter, only sooner. If it asks for anything else first, or has
+changed something that the import could have read, the seed does not fit: the host gives up, and
+the worker parses the file without the seed.
+"""
+
+import builtins
+import importlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+from turbofan.bridge.parse.own_code import OwnCode
+from turbofan.protocol.control import Import
+
+
+@dataclass(frozen=True, slots=True)
+class _Result:
+    """What one import did to the process."""
+
+    step: Import
+    seconds: float
+    modules: dict[str, ModuleType]
+    path: list[str]
+    environ: dict[str, str]
+
+
+_results: list[_Result] = []
+
+
+def preload(step: Import) -> None:
+    """In a seed."""
+    sys.path[:] = step.path
+    modules, environ, began = set(sys.modules), dict(os.environ), time.monotonic()
+    # The file's own import meets the same error.
+    with suppress(Exception):
+        importlib.import_module(step.module)
+    added = {name: module for name, module in sys.modules.items() if name not in modules}
+    changed = dict(os.environ.items() - environ.items())
+    _results.append(_Result(step, time.monotonic() - began, added, list(sys.path), changed))
+
+
+@contextmanager
+def surroundings_restored() -> Iterator[None]:
+    """What the imports do to the path and the environment takes effect when they are revealed."""
+    path, environ = list(sys.path), dict(os.environ)
+    yield
+    sys.path[:] = path
+    for name in os.environ.keys() - environ.keys():
+        del os.environ[name]
+    os.environ.update(environ.items() - os.environ.items())
+
+
+def hide() -> None:
+    """In a host that was forked from a seed."""
+    for result in reversed(_results):
+        for parent, name, module in _links(result):
+            if vars(parent).get(name) is module:
+                del vars(parent)[name]
+        for name in result.modules:
+            sys.modules.pop(name, None)
+
+
+class Hidden:
+    """The imports that a parse has yet to ask for."""
+
+    def __init__(self, own: OwnCode, give_up: Callable[[int], NoReturn]) -> None:
+        self._own = own
+        self._give_up = give_up
+        self._revealed = 0
+        self._finders = list(sys.meta_path)
+        self._import = builtins.__import__
+        self._exposed: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
+        """Each namespace that the team's code could patch, with a copy from before it could."""
+        if _results:
+            builtins.__import__ = self._import_and_note
+
+    def __bool__(self) -> bool:
+        return self._revealed < len(_results)
+
+    def reveal(self, step: Import, spec: ModuleSpec) -> tuple[ModuleType | None, float]:
+        """The module, unless its import failed, and how long that import took in the seed."""
+        result = _results[self._revealed]
+        module = result.modules.get(spec.name)
+        if (
+            step != result.step
+            or getattr(getattr(module, "__spec__", spec), "origin", None) != spec.origin
+            or sys.meta_path != self._finders
+            or builtins.__import__ != self._import_and_note
+            or not sys.modules.keys().isdisjoint(result.modules)
+            or any(_is_patched(names, copy) for names, copy in self._exposed.values())
+        ):
+            self.give_up()
+        sys.modules.update(result.modules)
+        for parent, name, child in _links(result):
+            vars(parent).setdefault(name, child)
+        sys.path[:] = result.path
+        os.environ.update(result.environ)
+        self._revealed += 1
+        if not self:
+            builtins.__import__ = self._import
+        return module, result.seconds
+
+    def give_up(self) -> NoReturn:
+        self._give_up(self._revealed)
+
+    def _import_and_note(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        module = self._import(name, globals, locals, fromlist, level)
+        if self and not level and self._own.defines(globals or {}):
+            parts = name.split(".")
+            reached = [".".join(parts[: count + 1]) for count in range(len(parts))]
+            for each in (*reached, *(f"{name}.{item}" for item in fromlist or ())):
+                self._expose(sys.modules.get(each))
+        return module
+
+    def _expose(self, module: object) -> None:
+        if not isinstance(module, ModuleType) or self._own.defines(vars(module)):
+            return
+        for names in (vars(module), *([sys.modules] if module is sys else [])):
+            if id(names) not in self._exposed:
+                self._exposed[id(names)] = names, dict(names)
+
+
+def _is_patched(names: dict[str, Any], copy: dict[str, Any]) -> bool:
+    return any(names.get(name) is not value for name, value in copy.items())
+
+
+def _links(result: _Result) -> Iterator[tuple[ModuleType, str, ModuleType]]:
+    """Each module that became an attribute of a package that was loaded before this import."""
+    for whole, module in result.modules.items():
+        package, _, name = whole.rpartition(".")
+        if package not in result.modules and (parent := sys.modules.get(package)):
+            yield parent, name, module

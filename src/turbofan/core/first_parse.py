@@ -1,0 +1,53 @@
+"""A run takes its graph from the parse that its tasks get their code from.
+
+The served graph can be older than the file, after an edit or when the tasks follow the clock or a
+table. So the first attempts of a run tell the scheduler what their parse made of the DAG. If that
+differs, the run moves to it, and what the core had decided on the old graph is decided again.
+"""
+
+from turbofan.core import attempts, runs
+from turbofan.core.model import Instance, Run, Version
+from turbofan.core.states import RunState, TaskState
+from turbofan.core.world import World
+
+_CAUSE = "the run has moved to the version that its own parse gave"
+_ADMITTED = (TaskState.SCHEDULED, TaskState.QUEUED)
+_BY_RULE = (TaskState.SKIPPED, TaskState.UPSTREAM_FAILED)
+
+
+def is_awaited(run: Run) -> bool:
+    return not run.has_own_graph and not run.spec.is_altered
+
+
+def accept(world: World, run: Run, version: Version) -> None:
+    """A run moves once at most, since some files give another graph each time."""
+    run.has_own_graph = True
+    instances = run.instances()
+    if version.id == run.version.id or run.state is not RunState.RUNNING or run.verdict:
+        return
+    if any(map(_has_begun, instances)):
+        return
+    for instance in instances:
+        if instance.state in _ADMITTED or _ended_without_a_process(instance):
+            attempts.take_back(world, instance, _CAUSE)
+    for node in run.nodes.values():
+        world.growing.pop(node, None)
+    runs.replace_version(world, run, version)
+    world.to_judge.extend(run.instances())
+
+
+def _has_begun(instance: Instance) -> bool:
+    if instance.deferral or (instance.attempt and instance.attempt.claimed):
+        return True
+    return _is_of_this_start(instance) and not _ended_without_a_process(instance)
+
+
+def _ended_without_a_process(instance: Instance) -> bool:
+    was_empty = instance.spec.is_empty and instance.state is TaskState.SUCCESS
+    return (was_empty or instance.state in _BY_RULE) and _is_of_this_start(instance)
+
+
+def _is_of_this_start(instance: Instance) -> bool:
+    """A run that was cleared keeps instances from its earlier starts."""
+    began, run_began = instance.start_date, instance.run.start_date
+    return began is not None and run_began is not None and began >= run_began
