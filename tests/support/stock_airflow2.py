@@ -17,7 +17,8 @@ import httpx
 from tests.support.stock_airflow import PASSWORD, USER
 from tests.support.waiting import free_port, wait_for
 
-REQUIREMENT = "apache-airflow==2.11.2"
+# Airflow 2 sets an attribute on its Fernet, which later releases of cryptography do not allow.
+REQUIREMENTS = ("apache-airflow==2.11.2", "cryptography<46")
 
 
 def install(venv):
@@ -25,7 +26,7 @@ def install(venv):
     command = venv / "bin" / "airflow"
     if not command.exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin" / "pip", "install", "--quiet", REQUIREMENT], check=True)
+        subprocess.run([venv / "bin" / "pip", "install", "--quiet", *REQUIREMENTS], check=True)
     return command
 
 

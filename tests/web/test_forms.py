@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -95,3 +96,12 @@ def test_a_time_that_does_not_exist_is_refused(typed, zone, message):
     form = Form([("at", typed), ("zone", zone)])
     form.instant("at")
     assert message in form.errors["at"]
+
+
+def test_deeply_nested_json_is_refused_in_a_form_and_cut_short_on_a_page():
+    deep = "[" * 700 + "]" * 700
+    form = Form([("conf", deep)])
+    assert form.json("conf") is None
+    assert "nested more than 64 deep" in form.errors["conf"]
+    assert json.dumps(abridged(json.loads(deep))).count("[") == 64
+    assert json.dumps(Sensitive().hide(json.loads(deep))).count("[") == 64

@@ -16,6 +16,7 @@ from starlette.convertors import IntegerConvertor, register_url_convertor
 from turbofan.api.failures import NotAcceptable, TooLarge, unprocessable
 from turbofan.api.search import Search
 from turbofan.errors import Invalid, Unauthorized
+from turbofan.nesting import MAX_DEPTH, is_too_deep
 from turbofan.operations.actor import Actor
 from turbofan.operations.logins import Authenticator
 from turbofan.store.access.users import Role, User
@@ -28,7 +29,6 @@ TASK = RUN + "/taskInstances/{task_id}"
 MAX_BODY_BYTES = 1024 * 1024
 MAX_DATA_BODY_BYTES = 16 * 1024 * 1024
 """For the routes that carry XComs, Variables and Connections."""
-MAX_BODY_DEPTH = 64
 
 Document = dict[str, Any]
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
@@ -218,17 +218,13 @@ class _Parsed(Request):
 
 
 def _decode(content: bytes) -> Any:
-    too_deep = unprocessable(f"The body is nested more than {MAX_BODY_DEPTH} deep.", "body")
+    too_deep = unprocessable(f"The body is nested more than {MAX_DEPTH} deep.", "body")
     try:
         document = msgspec.json.decode(content)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise unprocessable(f"The body is not JSON: {error}", "body") from None
     except RecursionError:
         raise too_deep from None
-    level: list[Any] = [[document]]
-    for _ in range(MAX_BODY_DEPTH + 1):
-        groups = (part.values() if isinstance(part, dict) else part for part in level)
-        level = [part for group in groups for part in group if isinstance(part, dict | list)]
-    if level:
+    if is_too_deep(document):
         raise too_deep
     return document

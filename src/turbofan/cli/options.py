@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, overload
 import typer
 
 from turbofan.errors import Invalid
+from turbofan.nesting import check_depth
 
 if TYPE_CHECKING:
     from turbofan.settings import Settings
@@ -78,6 +79,7 @@ def json_object(text: str | None, option: str) -> dict[str, Any]:
     example = f"""Give an object, like {option} '{{"key": "value"}}'."""
     try:
         value = json.loads(text or "{}", parse_constant=refuse, parse_float=finite)
+        check_depth(value)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"{option} is not valid JSON: {error}. {example}") from None
     if not isinstance(value, dict):

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import msgspec
 
 from turbofan.errors import Conflict, Invalid, Unavailable
+from turbofan.nesting import check_depth
 
 S = TypeVar("S", bound=str)
 
@@ -107,10 +108,12 @@ class Form:
 
     def json(self, name: str) -> Any:
         try:
-            return msgspec.json.decode(self.text(name).removeprefix("\ufeff") or "null")
-        except (msgspec.DecodeError, RecursionError) as error:
-            self.reject(name, f"This is not valid JSON. {error}.")
+            value = msgspec.json.decode(self.text(name).removeprefix("\ufeff") or "null")
+            check_depth(value)
+        except (ValueError, RecursionError) as error:
+            self.reject(name, f"This is not valid JSON: {error}.")
             return None
+        return value
 
     def json_object(self, name: str) -> dict[str, Any]:
         value = self.json(name)

@@ -18,6 +18,7 @@ from pygments.lexers import PythonLexer
 
 from turbofan import clock
 from turbofan.core.reasons import Reason
+from turbofan.nesting import MAX_DEPTH
 from turbofan.operations.rollup import Rollup
 
 MAX_SHOWN_CHARS = 20_000
@@ -98,20 +99,22 @@ def abridged(value: Any) -> Any:
     """The first entries of a JSON value, so that masking and printing it take bounded time."""
     room = MAX_SHOWN_ENTRIES
 
-    def start_of(part: Any) -> Any:
+    def start_of(part: Any, depth: int) -> Any:
         nonlocal room
         if not isinstance(part, dict | list):
             return part
+        if depth == MAX_DEPTH:
+            return "…"
         kept: dict[object, Any] = {}
         for key, entry in part.items() if isinstance(part, dict) else enumerate(part):
             if not room:
                 kept["…"] = f"… {len(part) - len(kept):,} more"
                 break
             room -= 1
-            kept[key] = start_of(entry)
+            kept[key] = start_of(entry, depth + 1)
         return kept if isinstance(part, dict) else list(kept.values())
 
-    return start_of(value)
+    return start_of(value, 0)
 
 
 def pretty(value: Any) -> str:

@@ -129,6 +129,7 @@ def test_deeply_nested_json_is_refused_where_it_must_be_a_structure(turbofan, pr
     for command in (
         ("connections", "add", "c", "--conn-type", "http", "--conn-extra", deep),
         ("variables", "import", saved(product, "v.json", deep)),
+        ("dags", "trigger", "any", "--conf", deep),
     ):
         assert "nested more than 64 deep" in turbofan.refusal(*command)
 
