@@ -1,4 +1,8 @@
-"""Reading a try's log a piece at a time, so that its size does not matter."""
+"""Reading a try's log a piece at a time, so that its size does not matter.
+
+The worker has masked what it knew to be secret. A reader's `masker` may know more, and is applied
+before any filter, so that a search cannot find a secret either.
+"""
 
 import os
 from collections.abc import Iterator
@@ -10,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from turbofan.errors import Invalid
+from turbofan.masking.masker import Masker
 
 SCAN_BYTES = 4 * 1024 * 1024
 """How much one call looks at. A search that finds nothing there says where to go on."""
@@ -84,7 +89,11 @@ EVERYTHING = LogFilter()
 
 
 def read_after(
-    path: Path, offset: int = 0, limit: int = 1000, wanted: LogFilter = EVERYTHING
+    path: Path,
+    offset: int = 0,
+    limit: int = 1000,
+    wanted: LogFilter = EVERYTHING,
+    masker: Masker | None = None,
 ) -> LogPiece:
     """The first lines from `offset` on. A line that is still being written is left for later."""
     lines: list[LogLine] = []
@@ -92,14 +101,18 @@ def read_after(
     for raw in _whole_lines(path, offset):
         if len(lines) >= limit or end - offset >= SCAN_BYTES:
             return LogPiece(lines, offset, end, has_more=True)
-        if wanted.accepts(line := _parse(raw, end)):
+        if wanted.accepts(line := _parse(raw, end, masker)):
             lines.append(line)
         end += len(raw)
     return LogPiece(lines, offset, end, has_more=False)
 
 
 def read_before(
-    path: Path, offset: int | None = None, limit: int = 1000, wanted: LogFilter = EVERYTHING
+    path: Path,
+    offset: int | None = None,
+    limit: int = 1000,
+    wanted: LogFilter = EVERYTHING,
+    masker: Masker | None = None,
 ) -> LogPiece:
     """The last lines that end by `offset`, or the last of the file."""
     base, window = _window(path, offset)
@@ -107,20 +120,39 @@ def read_before(
     stop = len(window)
     while stop > 0 and len(lines) < limit:
         start = window.rfind(b"\n", 0, stop - 1) + 1
-        if wanted.accepts(line := _parse(window[start:stop], base + start)):
+        if wanted.accepts(line := _parse(window[start:stop], base + start, masker)):
             lines.append(line)
         stop = start
     return LogPiece(lines[::-1], base + stop, base + len(window), has_more=base + stop > 0)
 
 
-def read_tail(path: Path, limit: int, wanted: LogFilter = EVERYTHING) -> LogPiece:
+def read_tail(
+    path: Path, limit: int, wanted: LogFilter = EVERYTHING, masker: Masker | None = None
+) -> LogPiece:
     """The last lines, however far back they are."""
-    piece = read_before(path, None, limit, wanted)
+    piece = read_before(path, None, limit, wanted, masker)
     lines, end = piece.lines, piece.end
     while piece.has_more and len(lines) < limit:
-        piece = read_before(path, piece.start, limit - len(lines), wanted)
+        piece = read_before(path, piece.start, limit - len(lines), wanted, masker)
         lines = piece.lines + lines
     return LogPiece(lines, piece.start, end, piece.has_more)
+
+
+def read_whole(path: Path, masker: Masker) -> Iterator[bytes]:
+    """The file as it is written, but masked, in pieces."""
+    with path.open("rb") as file:
+        while lines := file.readlines(SCAN_BYTES // 4):
+            yield b"".join(_masked(raw, masker) for raw in lines)
+
+
+def _masked(raw: bytes, masker: Masker) -> bytes:
+    text = raw.decode(errors="replace")
+    if not masker.may_mask_json(text):
+        return raw
+    try:
+        return msgspec.json.encode(masker.value(_decode(text))) + b"\n"
+    except msgspec.DecodeError:
+        return masker.text(text).encode()
 
 
 def _exception_lines(chain: Any) -> Iterator[str]:
@@ -169,7 +201,8 @@ def _window(path: Path, offset: int | None) -> tuple[int, bytes]:
         return 0, b""
 
 
-def _parse(raw: bytes, offset: int) -> LogLine:
+def _parse(raw: bytes, offset: int, masker: Masker | None) -> LogLine:
+    raw = raw if masker is None else _masked(raw, masker)
     try:
         fields = _decode(raw)
     except (msgspec.DecodeError, UnicodeDecodeError):

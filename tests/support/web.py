@@ -1,5 +1,6 @@
 """Uses the web UI: through a real browser, or with plain requests."""
 
+import html
 import re
 from contextlib import contextmanager
 
@@ -74,6 +75,19 @@ class Visitor:
         reply = self.client.get(path, follow_redirects=True)
         assert reply.status_code == 200, (path, reply.text[-1500:])
         return reply.text
+
+    def fields(self, path):
+        """What a browser would send if the form on this page were left alone."""
+        page = self.get(path)
+        sheet = page[page.index('<form class="sheet"') :]
+        areas = re.findall(r'<textarea[^>]* name="([^"]+)"[^>]*>\n?(.*?)</textarea>', sheet, re.S)
+        inputs = (
+            (re.search(r' name="([^"]+)"', tag)[1], value[1])
+            for tag in re.findall(r"<input[^>]*>", sheet)
+            if (value := re.search(r' value="([^"]*)"', tag))
+            and ('type="radio"' not in tag or " checked" in tag)
+        )
+        return {name: html.unescape(value) for name, value in (*inputs, *areas)}
 
     def post(self, path, **fields):
         return self.client.post(path, data={"csrf": self.csrf, **fields})

@@ -139,15 +139,19 @@ def test_pages_allow_only_their_own_scripts_and_are_not_cached(admin):
 def test_a_connections_secrets_never_come_back_and_outlive_an_edit(admin, stored):
     fields = {"conn_id": "crm", "conn_type": "http"}
     secrets = {"password": "hunter2", "extra": '{"api_key": "hunter3", "region": "eu"}'}
+    secrets["host"] = "https://me:hunter4@h"
     admin.submit("/connections/new", **fields, **secrets)
-    refused = admin.post("/connections/edit", **fields, **secrets, port="many").text
+    refused = admin.post("/connections/new", **fields, **secrets, port="many").text
     for page in (admin.get("/connections"), admin.get("/connections/edit?conn_id=crm"), refused):
         assert "crm" in page and "hunter" not in page
 
-    admin.submit("/connections/edit", **fields, extra='{"api_key": "***", "region": "us"}')
+    shown = admin.fields("/connections/edit?conn_id=crm")
+    admin.submit("/connections/edit", **shown | {"extra.text1": ', "region": "us"}'})
     conn = stored(connections, "crm")
     assert (conn.password, conn.extras()) == ("hunter2", {"api_key": "hunter3", "region": "us"})
-    admin.submit("/connections/edit", **fields, remove_password="on")
+    assert conn.host == "https://me:hunter4@h"
+    shown = admin.fields("/connections/edit?conn_id=crm")
+    admin.submit("/connections/edit", **shown, remove_password="on")
     assert stored(connections, "crm").password is None
 
 
@@ -159,14 +163,25 @@ def test_a_link_cannot_put_another_host_in_a_connections_form(admin):
 def test_a_variables_secrets_never_come_back_and_outlive_an_edit(admin, stored):
     admin.submit("/variables/new", key="slack_token", value="hunter2")
     admin.submit("/variables/new", key="config", value='{"password": "hunter3", "size": 1}')
-    for path in ("/variables", "/variables/edit?key=slack_token", "/variables/edit?key=config"):
-        assert "***" in admin.get(path) and "hunter" not in admin.get(path)
-    admin.submit("/variables/edit", key="slack_token", value="***", description="The bot's")
-    admin.submit("/variables/edit", key="config", value='{"password": "***", "size": 2}')
-    broken = admin.post("/variables/edit", key="config", value='{"password": "***", size: 3}')
-    assert "keeps a secret only under the same key" in broken.text
+    admin.submit("/variables/new", key="broken", value='{"password": "hunter4", size: 1')
+    assert "***" in admin.get("/variables") and "hunter" not in admin.get("/variables")
+    forms = {
+        key: admin.fields(f"/variables/edit?key={key}")
+        for key in ("slack_token", "config", "broken")
+    }
+    assert "***" not in str(forms) and "hunter" not in str(forms)
+    admin.submit("/variables/edit", **forms["slack_token"] | {"description": "The bot's"})
+    admin.submit("/variables/edit", **forms["config"] | {"value.text1": ', "size": 2}'})
+    stale = admin.post("/variables/edit", **forms["config"] | {"value.text1": "}"})
+    assert "has changed since the form was opened" in stale.text
     assert stored(variables, "slack_token").value == "hunter2"
     assert stored(variables, "config").value == '{"password": "hunter3", "size": 2}'
+
+
+def test_a_link_cannot_put_a_value_or_a_choice_in_a_variables_form(admin):
+    admin.submit("/variables/new", key="linked", value='{"token": "t"}')
+    path = "/variables/edit?key=linked"
+    assert admin.fields(f"{path}&value.text0=x&value.choice0=remove") == admin.fields(path)
 
 
 def test_a_taken_key_is_refused_beside_its_field_and_overwrites_nothing(admin, stored):

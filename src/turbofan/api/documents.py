@@ -11,9 +11,12 @@ from turbofan.core.reasons import Ref
 from turbofan.core.spec import ParamSpec, TaskSpec
 from turbofan.core.states import TaskState
 from turbofan.logs import LogLine
+from turbofan.masking.finding import is_secret
+from turbofan.masking.names import MASK
+from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend, Definition
+from turbofan.operations.masking import Visible, masker_of
 from turbofan.protocol.commands import Touched
-from turbofan.sensitive import MASK
 from turbofan.store.queries.instances import (
     INSTANCES,
     InstanceRecord,
@@ -41,9 +44,10 @@ def version_document(api: Backend, version_id: int) -> Document:
 
 
 def params_document(api: Backend, params: dict[str, ParamSpec]) -> Document:
+    masker = masker_of(api)
     return {
         name: {
-            "value": MASK if param.holds_secret else api.sensitive.hide(param.default, name),
+            "value": MASK if is_secret(param) else masker.value(param.default, name),
             "schema": param.schema,
             "description": param.description,
             "source": "dag",
@@ -57,7 +61,12 @@ def line_document(line: LogLine) -> Document:
     return {**timestamp, "level": line.level, "event": line.event, **line.fields}
 
 
-def run_document(api: Backend, run: RunRecord) -> Document:
+def run_documents(actor: Actor, runs: Sequence[RunRecord]) -> list[Document]:
+    visible = Visible(actor, (run.id for run in runs))
+    return [_run_document(actor.backend, run, visible.conf_of(run)) for run in runs]
+
+
+def _run_document(api: Backend, run: RunRecord, conf: Document) -> Document:
     return {
         "dag_run_id": run.run_id,
         "dag_id": run.dag_id,
@@ -74,7 +83,7 @@ def run_document(api: Backend, run: RunRecord) -> Document:
         "state": run.state,
         "triggered_by": run.triggered_by,
         "triggering_user_name": run.triggering_user,
-        "conf": run.conf,
+        "conf": conf,
         "note": run.note,
         "dag_versions": [] if run.version_id is None else [version_document(api, run.version_id)],
         "bundle_version": run.source and run.source.bundle_version,
@@ -138,7 +147,8 @@ def try_document(api: Backend, record: Try) -> Document:
 def instance_documents(api: Backend, instances: Sequence[InstanceRecord]) -> list[Document]:
     with api.read() as connection:
         rendered = of_instances(connection, RENDERED, [instance.ref for instance in instances])
-    fields = {record.ref: record.fields for record in rendered}
+    masker = masker_of(api, (record.run for record in rendered))
+    fields = {record.ref: masker.value(record.fields) for record in rendered}
     return [
         try_document(api, instance)
         | {

@@ -10,8 +10,9 @@ from sqlalchemy import Connection
 
 from turbofan.core.spec import DagSpec, TaskSpec
 from turbofan.errors import NotFound
+from turbofan.masking.names import Sensitive
+from turbofan.operations.known_secrets import KnownSecrets
 from turbofan.protocol.messages import Repeatable
-from turbofan.sensitive import Sensitive
 from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import Database
 from turbofan.store.queries.dags import VERSIONS, VersionRecord, get_version
@@ -61,6 +62,7 @@ class Backend:
         self.database = database
         self.config = database.settings.airflow
         self.sensitive = Sensitive.load(self.config)
+        self.secrets = KnownSecrets(database)
         # A version never changes, and its id is never used again.
         self.definition: Callable[[int], Definition] = lru_cache(CACHED_VERSIONS)(self._load)
         self._fallback = fallback

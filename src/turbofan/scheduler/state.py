@@ -24,6 +24,7 @@ from turbofan.scheduler.runs.loading import RunLoader
 from turbofan.scheduler.runs.schedules import Schedules
 from turbofan.scheduler.runs.timetables import NewPlanner, Timetables
 from turbofan.scheduler.runs.versions import Versions
+from turbofan.scheduler.sdk.carried import CarriedSecrets
 from turbofan.scheduler.sdk.registry import SdkRequests
 from turbofan.scheduler.sdk.xcom_cache import XComCache
 from turbofan.scheduler.transaction import SchedulerOptions
@@ -65,10 +66,11 @@ class SchedulerState:
         self.pools = Pools()
         self.statistics = Statistics()
         self.xcom_cache = XComCache()
+        self.secrets = CarriedSecrets(settings)
         self.past_runs = PastRuns()
         self.roster = Roster()
         self.dispatcher = Dispatcher(self.roster, executor)
-        self.triggers = TriggerPlacement(self.roster)
+        self.triggers = TriggerPlacement(self.roster, self.secrets)
         self.callbacks = Callbacks(self.roster, self.inbox)
         self.timetables = Timetables(self.roster, self.inbox, new_planner)
         self.schedules = Schedules(self.timetables)

@@ -4,6 +4,7 @@ import hmac
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Generic, TypeVar
 from urllib.parse import urlencode, urlsplit
 
@@ -15,8 +16,10 @@ from sqlalchemy import Connection
 
 from turbofan import clock
 from turbofan.errors import Forbidden, Invalid, Unauthorized, Unavailable
+from turbofan.masking.masker import Masker
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
+from turbofan.operations.masking import masker_of
 from turbofan.operations.rollup import RunRollup
 from turbofan.protocol.messages import Repeatable
 from turbofan.store.access.users import Role, User
@@ -80,6 +83,11 @@ class Visit:
         except Unavailable:
             self.has_scheduler = False
             return None
+
+    @cached_property
+    def masker(self) -> Masker:
+        """For data that belongs to no run."""
+        return masker_of(self.backend)
 
     def tally(self, run: RunRecord) -> RunRollup:
         return self.site.tally(run.id, run.revision)

@@ -23,9 +23,11 @@ from turbofan.api.search import (
 )
 from turbofan.core.states import RunType
 from turbofan.errors import Conflict, NotFound
+from turbofan.masking.masker import Masker
 from turbofan.operations import runs
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
+from turbofan.operations.masking import masker_of
 from turbofan.protocol.taskdata import CreateAssetEvent, DropQueuedEvents
 from turbofan.store.assets.events import Event, consumed_by
 from turbofan.store.queries.assets import (
@@ -76,10 +78,11 @@ class Materialization(Trigger):
 
 @router.get("/assets")
 def list_assets(api: Api, query: Annotated[Query, Depends(_ASSETS)]) -> Document:
+    masker = masker_of(api)
     listing = ASSETS.where(is_active=query.given.get("only_active", True) or None)
     with api.read() as connection:
         page = query.page(connection, listing)
-        return {"assets": _asset_documents(api, connection, page.items), **page.totals}
+        return {"assets": _asset_documents(masker, connection, page.items), **page.totals}
 
 
 @router.get("/assets/aliases")
@@ -98,33 +101,37 @@ def read_alias(api: Api, alias_id: Integer) -> Document:
 
 @router.get("/assets/events")
 def list_events(api: Api, query: Annotated[Query, Depends(_EVENTS)]) -> Document:
+    masker = masker_of(api)
     with api.read() as connection:
         page = query.page(connection, EVENTS)
         events = whole_events(connection, [entry.id for entry in page.items])
-    return {"asset_events": [_event_document(api, event) for event in events], **page.totals}
+    return {"asset_events": [_event_document(masker, event) for event in events], **page.totals}
 
 
 @router.post("/assets/events")
 def create_event(api: Api, actor: Asker, body: NewEvent) -> Document:
+    masker = masker_of(api)
     event_id = actor.send(CreateAssetEvent(body.asset_id, body.extra | {"from_rest_api": True}))
     with api.read() as connection:
-        return _event_document(api, whole_events(connection, [event_id])[0])
+        return _event_document(masker, whole_events(connection, [event_id])[0])
 
 
 @router.get(RUN + "/upstreamAssetEvents")
 def list_consumed_events(api: Api, dag_id: str, run_id: str) -> Document:
+    masker = masker_of(api)
     with api.read() as connection:
         events = consumed_by(connection, get_run(connection, dag_id, run_id).id)
     return {
-        "asset_events": [_event_document(api, event) for event in events],
+        "asset_events": [_event_document(masker, event) for event in events],
         "total_entries": len(events),
     }
 
 
 @router.get("/assets/{asset_id}")
 def read_asset(api: Api, asset_id: Integer) -> Document:
+    masker = masker_of(api)
     with api.read() as connection:
-        return _asset_documents(api, connection, [get_asset(connection, asset_id)])[0]
+        return _asset_documents(masker, connection, [get_asset(connection, asset_id)])[0]
 
 
 @router.post("/assets/{asset_id}/materialize")
@@ -141,7 +148,7 @@ def materialize(
         raise Conflict(f"Several DAGs update asset {name!r}. Trigger one: {', '.join(dag_ids)}.")
     command = (body or Materialization()).command(dag_ids[0])
     run_id = runs.trigger(actor, replace(command, run_type=RunType.ASSET_MATERIALIZATION))
-    return show_run(api, dag_ids[0], run_id)
+    return show_run(actor, dag_ids[0], run_id)
 
 
 @router.get("/assets/{asset_id}/queuedEvents")
@@ -194,7 +201,7 @@ def _drop(actor: Actor, command: DropQueuedEvents) -> None:
 
 
 def _asset_documents(
-    api: Backend, connection: Connection, assets: Sequence[AssetSummary]
+    masker: Masker, connection: Connection, assets: Sequence[AssetSummary]
 ) -> list[Document]:
     documents: dict[int, Document] = {
         asset.id: {
@@ -202,7 +209,7 @@ def _asset_documents(
             "name": asset.name,
             "uri": asset.uri,
             "group": asset.group,
-            "extra": api.sensitive.hide(asset.extra),
+            "extra": masker.value(asset.extra),
             "created_at": asset.created_at,
             "updated_at": asset.updated_at,
             "last_asset_event": {"id": asset.last_event_id, "timestamp": asset.last_event_at},
@@ -232,14 +239,14 @@ def _use_document(use: AssetUse) -> Document:
     return document if use.task_id is None else document | {"task_id": use.task_id}
 
 
-def _event_document(api: Backend, event: Event) -> Document:
+def _event_document(masker: Masker, event: Event) -> Document:
     return event.facts() | {
         "id": event.id,
         "asset_id": event.asset.id,
         "name": event.asset.name,
         "uri": event.asset.uri,
         "group": event.asset.group,
-        "extra": api.sensitive.hide(event.extra),
+        "extra": masker.value(event.extra),
         "created_dagruns": [
             consumer.reference() | {"triggering": consumer.triggering}
             for consumer in event.consumers

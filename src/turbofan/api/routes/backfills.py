@@ -10,7 +10,8 @@ from turbofan.api.context import Api, Asker
 from turbofan.api.routing import V2, Document, Router
 from turbofan.api.search import Query, Search, sortable
 from turbofan.operations import dags
-from turbofan.operations.backend import Backend
+from turbofan.operations.actor import Actor
+from turbofan.operations.masking import Visible
 from turbofan.protocol.commands import CreateBackfill
 from turbofan.store.queries.dags import DAGS
 from turbofan.store.queries.runs import BACKFILLS, BackfillRecord, backfill_run_counts, get_backfill
@@ -53,17 +54,19 @@ class NewBackfill(Body):
 
 
 @router.get("")
-def list_backfills(api: Api, dag_id: str, query: Annotated[Query, Depends(_LISTING)]) -> Document:
+def list_backfills(
+    api: Api, actor: Asker, dag_id: str, query: Annotated[Query, Depends(_LISTING)]
+) -> Document:
     with api.read() as connection:
         page = query.page(connection, BACKFILLS.where(dag_id=dag_id))
-    return {"backfills": [_document(api, backfill) for backfill in page.items], **page.totals}
+    return {"backfills": [_document(actor, backfill) for backfill in page.items], **page.totals}
 
 
 @router.post("")
 def create_backfill(api: Api, actor: Asker, body: NewBackfill) -> Document:
     plan = dags.create_backfill(actor, body.command())
     assert plan.backfill_id is not None
-    return show_backfill(api, plan.backfill_id)
+    return show_backfill(api, actor, plan.backfill_id)
 
 
 @router.post("/dry_run")
@@ -76,10 +79,10 @@ def preview_backfill(actor: Asker, body: NewBackfill) -> Document:
 
 
 @router.get("/{backfill_id}")
-def show_backfill(api: Api, backfill_id: Integer) -> Document:
+def show_backfill(api: Api, actor: Asker, backfill_id: Integer) -> Document:
     with api.read() as connection:
         backfill = get_backfill(connection, backfill_id)
-    return _document(api, backfill)
+    return _document(actor, backfill)
 
 
 @router.put("/{backfill_id}/{action}")
@@ -87,19 +90,21 @@ def control_backfill(
     api: Api, actor: Asker, backfill_id: Integer, action: Literal["pause", "unpause", "cancel"]
 ) -> Document:
     dags.control_backfill(actor, backfill_id, action)
-    return show_backfill(api, backfill_id)
+    return show_backfill(api, actor, backfill_id)
 
 
-def _document(api: Backend, backfill: BackfillRecord) -> Document:
+def _document(actor: Actor, backfill: BackfillRecord) -> Document:
+    api = actor.backend
     with api.read() as connection:
         dag = DAGS.where(dag_id=backfill.dag_id).first(connection)
         counts = backfill_run_counts(connection, backfill)
+    params = api.definition(dag.version_id).spec.params if dag and dag.version_id else {}
     return {
         "id": backfill.id,
         "dag_id": backfill.dag_id,
         "from_date": backfill.from_date,
         "to_date": backfill.to_date,
-        "dag_run_conf": backfill.conf,
+        "dag_run_conf": Visible(actor).conf(backfill.conf, params),
         "is_paused": backfill.is_paused,
         "reprocess_behavior": backfill.reprocess_behavior,
         "max_active_runs": backfill.max_active_runs,

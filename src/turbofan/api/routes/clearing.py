@@ -74,7 +74,7 @@ class ClearInstances(Clear):
 @router.post(RUN + "/clear")
 def clear_run(api: Api, actor: Asker, dag_id: str, run_id: str, body: ClearRun) -> Document:
     touched = _clear_runs(actor, [Ref(dag_id, run_id)], body)
-    return cleared_reply(api, touched, True) if body.dry_run else show_run(api, dag_id, run_id)
+    return cleared_reply(api, touched, True) if body.dry_run else show_run(actor, dag_id, run_id)
 
 
 @router.post("/dags/{dag_id}/clearDagRuns")
@@ -83,7 +83,7 @@ def clear_runs(api: Api, actor: Asker, dag_id: str, body: ClearRuns) -> Document
     touched = _clear_runs(actor, runs, body)
     if body.dry_run:
         return cleared_reply(api, touched, True)
-    documents = [show_run(api, run.dag_id, run.run_id) for run in runs]
+    documents = [show_run(actor, run.dag_id, run.run_id) for run in runs]
     return {"dag_runs": documents, "total_entries": len(runs)}
 
 

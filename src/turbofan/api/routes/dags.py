@@ -27,6 +27,7 @@ from turbofan.core.spec import DagSpec
 from turbofan.core.states import RunState, RunType
 from turbofan.operations import dags
 from turbofan.operations.backend import Backend
+from turbofan.operations.masking import masker_of
 from turbofan.store.access.users import Role
 from turbofan.store.queries.dags import DAGS, TAGS, DagRecord, get_dag
 from turbofan.store.queries.listing import Listing
@@ -142,7 +143,7 @@ def show_details(api: Api, dag_id: str) -> Document:
         "template_search_path": details.get("template_search_path"),
         "timezone": schedule.timezone,
         "last_parsed": dag.parsed_at,
-        "default_args": api.sensitive.hide(details.get("default_args", {})),
+        "default_args": masker_of(api).value(details.get("default_args", {})),
         "rerun_with_latest_version": details.get("rerun_with_latest_version"),
         "owner_links": details.get("owner_links", {}),
         "is_favorite": False,

@@ -18,6 +18,7 @@ from turbofan.core.states import TaskState
 from turbofan.errors import Invalid
 from turbofan.logs import LogFilter, read_after
 from turbofan.operations import pools, rollup
+from turbofan.operations.masking import masker_of
 from turbofan.protocol.commands import EditPool, GetPools, GetWorkers, PoolUse, Why
 from turbofan.startup import total_ms, verdict
 from turbofan.store.access.users import Role
@@ -119,9 +120,11 @@ def search_log(
     text: Annotated[str | None, fastapi.Query(max_length=MAX_TEXT_CHARS)] = None,
     item: int | None = None,
 ) -> Document:
-    find_try(api, dag_id, run_id, task_id, map_index, try_number)
+    found = find_try(api, dag_id, run_id, task_id, map_index, try_number)
     path = log_file(api.database, dag_id, run_id, task_id, map_index, try_number)
-    piece = read_after(path, offset, limit, LogFilter(level, text, item))
+    piece = read_after(
+        path, offset, limit, LogFilter(level, text, item), masker_of(api, [found.run])
+    )
     return {
         "content": [line_document(line) for line in piece.lines],
         "next_offset": piece.end,

@@ -16,6 +16,8 @@ from turbofan.api.routing import TASK, V2, Document, Router, negotiate
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid
 from turbofan.logs import read_after, read_before
+from turbofan.masking.masker import Masker
+from turbofan.operations.masking import masker_of
 from turbofan.store.queries.instances import InstanceRecord
 from turbofan.store.tasks.logs import log_file
 
@@ -45,7 +47,7 @@ def show_log(
     found = find_try(api, dag_id, run_id, task_id, map_index, try_number)
     path = log_file(api.database, dag_id, run_id, task_id, map_index, try_number)
     end = read_before(path, limit=0).end
-    batches = _batches(path, int(token or 0), end)
+    batches = _batches(path, int(token or 0), end, masker_of(api, [found.run]))
     is_latest = isinstance(found, InstanceRecord)
     next_token = str(end) if is_latest and found.state not in _SILENT else None
     if media_type == NDJSON:
@@ -55,8 +57,8 @@ def show_log(
     return StreamingResponse(_as_one_document(batches, next_token), media_type=media_type)
 
 
-def _batches(path: Path, offset: int, end: int) -> Iterator[list[Document]]:
-    while offset < end and (piece := read_after(path, offset, limit=5000)).lines:
+def _batches(path: Path, offset: int, end: int, masker: Masker) -> Iterator[list[Document]]:
+    while offset < end and (piece := read_after(path, offset, limit=5000, masker=masker)).lines:
         yield [line_document(line) for line in piece.lines if line.offset < end]
         offset = piece.end
 

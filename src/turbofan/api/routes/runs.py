@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from itertools import groupby
+from itertools import count, groupby
 from typing import Annotated, Any, Literal, Self
 
 import fastapi
@@ -25,7 +25,7 @@ from turbofan.api.bodies import (
 )
 from turbofan.api.bulk import Bulk, BulkBody
 from turbofan.api.context import Api, Asker
-from turbofan.api.documents import run_document
+from turbofan.api.documents import run_documents
 from turbofan.api.routing import RUN, V2, Document, Router
 from turbofan.api.search import (
     Filter,
@@ -39,19 +39,22 @@ from turbofan.api.search import (
 )
 from turbofan.core.reasons import Ref
 from turbofan.core.states import RUN_FINISHED, RunState, RunType
-from turbofan.errors import Invalid
+from turbofan.errors import Forbidden, Invalid
 from turbofan.operations import runs
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
+from turbofan.operations.masking import Visible
 from turbofan.protocol.commands import TriggerRun
 from turbofan.store.access.users import Role
 from turbofan.store.queries.dags import get_dag
+from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RUNS, RunRecord, get_run
 from turbofan.store.queries.taskdata import XCOMS
 
 router = Router(V2)
 
 MIN_INTERVAL_S = 0.05
+RUNS_A_SEARCH = 500
 
 _ORDER = sortable(
     "id",
@@ -153,27 +156,48 @@ class NamedRunPatch(NamedRun, RunPatch):
 
 
 @router.get("/dags/{dag_id}/dagRuns")
-def list_runs(api: Api, dag_id: str, query: Annotated[Query, Depends(_LISTING)]) -> Document:
-    with api.read() as connection:
+def list_runs(actor: Asker, dag_id: str, query: Annotated[Query, Depends(_LISTING)]) -> Document:
+    listing = _by_visible_conf(actor, query, RUNS.where(dag_id=unless_any(dag_id)))
+    with actor.backend.read() as connection:
         if dag_id != ANY:
             get_dag(connection, dag_id)
-        page = query.page(connection, RUNS.where(dag_id=unless_any(dag_id)))
-    return {"dag_runs": [run_document(api, run) for run in page.items], **page.totals}
+        page = query.page(connection, listing)
+    return {"dag_runs": run_documents(actor, page.items), **page.totals}
+
+
+def _by_visible_conf(actor: Actor, query: Query, listing: Listing[RunRecord]) -> Listing[RunRecord]:
+    """A search or an order by the stored conf would give its secrets away, letter by letter."""
+    if Visible(actor).is_unmasked:
+        return listing
+    if any(name.lstrip("-") == "conf" for name in query.order):
+        raise Forbidden("Only an admin may order runs by conf, since it can hold secrets.")
+    if not (wanted := query.given.get("conf_contains")):
+        return listing
+    hidden: list[int] = []
+    for offset in count(0, RUNS_A_SEARCH):
+        with actor.backend.read() as connection:
+            found = query.narrow(listing).fetch(connection, RUNS_A_SEARCH, offset)
+        visible = Visible(actor, (run.id for run in found))
+        shown = {run.id: msgspec.json.encode(visible.conf_of(run)).decode() for run in found}
+        hidden += (id for id, conf in shown.items() if wanted.lower() not in conf.lower())
+        if len(found) < RUNS_A_SEARCH:
+            break
+    return listing.where(other_than=hidden)
 
 
 @router.post("/dags/{dag_id}/dagRuns/list", role=Role.VIEWER)
-def list_runs_in_batch(api: Api, dag_id: Literal["~"], body: dict[str, Any]) -> Document:
-    return list_runs(api, dag_id, _BATCH.from_body(api, body))
+def list_runs_in_batch(actor: Asker, dag_id: Literal["~"], body: dict[str, Any]) -> Document:
+    return list_runs(actor, dag_id, _BATCH.from_body(actor.backend, body))
 
 
 @router.post("/dags/{dag_id}/dagRuns")
-def trigger_run(api: Api, actor: Asker, dag_id: str, body: Trigger) -> Document:
-    return show_run(api, dag_id, runs.trigger(actor, body.command(dag_id)))
+def trigger_run(actor: Asker, dag_id: str, body: Trigger) -> Document:
+    return show_run(actor, dag_id, runs.trigger(actor, body.command(dag_id)))
 
 
 @router.get(RUN)
-def show_run(api: Api, dag_id: str, run_id: str) -> Document:
-    return run_document(api, find_run(api, dag_id, run_id))
+def show_run(actor: Asker, dag_id: str, run_id: str) -> Document:
+    return run_documents(actor, [find_run(actor.backend, dag_id, run_id)])[0]
 
 
 @router.patch(RUN)
@@ -185,7 +209,7 @@ def patch_run(
         runs.mark(actor, Ref(dag_id, run_id), changes["state"])
     if "note" in changes:
         runs.set_notes(actor, [Ref(dag_id, run_id)], body.note)
-    return show_run(actor.backend, dag_id, run_id)
+    return show_run(actor, dag_id, run_id)
 
 
 @router.delete(RUN, status=204)
@@ -202,6 +226,7 @@ def bulk_runs(actor: Asker, dag_id: str, body: BulkBody[NamedRunPatch]) -> Docum
 @router.get(RUN + "/wait")
 def wait_for_run(
     api: Api,
+    actor: Asker,
     dag_id: str,
     run_id: str,
     interval: Annotated[float, fastapi.Query(gt=0, le=3600)],
@@ -215,7 +240,7 @@ def wait_for_run(
             yield msgspec.json.encode({"state": run.state}) + b"\n"
             await asyncio.sleep(max(interval, MIN_INTERVAL_S))
             run = await run_in_threadpool(find_run, api, dag_id, run_id)
-        results = await run_in_threadpool(_results, api, run, result)
+        results = await run_in_threadpool(_results, actor, run, result)
         last = {"state": run.state} | ({"results": results} if results else {})
         yield msgspec.json.encode(last) + b"\n"
 
@@ -227,16 +252,16 @@ def find_run(api: Backend, dag_id: str, run_id: str) -> RunRecord:
         return get_run(connection, dag_id, run_id)
 
 
-def _results(api: Backend, run: RunRecord, task_ids: list[str] | None) -> Document:
+def _results(actor: Actor, run: RunRecord, task_ids: list[str] | None) -> Document:
     """The return values of these tasks or else of those that are the DAG's result."""
     wanted = XCOMS.where(
         run=run.id, key="return_value", task_id=task_ids, dag_result=None if task_ids else True
     )
-    with api.read() as connection:
+    with actor.backend.read() as connection:
         xcoms = wanted.fetch(connection)
-    results = {}
+    visible, results = Visible(actor, [run.id]), {}
     for task_id, group in groupby(xcoms, lambda xcom: xcom.task_id):
-        values = {xcom.map_index: xcom.value for xcom in group}
+        values = {xcom.map_index: visible.value(xcom.value) for xcom in group}
         results[task_id] = values.get(-1, list(values.values()))
     return results
 

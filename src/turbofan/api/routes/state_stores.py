@@ -12,10 +12,12 @@ from turbofan import clock
 from turbofan.api.bodies import Body, Integer, ZonedMoment
 from turbofan.api.context import Api, Asker
 from turbofan.api.failures import unprocessable
+from turbofan.api.routes.runs import find_run
 from turbofan.api.routing import TASK, V2, Document, Router
 from turbofan.api.search import Query, Search
 from turbofan.errors import NotFound
 from turbofan.operations.backend import Backend
+from turbofan.operations.masking import Visible
 from turbofan.protocol.taskdata import (
     PutAssetState,
     PutTaskState,
@@ -58,12 +60,22 @@ class ExpiringValue(Value):
 
 @router.get(_OF_TASK)
 def list_task_state(
-    api: Api, dag_id: str, run_id: str, task_id: str, query: Paging, map_index: Integer = -1
+    api: Api,
+    actor: Asker,
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    query: Paging,
+    map_index: Integer = -1,
 ) -> Document:
     with api.read() as connection:
         owner = taskdata.get_owner(connection, InstanceKey(dag_id, run_id, task_id, map_index))
         entries, total = taskdata.page_task_state(connection, owner, query.limit, query.offset)
-    return {"task_state_store": entries, "total_entries": total}
+    visible = Visible(actor, [owner.run])
+    return {
+        "task_state_store": [_task_document(visible, entry) for entry in entries],
+        "total_entries": total,
+    }
 
 
 @router.delete(_OF_TASK, status=204)
@@ -81,9 +93,16 @@ def clear_task_state(
 
 @router.get(_OF_TASK + "/{key:path}")
 def read_task_state(
-    api: Api, dag_id: str, run_id: str, task_id: str, key: str, map_index: Integer = -1
+    api: Api,
+    actor: Asker,
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    key: str,
+    map_index: Integer = -1,
 ) -> Document:
-    return asdict(_task_entry(api, InstanceKey(dag_id, run_id, task_id, map_index), key))
+    entry = _task_entry(api, InstanceKey(dag_id, run_id, task_id, map_index), key)
+    return _task_document(Visible(actor, [find_run(api, dag_id, run_id).id]), entry)
 
 
 @router.put(_OF_TASK + "/{key:path}", status=204)
@@ -130,11 +149,15 @@ def delete_task_state(
 
 
 @router.get(_OF_ASSET)
-def list_asset_state(api: Api, asset_id: Integer, query: Paging) -> Document:
+def list_asset_state(api: Api, actor: Asker, asset_id: Integer, query: Paging) -> Document:
     with api.read() as connection:
         assets.get(connection, asset_id)
         entries, total = assets.page_state(connection, asset_id, query.limit, query.offset)
-    return {"asset_state_store": [_asset_document(e) for e in entries], "total_entries": total}
+    visible = Visible(actor)
+    return {
+        "asset_state_store": [_asset_document(visible, entry) for entry in entries],
+        "total_entries": total,
+    }
 
 
 @router.delete(_OF_ASSET, status=204)
@@ -143,13 +166,13 @@ def clear_asset_state(actor: Asker, asset_id: Integer) -> None:
 
 
 @router.get(_OF_ASSET + "/{key:path}")
-def read_asset_state(api: Api, asset_id: Integer, key: str) -> Document:
+def read_asset_state(api: Api, actor: Asker, asset_id: Integer, key: str) -> Document:
     with api.read() as connection:
         asset = assets.get(connection, asset_id)
         entry = assets.find_state(connection, asset_id, key)
     if entry is None:
         raise NotFound(f"Asset {asset.name!r} has no state under the key {key!r}.")
-    return _asset_document(entry)
+    return _asset_document(Visible(actor), entry)
 
 
 @router.put(_OF_ASSET + "/{key:path}", status=204)
@@ -170,11 +193,15 @@ def _task_entry(api: Backend, instance: InstanceKey, key: str) -> taskdata.State
     return entry
 
 
-def _asset_document(entry: assets.AssetStateEntry) -> Document:
+def _task_document(visible: Visible, entry: taskdata.StateEntry) -> Document:
+    return asdict(entry) | {"value": visible.value(entry.value, entry.key)}
+
+
+def _asset_document(visible: Visible, entry: assets.AssetStateEntry) -> Document:
     writer = {"kind": "task", **asdict(entry.updated_by)} if entry.updated_by else {"kind": "api"}
     return {
         "key": entry.key,
-        "value": entry.value,
+        "value": visible.value(entry.value, entry.key),
         "updated_at": entry.updated_at,
         "last_updated_by": writer,
     }

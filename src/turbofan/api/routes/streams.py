@@ -11,6 +11,7 @@ from turbofan.api.routing import OURS, TASK, Document, Router
 from turbofan.api.search import Filter, Query, Search
 from turbofan.core.reasons import Ref
 from turbofan.operations import clearing, streams
+from turbofan.operations.masking import masker_of
 from turbofan.store.queries.taskdata import FAILED_ITEMS
 
 router = Router(OURS + TASK + "/stream")
@@ -48,7 +49,8 @@ def list_failed_items(
         page = query.page(connection, failed)
     shown = ("map_index", "item", "try_number", "input", "error")
     items = [{name: getattr(item, name) for name in shown} for item in page.items]
-    return {"failed_items": items, **page.totals}
+    masker = masker_of(api, (item.run for item in page.items))
+    return {"failed_items": masker.value(items), **page.totals}
 
 
 @router.post("/retryFailedItems")

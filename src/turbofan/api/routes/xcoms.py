@@ -24,6 +24,7 @@ from turbofan.api.search import (
 )
 from turbofan.errors import Invalid
 from turbofan.operations.backend import Backend
+from turbofan.operations.masking import Visible
 from turbofan.protocol.taskdata import PutXCom, RemoveXCom
 from turbofan.protocol.work import STREAM_PREFIX, InstanceKey
 from turbofan.store.queries.dags import DAGS
@@ -104,6 +105,7 @@ def list_xcoms(
 @router.get("/{key:path}")
 def show_xcom(
     api: Api,
+    actor: Asker,
     dag_id: str,
     run_id: str,
     task_id: str,
@@ -113,7 +115,8 @@ def show_xcom(
     stringify: bool = False,
 ) -> Document:
     xcom = _get(api, InstanceKey(dag_id, run_id, task_id, map_index), key)
-    value = _readable(xcom.value) if deserialize else xcom.value
+    value = Visible(actor, [xcom.run]).value(xcom.value, key)
+    value = _readable(value) if deserialize else value
     return _document(api, xcom) | {
         "value": str(value) if stringify and value is not None else value
     }
@@ -127,7 +130,7 @@ def create_xcom(
         raise Invalid(f"XCom keys that start with {STREAM_PREFIX!r} are reserved for streams.")
     instance = InstanceKey(dag_id, run_id, task_id, body.map_index)
     actor.send(PutXCom(instance, body.key, body.value, if_exists="fail"))
-    return show_xcom(api, dag_id, run_id, task_id, body.key, body.map_index)
+    return show_xcom(api, actor, dag_id, run_id, task_id, body.key, body.map_index)
 
 
 @router.patch("/{key:path}")
@@ -137,7 +140,7 @@ def update_xcom(
     instance = InstanceKey(dag_id, run_id, task_id, body.map_index)
     _get(api, instance, key)
     actor.send(PutXCom(instance, key, body.value, if_exists="require"))
-    return show_xcom(api, dag_id, run_id, task_id, key, body.map_index)
+    return show_xcom(api, actor, dag_id, run_id, task_id, key, body.map_index)
 
 
 @router.delete("/{key:path}", status=204)

@@ -11,9 +11,9 @@ from turbofan.cli.admin import conn_formats, exchange
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.errors import Invalid
+from turbofan.masking.names import MASK
 from turbofan.nesting import is_too_deep
 from turbofan.operations.secrets import CONNECTIONS
-from turbofan.sensitive import MASK
 from turbofan.store.secrets.connections import Conn
 
 app = typer.Typer(help="Manage Connections.")

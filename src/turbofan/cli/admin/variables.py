@@ -11,9 +11,9 @@ from turbofan.cli.admin import exchange
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
 from turbofan.errors import Invalid, NotFound
+from turbofan.masking.names import MASK
 from turbofan.nesting import check_depth
 from turbofan.operations.secrets import VARIABLES
-from turbofan.sensitive import MASK
 from turbofan.store.secrets import variables
 from turbofan.store.secrets.variables import Variable
 

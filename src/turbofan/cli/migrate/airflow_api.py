@@ -15,8 +15,8 @@ from msgspec import Struct
 from turbofan.core.spec import RunSlot
 from turbofan.core.states import RUN_FINISHED, RunState, RunType, TaskState
 from turbofan.errors import Invalid, Unavailable
+from turbofan.masking.names import MASK
 from turbofan.protocol.commands import ImportDag, PastRun, PoolSettings
-from turbofan.sensitive import MASK
 from turbofan.store.secrets.variables import Variable
 
 T = TypeVar("T")

@@ -8,14 +8,16 @@ from turbofan.core.model import Deferral, Instance
 from turbofan.protocol.work import StartTrigger, StopTrigger
 from turbofan.scheduler.connections import KnownWorker
 from turbofan.scheduler.faults import Blame
+from turbofan.scheduler.sdk.carried import CarriedSecrets
 from turbofan.scheduler.transaction import Transaction
 from turbofan.scheduler.workers import grants
 from turbofan.scheduler.workers.roster import Roster
 
 
 class TriggerPlacement:
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, roster: Roster, secrets: CarriedSecrets) -> None:
         self._roster = roster
+        self._secrets = secrets
         self.workers: dict[str, str] = {}
         """The worker of each trigger that has one."""
         self.load: Counter[str] = Counter()
@@ -63,14 +65,18 @@ class TriggerPlacement:
             worker = min(workers, key=lambda worker: self.load[worker.id])
             self._place(trigger_id, worker)
             with Blame(instance.run.dag_id, instance.run.run_id):
-                self._roster.order(tx, worker.id, _order(tx, instance, instance.deferral))
+                self._roster.order(
+                    tx, worker.id, _order(tx, self._secrets, instance, instance.deferral)
+                )
 
     def _place(self, trigger_id: str, worker: KnownWorker) -> None:
         self.workers[trigger_id] = worker.id
         self.load[worker.id] += 1
 
 
-def _order(tx: Transaction, instance: Instance, deferral: Deferral) -> StartTrigger:
+def _order(
+    tx: Transaction, secrets: CarriedSecrets, instance: Instance, deferral: Deferral
+) -> StartTrigger:
     params = instance.run.spec.params if deferral.trigger.template_fields else {}
     return StartTrigger(
         deferral.id,
@@ -78,6 +84,6 @@ def _order(tx: Transaction, instance: Instance, deferral: Deferral) -> StartTrig
         instance.try_number,
         instance.run.version.source,
         deferral.trigger,
-        grants.for_instance(tx, deferral.id, instance),
+        secrets.with_grant(tx, instance.run, grants.for_instance(tx, deferral.id, instance)),
         {name: param.default for name, param in params.items() if param.has_default},
     )

@@ -26,6 +26,7 @@ from turbofan.scheduler.connections import KnownWorker
 from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.handlers import handles
 from turbofan.scheduler.runs import assets, marks
+from turbofan.scheduler.sdk.carried import CarriedSecrets
 from turbofan.scheduler.sdk.registry import Caller, SdkRequests
 from turbofan.scheduler.sdk.xcom_cache import XComCache
 from turbofan.scheduler.transaction import Transaction
@@ -64,14 +65,22 @@ def goodbye(tx: Transaction, message: Goodbye, *, membership: Membership) -> Non
 
 
 @handles(Claim, reads_runs=False)
-def claim(tx: Transaction, message: Claim, *, callbacks: Callbacks, cache: XComCache) -> Grant:
+def claim(
+    tx: Transaction,
+    message: Claim,
+    *,
+    callbacks: Callbacks,
+    cache: XComCache,
+    secrets: CarriedSecrets,
+) -> Grant:
     worker = _worker(tx)
     if message.attempt in callbacks.pending:
         if grant := callbacks.claim(tx, message.attempt, worker):
-            return grant
+            return secrets.with_grant(tx, callbacks.pending[message.attempt].run, grant)
     elif instance := tx.engine.claim(message.attempt, worker.id, message.process):
         with Blame(instance.run.dag_id, instance.run.run_id):
-            return grants.for_attempt(tx, cache, message.attempt, instance)
+            grant = grants.for_attempt(tx, cache, message.attempt, instance)
+            return secrets.with_grant(tx, instance.run, grant)
     raise Stale(_NOT_WANTED)
 
 
@@ -83,6 +92,7 @@ def request(
     sdk: SdkRequests,
     triggers: TriggerPlacement,
     callbacks: Callbacks,
+    secrets: CarriedSecrets,
 ) -> dict[str, Any] | None:
     _worker(tx)
     caller = (
@@ -90,7 +100,7 @@ def request(
     )
     reply = sdk.answer(tx, caller, message.body)
     tx.changed |= not str(message.body.get("type")).startswith("Get")
-    return reply
+    return secrets.with_reply(tx, caller, message.body, reply)
 
 
 @handles(Started, reads_runs=False)

@@ -99,6 +99,7 @@ RUNS = Listing(
             sa.select(backfill_runs.c.run).where(backfill_runs.c.backfill_id == backfill_id)
         ),
         "consumed_asset": _consumed_asset,
+        "other_than": runs.c.id.not_in,
         "conf_contains": lambda text: sa.type_coerce(runs.c.conf, sa.Text).icontains(
             text, autoescape=True
         ),

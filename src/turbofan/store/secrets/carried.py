@@ -1,7 +1,7 @@
 """The secrets that tasks have put into their data, kept so that readers of it can mask them."""
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.tables.runs import runs
@@ -29,6 +29,13 @@ def of_dag(connection: Connection, cipher: Cipher, dag_id: str, run_id: str | No
 def lasting(connection: Connection, cipher: Cipher) -> set[str]:
     """Those in Variables, and in the events and state of assets."""
     return _read(connection, cipher, carried_secrets.c.run.is_(None))
+
+
+def last_lasting(connection: Connection) -> int | None:
+    """Changes whenever `lasting` does."""
+    ids = select(func.max(carried_secrets.c.id)).where(carried_secrets.c.run.is_(None))
+    last: int | None = connection.scalar(ids)
+    return last
 
 
 def _read(connection: Connection, cipher: Cipher, condition: ColumnElement[bool]) -> set[str]:

@@ -10,8 +10,10 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, Row
 
 from turbofan.errors import Invalid, NotFound
+from turbofan.masking import places
+from turbofan.masking.names import MASK, Sensitive
+from turbofan.masking.restoring import restore
 from turbofan.nesting import MAX_DEPTH, is_too_deep
-from turbofan.sensitive import MASK, Sensitive
 from turbofan.store.secrets import records
 from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.secrets.records import IfExists, Written, check_text
@@ -63,15 +65,22 @@ class Conn(Struct, frozen=True):
         return extras
 
     def masked(self, sensitive: Sensitive) -> "Conn":
-        password = MASK if self.password else self.password
-        return replace(self, password=password, extra=sensitive.hide_text(self.extra))
+        host, extra = self.host, self.extra
+        return replace(
+            self,
+            host=host and places.masked(host, places.in_host(sensitive, host)),
+            password=self.password and MASK,
+            extra=extra and places.masked(extra, places.in_setting(sensitive, extra)),
+        )
 
     def unmasked(self, stored: "Conn", sensitive: Sensitive) -> "Conn":
         """This edit of `stored.masked()`, with the secrets that it left alone put back."""
+        host, extra = stored.host or "", stored.extra or ""
         return replace(
             self,
+            host=self.host and restore(self.host, host, places.in_host(sensitive, host)),
             password=stored.password if self.password == MASK else self.password,
-            extra=sensitive.restore_text(self.extra, stored.extra),
+            extra=self.extra and restore(self.extra, extra, places.in_setting(sensitive, extra)),
         )
 
 
@@ -89,6 +98,11 @@ def get(connection: Connection, cipher: Cipher, conn_id: str) -> Conn:
 
 def every(connection: Connection, cipher: Cipher) -> list[Conn]:
     return [_read(row, cipher) for row in records.every(connection, connections.c.conn_id)]
+
+
+def stamps(connection: Connection) -> list[tuple[str, ...]]:
+    table = connections.c
+    return records.stamps(connection, [table.conn_id, table.host], [table.password, table.extra])
 
 
 def put(

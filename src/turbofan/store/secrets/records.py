@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import Column, Connection, Row, select
+from sqlalchemy import Column, Connection, Row, func, select
 
 from turbofan.errors import Conflict, Invalid, NotFound
 from turbofan.store.database import insert, upsert
@@ -13,6 +13,8 @@ from turbofan.store.database import insert, upsert
 IfExists = Literal["fail", "overwrite", "skip"]
 
 MAX_TEXT_BYTES = 16 * 1024 * 1024
+TOKEN_START_CHARS = 36
+"""Of an encrypted value, enough to hold its time and its random bytes."""
 
 
 class Written(Struct, frozen=True):
@@ -47,6 +49,14 @@ def find(connection: Connection, key: Column[str], name: str) -> Row[Any] | None
 
 def every(connection: Connection, key: Column[str]) -> Sequence[Row[Any]]:
     return connection.execute(select(key.table).order_by(key)).all()
+
+
+def stamps(
+    connection: Connection, plain: Sequence[Column[str]], encrypted: Sequence[Column[str]]
+) -> list[tuple[str, ...]]:
+    """For each row, a short stand-in that changes whenever the row is written."""
+    starts = (func.substr(column, 1, TOKEN_START_CHARS) for column in encrypted)
+    return list(map(tuple, connection.execute(select(*plain, *starts))))
 
 
 def put(

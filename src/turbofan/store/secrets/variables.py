@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Row, select
 
 from turbofan.errors import Invalid, NotFound
-from turbofan.sensitive import Sensitive
+from turbofan.masking import places
+from turbofan.masking.names import Sensitive
+from turbofan.masking.restoring import restore
 from turbofan.store.secrets import records
 from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.secrets.records import IfExists, Written, check_text
@@ -32,11 +34,13 @@ class Variable(Struct, frozen=True):
             check_text(f"The {field} of Variable {self.key!r}", getattr(self, field))
 
     def masked(self, sensitive: Sensitive) -> "Variable":
-        return replace(self, value=sensitive.hide_text(self.value, self.key))
+        hidden = places.in_setting(sensitive, self.value or "", self.key)
+        return replace(self, value=self.value and places.masked(self.value, hidden))
 
     def unmasked(self, stored: "Variable", sensitive: Sensitive) -> "Variable":
         """This edit of `stored.masked()`, with the secrets that it left alone put back."""
-        return replace(self, value=sensitive.restore_text(self.value, stored.value, stored.key))
+        hidden = places.in_setting(sensitive, stored.value or "", stored.key)
+        return replace(self, value=self.value and restore(self.value, stored.value or "", hidden))
 
 
 def find(connection: Connection, cipher: Cipher, key: str) -> Variable | None:
@@ -59,6 +63,10 @@ def keys(connection: Connection, prefix: str = "") -> list[str]:
 
 def every(connection: Connection, cipher: Cipher) -> list[Variable]:
     return [_read(row, cipher) for row in records.every(connection, variables.c.key)]
+
+
+def stamps(connection: Connection) -> list[tuple[str, ...]]:
+    return records.stamps(connection, [variables.c.key], [variables.c.value])
 
 
 def put(

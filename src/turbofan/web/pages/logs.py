@@ -1,6 +1,5 @@
 """A try's log: the page, the pieces that the page fetches, and the whole file."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -19,6 +18,7 @@ from turbofan.logs import (
     LogPiece,
     read_after,
     read_before,
+    read_whole,
 )
 from turbofan.store.queries.instances import Try
 from turbofan.store.tasks.logs import log_file
@@ -51,7 +51,7 @@ def log(view: Task) -> Response:
     # A page that is refreshing keeps the lines that it has, and fetches new ones itself.
     limit = 0 if view.visit.is_fetch else LINES_A_PIECE
     wanted = _filter(view)
-    piece = read_before(_file(view, shown), None, limit, wanted)
+    piece = read_before(_file(view, shown), None, limit, wanted, view.masker)
     source = urls.task(
         view.ref,
         "log",
@@ -75,9 +75,9 @@ def more(view: Task) -> Response:
     form, file = view.visit.form, _file(view, view.shown_try)
     after, before = (form.integer(name, most=LARGEST_OFFSET) for name in ("after", "before"))
     if after is None:
-        piece = read_before(file, before, LINES_A_PIECE, _filter(view))
+        piece = read_before(file, before, LINES_A_PIECE, _filter(view), view.masker)
     else:
-        piece = read_after(file, after, LINES_A_PIECE, _filter(view))
+        piece = read_after(file, after, LINES_A_PIECE, _filter(view), view.masker)
     return view.visit.page("task/piece.html", **_shown(piece))
 
 
@@ -87,14 +87,12 @@ def download(view: Task) -> Response:
     if not file.exists():
         raise NotFound(f"This try of {view.ref} has no log.")
 
-    # The file may grow meanwhile, so no length is promised.
-    def chunks() -> Iterator[bytes]:
-        with file.open("rb") as opened:
-            yield from iter(lambda: opened.read(1 << 20), b"")
-
     name = urls.segment(f"{view.ref}.log").replace(":", "%3A")
     headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
-    return StreamingResponse(chunks(), media_type="application/x-ndjson", headers=headers)
+    # The file may grow meanwhile, so no length is promised.
+    return StreamingResponse(
+        read_whole(file, view.masker), media_type="application/x-ndjson", headers=headers
+    )
 
 
 def _file(view: TaskView, of: Try | None) -> Path:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 from turbofan.core.reasons import Ref
 from turbofan.core.states import RUN_FINISHED
 from turbofan.operations.backend import Definition
+from turbofan.operations.masking import Visible
 from turbofan.operations.streams import progress_in_run
 from turbofan.store.assets import events as asset_events
 from turbofan.store.queries.instances import INSTANCES
@@ -96,4 +97,5 @@ def details(visit: Viewer, dag_id: str, run_id: str) -> Response:
     view = RunView.load(visit, dag_id, run_id)
     with visit.read() as connection:
         events = asset_events.consumed_by(connection, view.run.id)
-    return view.page("run/details.html", events=events)
+    conf = Visible(visit.actor, [view.run.id]).conf_of(view.run)
+    return view.page("run/details.html", conf=conf, events=events)

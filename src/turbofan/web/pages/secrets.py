@@ -1,14 +1,18 @@
 """Variables and Connections. Templates get them only with their secrets masked."""
 
+from functools import partial
+
 from fastapi import APIRouter, Response
 from msgspec.structs import asdict, replace
 
-from turbofan.operations.secrets import CONNECTIONS, VARIABLES
+from turbofan.errors import Conflict
+from turbofan.masking import places
+from turbofan.operations.secrets import CONNECTIONS, VARIABLES, S, SecretKind
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES
 from turbofan.store.secrets.connections import Conn
-from turbofan.store.secrets.records import IfExists
 from turbofan.store.secrets.variables import Variable
 from turbofan.web.forms import Form, as_typed
+from turbofan.web.secret_text import SecretText
 from turbofan.web.visit import FORM, Admin, Visit
 
 router = APIRouter()
@@ -18,6 +22,8 @@ router = APIRouter()
 def list_variables(visit: Admin) -> Response:
     rows = visit.rows(VARIABLE_NAMES.where(name_pattern=visit.form.optional("q")))
     shown = VARIABLES.masked(visit.actor, (row.name for row in rows.items))
+    masker = visit.backend.secrets.left_by_tasks()
+    shown = [replace(variable, value=masker.value(variable.value)) for variable in shown]
     return visit.page("admin/variables.html", rows=rows, variables=shown)
 
 
@@ -33,25 +39,25 @@ def edit_variable(visit: Admin) -> Response:
 
 
 def _variable_form(visit: Visit, stored: Variable | None) -> Response:
-    form, sensitive = visit.form, visit.backend.sensitive
-    shown = stored and stored.masked(sensitive)
+    form, sensitive, before = visit.form, visit.backend.sensitive, stored or Variable("", "")
+    key = stored.key if stored else form.text("key", required=visit.is_post)
+    # Nothing in the text need give away a secret that a task has stored.
+    from_task = visit.backend.secrets.left_by_tasks().known_in(before.masked(sensitive).value)
+    find = partial(places.in_setting, sensitive, name=key)
+    value = SecretText(
+        "value", before.value or "", find, whole=bool(from_task) or sensitive.matches(key)
+    )
     if visit.is_post:
-        key = stored.key if stored else form.text("key", required=True)
-        typed = Variable(key, form["value"], form.optional("description"))
-        if stored and shown and typed.value == as_typed(shown.value or ""):
-            typed = replace(typed, value=stored.value)
-        elif stored:
-            with form.blaming("value"):
-                typed = typed.unmasked(stored, sensitive)
+        typed = value.read(form)
+        description = _edited(form, "description", before.description)
+        edited = Variable(key, typed if typed or before.value else before.value, description)
         if visit.submitted:
             with form.blaming("value" if stored else "key"):
-                VARIABLES.put(visit.actor, [typed], _if_exists(stored))
+                _save(visit, VARIABLES, key, stored, edited)
                 return visit.done("/variables")
-    value = sensitive.hide_text(form["value"], form["key"]) if visit.is_post else None
-    if shown and not visit.is_post:
-        form.fill(asdict(shown))
-        value = shown.value
-    return visit.page("forms/variable.html", is_new=stored is None, value=value or "")
+    elif stored:
+        form.fill({"key": key, "description": stored.description})
+    return visit.page("forms/variable.html", is_new=stored is None, value=value)
 
 
 @router.api_route("/variables/delete", methods=FORM)
@@ -82,50 +88,63 @@ def edit_connection(visit: Admin) -> Response:
 
 
 def _connection_form(visit: Visit, stored: Conn | None) -> Response:
-    form, sensitive = visit.form, visit.backend.sensitive
-    extra = None
+    form, sensitive, before = visit.form, visit.backend.sensitive, stored or Conn("", "")
+    host = SecretText("host", before.host or "", partial(places.in_host, sensitive))
+    extra = SecretText("extra", before.extra or "", partial(places.in_setting, sensitive))
     if visit.is_post:
-        typed = _read_connection(form)
-        # What does not parse cannot be masked. The browser still has it in the field.
-        extra = None if "extra" in form.errors else typed.masked(sensitive).extra
-        if stored:
-            keeps_password = typed.password is None and not form.flag("remove_password")
-            with form.blaming("extra"):
-                typed = typed.unmasked(stored, sensitive)
-            typed = replace(typed, password=stored.password if keeps_password else typed.password)
+        edited = _read_connection(form, before, host, extra)
         if visit.submitted:
             with form.blaming("conn_id"):
-                CONNECTIONS.put(visit.actor, [typed], _if_exists(stored))
+                _save(visit, CONNECTIONS, edited.conn_id, stored, edited)
                 return visit.done("/connections")
+        form.fill({"host": host.shown(form, 0)})
     elif stored:
-        shown = stored.masked(sensitive)
-        form.fill(asdict(shown))
-        extra = shown.extra
+        form.fill(asdict(stored.masked(sensitive)))
     return visit.page(
         "forms/connection.html",
         is_new=stored is None,
-        has_password=bool(stored and stored.password),
-        extra=extra or "",
+        has_password=bool(before.password),
+        host=host,
+        extra=extra,
     )
 
 
-def _if_exists(stored: Variable | Conn | None) -> IfExists:
-    return "overwrite" if stored else "fail"
-
-
-def _read_connection(form: Form) -> Conn:
-    form.json_object("extra")
-    return Conn(
+def _read_connection(form: Form, before: Conn, host: SecretText, extra: SecretText) -> Conn:
+    if form["password"] and form.flag("remove_password"):
+        form.reject("password", "Enter a new password or remove the old one, but not both.")
+    typed = extra.read(form)
+    is_same = typed == (before.extra or "")
+    conn = Conn(
         form.text("conn_id", required=True),
         form.text("conn_type", required=True),
-        description=form.optional("description"),
-        host=form.optional("host"),
-        schema=form.optional("schema"),
-        login=form.optional("login"),
-        password=form["password"] or None,
+        description=_edited(form, "description", before.description),
+        host=(host.read(form) or None) if host.places else _edited(form, "host", before.host),
+        schema=_edited(form, "schema", before.schema),
+        login=_edited(form, "login", before.login),
+        password=None if form.flag("remove_password") else form["password"] or before.password,
         port=form.integer("port", most=65_535),
-        extra=form.text("extra").removeprefix("\ufeff") or None,
+        extra=before.extra if is_same else typed.removeprefix("\ufeff") if typed.strip() else None,
     )
+    with form.blaming("extra"):
+        conn.extras()
+    return conn
+
+
+def _edited(form: Form, name: str, stored: str | None) -> str | None:
+    """A field that was left alone keeps its spaces and line ends."""
+    return stored if form[name] == as_typed(stored or "") else form.optional(name)
+
+
+def _save(visit: Visit, kind: SecretKind[S], name: str, stored: S | None, edited: S) -> None:
+    def change(current: S) -> S:
+        if current != stored:
+            raise Conflict(f"{kind.noun} {name!r} has just been changed. Open it again.")
+        return edited
+
+    if stored:
+        kind.edit(visit.actor, name, change)
+    else:
+        kind.put(visit.actor, [edited], "fail")
 
 
 @router.api_route("/connections/delete", methods=FORM)

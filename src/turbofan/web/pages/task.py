@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -9,6 +10,8 @@ from fastapi import APIRouter, Depends, Request, Response
 from turbofan.core.reasons import Ref
 from turbofan.core.spec import TaskSpec
 from turbofan.errors import NotFound
+from turbofan.masking.masker import Masker
+from turbofan.operations.masking import masker_of
 from turbofan.operations.streams import progress_in_run
 from turbofan.store.queries.instances import (
     INSTANCES,
@@ -44,6 +47,10 @@ class TaskView:
         index = self.ref.map_index if self.instance else None
         return {"run": self.of_run.run.id, "task_id": self.ref.task_id, "map_index": index}
 
+    @cached_property
+    def masker(self) -> Masker:
+        return masker_of(self.visit.backend, [self.of_run.run.id])
+
     @property
     def spec(self) -> TaskSpec | None:
         definition = self.of_run.definition
@@ -73,6 +80,7 @@ class TaskView:
             template,
             run=run,
             ref=self.ref,
+            mask=lambda value, name=None: self.masker.value(value, name),
             task=self.spec,
             instance=self.instance,
             state=state,

@@ -9,8 +9,8 @@ from typing import Literal
 
 import msgspec
 
+from turbofan.masking.masker import Masker
 from turbofan.protocol.control import RECORD_MARK
-from turbofan.worker.logs.masking import Masker
 from turbofan.worker.logs.sink import Event, timestamp
 
 READ_BYTES = 16 * 1024
@@ -159,7 +159,8 @@ class _Pipe:
             head = {"timestamp": fields.pop("timestamp"), "level": fields.pop("level")}
             if "exception" in fields:
                 fields["error_detail"] = fields.pop("exception")
-            masked: Event = self._output.masker.fields(fields, line)
+            masker = self._output.masker
+            masked: Event = masker.value(fields) if masker.may_mask_json(line) else fields
         except (msgspec.DecodeError, KeyError, RecursionError):
             return None
         return head | masked

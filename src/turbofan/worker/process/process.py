@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import msgspec
 
 from turbofan.errors import Unavailable
+from turbofan.masking.masker import Masker
 from turbofan.protocol import control
-from turbofan.worker.logs.masking import Masker
 from turbofan.worker.logs.output import ProcessOutput
 from turbofan.worker.logs.sink import Event
 from turbofan.worker.process.endpoint import Endpoint

@@ -3,16 +3,20 @@
 import asyncio
 import os
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from turbofan.errors import TurbofanError
+from turbofan.errors import Stale, TurbofanError
+from turbofan.masking import finding
 from turbofan.protocol import control
+from turbofan.protocol.secrets import SECRETS_FIELD
 from turbofan.worker.logs.output import ProcessOutput
 from turbofan.worker.logs.sink import event
+from turbofan.worker.process import travelling
 from turbofan.worker.process.endpoint import Endpoint
 
 Body = dict[str, Any]
@@ -70,7 +74,10 @@ class Requests:
             return
         body = frame.body
         if body.get("type") == "MaskSecret":
-            self._output.masker.add(body.get("value"), body.get("name") or None)
+            masker = self._output.masker
+            masker.learn(
+                finding.in_call(masker.sensitive, body.get("value"), body.get("name") or None)
+            )
             _reply(endpoint, frame.id)
         elif body.get("type") == "ResendLoggingFD":
             ours, theirs = os.pipe()
@@ -80,8 +87,14 @@ class Requests:
             self._hand_on(endpoint, frame)
 
     def _hand_on(self, endpoint: Endpoint, frame: _Frame) -> None:
+        asker = (frame.carrier or {}).get(control.ATTEMPT_FIELD)
         try:
-            reply = self.handler(frame.body, (frame.carrier or {}).get(control.ATTEMPT_FIELD))
+            if notices := travelling.notices(self._output.masker, frame.body):
+                reply: Awaitable[Body | None] | None = self._after_notices(
+                    notices, frame.body, asker
+                )
+            else:
+                reply = self.handler(frame.body, asker)
         except TurbofanError as error:
             self._refuse(endpoint, frame, error)
             return
@@ -92,6 +105,18 @@ class Requests:
             self._answering.add(task)
             task.add_done_callback(self._answering.discard)
 
+    async def _after_notices(
+        self, notices: list[Body], body: Body, asker: str | None
+    ) -> Body | None:
+        """The scheduler learns of a secret before any data that holds it can be read."""
+        for notice in notices:
+            # An attempt that was stopped can store nothing, and the request's own answer says so.
+            with suppress(Stale):
+                if noted := self.handler(notice, asker):
+                    await noted
+        reply = self.handler(body, asker)
+        return await reply if reply else None
+
     async def _answer(
         self, endpoint: Endpoint, frame: _Frame, reply: Awaitable[Body | None]
     ) -> None:
@@ -100,11 +125,11 @@ class Requests:
         except TurbofanError as error:
             self._refuse(endpoint, frame, error)
             return
-        if body and body.get("type") == "ConnectionResult":
-            self._output.masker.add_connection(body.get("password"), body.get("extra"))
-        elif body and body.get("type") == "VariableResult":
-            self._output.masker.add_variable(body["key"], body.get("value"))
-        _reply(endpoint, frame.id, body)
+        secrets = travelling.in_reply(self._output.masker.sensitive, body) if body else []
+        self._output.masker.learn(secrets)
+        # The SDK's models refuse a field that they do not know.
+        body = body and {name: value for name, value in body.items() if name != SECRETS_FIELD}
+        _reply(endpoint, frame.id, body, secrets=secrets)
 
     def _refuse(self, endpoint: Endpoint, frame: _Frame, error: TurbofanError) -> None:
         is_lookup = frame.body.get("type") in ("GetVariable", "GetConnection")
@@ -121,6 +146,13 @@ def _error(kind: str, message: str) -> Body:
     return {"type": "ErrorResponse", "error": kind, "detail": {"message": message}}
 
 
-def _reply(endpoint: Endpoint, id: int, body: Body | None = None, error: str | None = None) -> None:
+def _reply(
+    endpoint: Endpoint,
+    id: int,
+    body: Body | None = None,
+    error: str | None = None,
+    secrets: Sequence[str] = (),
+) -> None:
+    """The SDK's own reader ignores the secrets, which are for the masker of our process."""
     if id != control.NO_REPLY:
         endpoint.send(control.frame((id, body, error and _error("API_SERVER_ERROR", error))))

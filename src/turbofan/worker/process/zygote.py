@@ -11,13 +11,13 @@ import uuid
 from collections import deque
 
 from turbofan.errors import Unavailable
+from turbofan.masking.masker import Masker
 from turbofan.procs import environment, orphans
 from turbofan.protocol import control
 from turbofan.protocol.channel import Channel, TcpChannel
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import Request
 from turbofan.settings import Settings
-from turbofan.worker.logs.masking import Masker
 from turbofan.worker.logs.output import Sink
 from turbofan.worker.logs.sink import Event
 from turbofan.worker.process.process import Process, Wiring, describe_exit, to_own_log
@@ -115,7 +115,7 @@ class Zygote:
         settings.home.create()
         self._environ = environment.for_user_code(settings)
         self._launch = _Launch(self._environ)
-        self._masker = Masker(settings)
+        self._masker = Masker.load(settings)
         self._starting: asyncio.Task[Process] | None = None
         self._ready: Process | None = None
         self._deadline: float | None = None
