@@ -111,7 +111,7 @@ class Form:
             value = msgspec.json.decode(self.text(name).removeprefix("\ufeff") or "null")
             check_depth(value)
         except (ValueError, RecursionError) as error:
-            self.reject(name, f"This is not valid JSON: {error}.")
+            self.reject(name, f"This is not valid JSON. The cause: {error}.")
             return None
         return value
 
