@@ -187,6 +187,17 @@ CHECKS = [
     (f"{EXECUTION}.context:set_current_context", takes("context")),
     (f"{EXECUTION}.context:set_current_context", uses("_CURRENT_CONTEXT")),
     (f"{EXECUTION}.xcom:XCom.set", satisfies(callable)),
+    # Values
+    ("is_allowed_class", takes("classname")),
+    ("registered_classes", satisfies(lambda names: "builtins.tuple" in names)),
+    ("airflow.sdk.serde:deserialize", takes("o", "full", "type_hint")),
+    (
+        f"{RUNNER}:RuntimeTaskInstance.xcom_pull",
+        takes(
+            *("self", "task_ids", "dag_id", "key", "include_prior_dates"),
+            *("map_indexes", "default", "run_id"),
+        ),
+    ),
     # The supervisor's protocol
     ("RequestFrame.__struct_fields__", equals(("id", "body", "context_carrier"))),
     ("ResponseFrame.__struct_fields__", equals(("id", "body", "error"))),
@@ -262,6 +273,8 @@ def private_names_in(source):
             case ast.keyword(arg=str(name)) if name.startswith("_"):
                 yield name
             case ast.Attribute(value=owner, attr=name) if re.match("_[^_]", name):
+                if name in ("_fields", "_mapping"):  # public, of named tuples and database rows
+                    continue
                 path = ast.unparse(owner)
                 if path not in own and path.partition(".")[0] not in sys.stdlib_module_names:
                     yield f"{path}.{name}"

@@ -50,8 +50,10 @@ TRIGGERS = """
             note(f"{self.task_instance.task_id}-on_kill")
 
         async def echo(self):
+            from http import HTTPStatus
+
             yield TriggerEvent(self.value if isinstance(self.value, str) else {
-                "arguments": repr(self.value), "pair": (1, 2), "path": Path("/a"),
+                **self.value, "pair": (1, 2), "path": Path("/a"), "status": HTTPStatus.OK,
             })
             note(f"{self.task_instance.task_id}-after_yield")
 
@@ -152,8 +154,9 @@ DAG = """
             return 7
 
         upstream() >> Defers(script="look_around", task_id="look_around")
-        typed = {"day": date(2026, 1, 2), "price": Decimal("1.5")}
-        Defers(script="echo", value=typed, task_id="echo")
+        typed = {"day": date(2026, 1, 2), "price": Decimal("1.50")}
+        echo = Defers(script="echo", value=typed, task_id="echo")
+        task(lambda event: repr(event), task_id="echoed")(echo.output)
         for state in ("success", "failed", "skipped"):
             Defers(script="end", value=state, task_id=f"ends_{state}")
         for script in ("raises", "exits", "silent", "unsendable", "blocks"):
@@ -208,12 +211,11 @@ def test_what_a_trigger_logs_and_prints_is_masked_and_in_its_own_log(run):
     assert "printed" not in text(run, "echo")
 
 
-def test_arguments_keep_their_types_and_events_become_plain_as_in_airflow(run):
-    assert run.value("echo") == {
-        "arguments": "{'day': datetime.date(2026, 1, 2), 'price': Decimal('1.5')}",
-        "pair": [1, 2],
-        "path": "/a",
-    }
+def test_arguments_and_events_keep_their_types_but_an_enum_gives_its_value_as_in_airflow(run):
+    assert run.value("echoed") == (
+        "{'day': datetime.date(2026, 1, 2), 'price': Decimal('1.50'), 'pair': (1, 2), "
+        "'path': PosixPath('/a'), 'status': 200}"
+    )
 
 
 def test_a_providers_trigger_runs(run):
@@ -237,7 +239,7 @@ def test_a_task_that_starts_from_a_trigger_has_its_templates_rendered(run):
         ("raises", "ValueError: no luck with ***"),
         ("exits", "SystemExit: 3"),
         ("silent", "ended without yielding a TriggerEvent"),
-        ("unsendable", "are not supported"),
+        ("unsendable", "cannot be sent"),
         ("times_out", "TaskDeferralTimeout"),
     ],
 )

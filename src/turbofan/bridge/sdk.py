@@ -64,6 +64,9 @@ PATHS = {
     "RequestFrame": f"{_EXECUTION}.comms:_RequestFrame",
     "ResponseFrame": f"{_EXECUTION}.comms:_ResponseFrame",
     "new_encoder": f"{_EXECUTION}.comms:_new_encoder",
+    # Values
+    "is_allowed_class": "airflow.sdk.serde:_match",
+    "registered_classes": "airflow.sdk.serde:_extra_allowed",
     # Secrets
     "redact": f"{_SHARED}.secrets_masker:redact",
     "redact_jwt": f"{_SHARED}.logging.structlog:redact_jwt",

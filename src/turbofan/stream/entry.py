@@ -33,7 +33,7 @@ class _Streams:
         # A task that passes results on gets a copy, which outlives a clear of the stream.
         return {patches.MARKER: value.reference()} if value.belongs_to(owner) else list(value)
 
-    def join_shards(self, values: Any) -> Any:
+    def join_shards(self, values: list[Any]) -> list[Any]:
         from turbofan.stream.storage.results import join_shards
 
         return join_shards(values)

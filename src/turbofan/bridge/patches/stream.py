@@ -29,7 +29,7 @@ class Streams(Protocol):
     ) -> Any: ...
     def from_reference(self, reference: Any) -> Any: ...
     def to_stored(self, value: Any, owner: dict[str, Any]) -> Any: ...
-    def join_shards(self, values: Any) -> Any: ...
+    def join_shards(self, values: list[Any]) -> list[Any]: ...
     def refuse_gaps(self, zipped: Any) -> None: ...
     def spare_chunks(self, ti_id: Any, xcom_keys: list[str]) -> list[str]: ...
 
@@ -112,19 +112,8 @@ def writing_results(serialize: Any) -> Any:
     return staticmethod(serialize_value)
 
 
-def joining_shards(get_all: Any) -> Any:
-    """`xcom_pull` of a sharded stream gives one sequence, and not one for each shard."""
-    return staticmethod(lambda **query: _joined(get_all(**query)))
-
-
-def joining_shards_async(get_all: Any) -> Any:
-    async def get_joined(**query: Any) -> Any:
-        return _joined(await get_all(**query))
-
-    return staticmethod(get_joined)
-
-
-def _joined(values: Any) -> Any:
+def join_shards(values: list[Any]) -> list[Any]:
+    """Given the values of a task's instances, a new list of one sequence if those are shards."""
     return _streams.join_shards(values) if _in_use and values else values
 
 

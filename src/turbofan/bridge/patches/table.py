@@ -16,6 +16,7 @@ from turbofan.bridge.patches import (
     log_text,
     params,
     partitions,
+    pulls,
     runner,
     sensors,
     sequences,
@@ -23,6 +24,7 @@ from turbofan.bridge.patches import (
     steering,
     stream,
     triggering,
+    values,
 )
 from turbofan.bridge.patches.airflow2 import arguments, context, imports
 from turbofan.bridge.patches.hooks import Wrapper, patch
@@ -68,8 +70,12 @@ PATCHES: dict[str, list[Wrapper]] = {
     # XComs
     f"{_XCOM}.serialize_value": [stream.writing_results],
     f"{_XCOM}.deserialize_value": [stream.reading_results],
-    f"{_XCOM}.get_all": [stream.joining_shards],
-    f"{_XCOM}.aget_all": [stream.joining_shards_async],
+    f"{_RUNNER}:RuntimeTaskInstance.xcom_pull": [pulls.of_one_run],
+    f"{_RUNNER}:RuntimeTaskInstance.axcom_pull": [pulls.on_a_thread],
+    "airflow.sdk.serde:serialize": [values.exactly],
+    "airflow.sdk.serde:deserialize": [values.reading_exact_forms],
+    "airflow.utils.json:XComEncoder": [values.encoding_first],
+    "airflow.utils.json:XComDecoder": [values.decoding_last],
     PATHS["xcom_push"]: [steering.reporting_choice, runner.keeping_result],
     # Running a task
     PATHS["run_task_and_map_outcome"]: [causes.of_task, runner.sending_result],

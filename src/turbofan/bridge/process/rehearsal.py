@@ -16,7 +16,6 @@ from airflow.sdk.configuration import conf
 from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.comms import XComResult
 from airflow.sdk.execution_time.xcom import XCom
-from airflow.sdk.serde import deserialize, serialize
 from opentelemetry import trace
 
 from turbofan import clock
@@ -24,6 +23,8 @@ from turbofan.bridge import sdk
 from turbofan.bridge.process import child
 from turbofan.bridge.sdk import NoStatsLogger
 from turbofan.bridge.task import impersonation, instance
+from turbofan.bridge.values.decoding import decode
+from turbofan.bridge.values.encoding import encode
 from turbofan.protocol.work import Grant
 
 ROUNDS = 8
@@ -60,7 +61,7 @@ def rehearse() -> None:
                 context = ti.get_template_context()
                 state, _, error = task_runner.run(ti, context, instance.log)
                 task_runner.finalize(ti, state, context, instance.log, error)
-        deserialize(serialize({"values": [1, clock.now()]}))
+        decode(encode({"values": [1, clock.now()]}))
 
 
 @contextmanager

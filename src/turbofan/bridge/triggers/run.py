@@ -9,19 +9,20 @@ from contextlib import suppress
 from typing import Any, cast
 
 import greenback
-import msgspec
 import structlog
 from airflow.sdk import DAG, BaseOperator
 from airflow.sdk.configuration import conf
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.execution_time.xcom import XCom
-from airflow.sdk.serde import deserialize, serialize
 from airflow.triggers.base import BaseTaskEndEvent, BaseTrigger, TriggerEvent
 
 from turbofan.bridge import sdk
 from turbofan.bridge.process.comms import ATTEMPT
 from turbofan.bridge.sdk import TaskInstance, TIRunContext, import_string
 from turbofan.bridge.triggers.loop import CURRENT
+from turbofan.bridge.values.classes import without_classes
+from turbofan.bridge.values.decoding import decode
+from turbofan.bridge.values.encoding import encode
 from turbofan.core.outcomes import Crashed, EndedTask, Fired, TriggerOutcome
 from turbofan.protocol import triggers as wire
 
@@ -86,7 +87,7 @@ class RunningTrigger:
     async def _build(self) -> BaseTrigger:
         spec, grant = self._order.spec, self._order.grant
         trigger_class = await _load(spec.classpath)
-        trigger = trigger_class(**cast(dict[str, Any], deserialize(spec.kwargs or {})))
+        trigger = trigger_class(**cast(dict[str, Any], decode(spec.kwargs or {})))
         self._on_loaded()
         from_server = TIRunContext.model_validate(grant.context)
         ti = RuntimeTaskInstance.model_construct(
@@ -126,10 +127,7 @@ class RunningTrigger:
 
     async def _outcome_of(self, event: TriggerEvent) -> TriggerOutcome:
         if not isinstance(event, BaseTaskEndEvent):
-            # In Airflow an event crosses msgpack first, which turns enums into their values and
-            # tuples into lists. Operators compare against those.
-            sent = sdk.new_encoder().encode(event.model_dump()["payload"])
-            return Fired(serialize(msgspec.msgpack.decode(sent)))
+            return Fired(encode(without_classes(event.payload)))
         key = self._order.key
         for name, value in (event.xcoms or {}).items():
             await asyncio.to_thread(

@@ -68,6 +68,13 @@ class GetXComBatch(_OfTask):
     limit: int
 
 
+class GetXComsOfTask(_OfTask):
+    """Turbofan's own request. See `bridge.patches.pulls`."""
+
+    include_prior_dates: bool = False
+    only_of_stream: bool = False
+
+
 class GetXComElement(_OfTask):
     """Turbofan's own request. See `bridge.patches.items`."""
 
@@ -83,10 +90,28 @@ class GetXComSequenceSlice(_OfTask):
 
 @answers_anyone(GetXCom, reads_runs=False)
 def get_xcom(tx: Transaction, caller: Caller | None, request: GetXCom) -> Reply:
-    read = taskdata.latest_xcom if request.include_prior_dates else taskdata.get_xcom
-    owner = _owner(tx, caller, request)
-    value = owner and read(tx.connection, owner, request.key)
+    index = _map_index(request)
+    run = _run_to_read(tx, caller, request, index)
+    value = run and taskdata.get_xcom(
+        tx.connection, Owner(run, request.task_id, index), request.key
+    )
     return {"type": "XComResult", "key": request.key, "value": value}
+
+
+@answers_anyone(GetXComsOfTask, reads_runs=False)
+def get_all(
+    tx: Transaction, caller: Caller | None, request: GetXComsOfTask, *, cache: XComCache
+) -> Reply:
+    run = _run_to_read(tx, caller, request, None)
+    if run is None or (
+        request.only_of_stream
+        and not taskdata.has_stream_progress(tx.connection, run, request.task_id)
+    ):
+        return {"type": "XComsOfTask", "values": [], "is_mapped": False}
+    indexes = _indexes(tx, cache, run, request)
+    values = taskdata.xcoms_at(tx.connection, run, request.task_id, request.key, indexes)
+    is_mapped = indexes[-1] >= 0 if indexes else _is_mapped(tx, caller, run, request.task_id)
+    return {"type": "XComsOfTask", "values": values, "is_mapped": is_mapped}
 
 
 @answers(SetXCom, reads_runs=False)
@@ -150,7 +175,9 @@ def get_slice(
     if run is None:
         values = []
     elif request.include_prior_dates:
-        values = taskdata.xcoms_up_to(tx.connection, run, request.task_id, request.key)[part]
+        values = taskdata.xcoms_up_to(
+            tx.connection, request.dag_id, run, request.task_id, request.key
+        )[part]
     else:
         indexes = _indexes(tx, cache, run, request)[part]
         values = taskdata.xcoms_at(tx.connection, run, request.task_id, request.key, indexes)
@@ -220,6 +247,34 @@ def _run_pk(tx: Transaction, caller: Caller | None, request: _OfTask) -> int | N
     if caller and (request.dag_id, request.run_id) == (caller.run.dag_id, caller.run.run_id):
         return caller.run.id
     return find_run_pk(tx.connection, request.dag_id, request.run_id)
+
+
+def _run_to_read(
+    tx: Transaction, caller: Caller | None, request: GetXCom | GetXComsOfTask, index: int | None
+) -> int | None:
+    """The run that is named, or with `include_prior_dates` the latest one that has the XCom."""
+    run = _run_pk(tx, caller, request)
+    if not request.include_prior_dates:
+        return run
+    task_id, key = request.task_id, request.key
+    indexes = taskdata.xcom_indexes(tx.connection, run, task_id, key) if run else ()
+    if indexes and (index is None or index in indexes):
+        return run
+    # Unless told otherwise the SDK names the caller's run id, which another DAG may not have.
+    up_to = caller.run.id if caller and caller.run.run_id == request.run_id else run
+    if up_to is None:
+        return None
+    earlier = taskdata.latest_run_with_xcom(
+        tx.connection, request.dag_id, task_id, key, index, up_to
+    )
+    return earlier or run
+
+
+def _is_mapped(tx: Transaction, caller: Caller | None, run: int, task_id: str) -> bool:
+    if caller and caller.run.id == run and (node := caller.run.nodes.get(task_id)):
+        spec = node.vertex.spec
+        return spec.length is not None and bool(spec.mapped_group or not spec.stream)
+    return taskdata.has_map_indexes(tx.connection, run, task_id)
 
 
 def _owner(tx: Transaction, caller: Caller | None, request: _OfInstance) -> Owner | None:

@@ -11,7 +11,6 @@ from msgspec import Struct
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Select,
     Table,
     Text,
     and_,
@@ -26,6 +25,7 @@ from turbofan.protocol.work import STREAM_PREFIX, InstanceKey
 from turbofan.store.database import upsert
 from turbofan.store.prepared import Prepared
 from turbofan.store.tables.runs import runs, task_instances
+from turbofan.store.tables.streams import stream_progress
 from turbofan.store.tables.taskdata import rendered_fields, task_state, xcoms
 
 MAX_VALUE_BYTES = 64 * 1024 * 1024
@@ -182,26 +182,49 @@ def xcoms_at(
 _DATE = func.coalesce(runs.c.logical_date, runs.c.run_after)
 
 
-def _up_to(run: int, task_id: str, key: str) -> Select[Any]:
+def _not_after(run: int) -> ColumnElement[bool]:
     this = runs.alias("this")
-    return (
+    date = select(func.coalesce(this.c.logical_date, this.c.run_after)).where(this.c.id == run)
+    return date.scalar_subquery() >= _DATE
+
+
+def latest_run_with_xcom(
+    connection: Connection, dag_id: str, task_id: str, key: str, map_index: int | None, up_to: int
+) -> int | None:
+    """Of those that are no later than the run `up_to`, which may be of another DAG."""
+    query = (
+        select(runs.c.id)
+        .join(xcoms, runs.c.id == xcoms.c.run)
+        .where(runs.c.dag_id == dag_id, xcoms.c.task_id == task_id, xcoms.c.key == key)
+        .where(_not_after(up_to))
+        .order_by(_DATE.desc(), xcoms.c.created_at.desc())
+    )
+    if map_index is not None:
+        query = query.where(xcoms.c.map_index == map_index)
+    run: int | None = connection.scalar(query.limit(1))
+    return run
+
+
+def xcoms_up_to(connection: Connection, dag_id: str, run: int, task_id: str, key: str) -> list[Any]:
+    """The values from this run and all earlier ones, by map index and then by date."""
+    query = (
         select(xcoms.c.value)
         .join(runs, runs.c.id == xcoms.c.run)
-        .join(this, and_(this.c.id == run, this.c.dag_id == runs.c.dag_id))
-        .where(xcoms.c.task_id == task_id, xcoms.c.key == key)
-        .where(func.coalesce(this.c.logical_date, this.c.run_after) >= _DATE)
+        .where(runs.c.dag_id == dag_id, xcoms.c.task_id == task_id, xcoms.c.key == key)
+        .where(_not_after(run))
     )
+    return list(connection.scalars(query.order_by(xcoms.c.map_index, _DATE)))
 
 
-def latest_xcom(connection: Connection, owner: Owner, key: str) -> Any:
-    """The value from this run or else from the latest earlier run that has one."""
-    query = _up_to(owner.run, owner.task_id, key).where(xcoms.c.map_index == owner.map_index)
-    return connection.scalar(query.order_by(_DATE.desc(), xcoms.c.created_at.desc()).limit(1))
+def has_map_indexes(connection: Connection, run: int, task_id: str) -> bool:
+    query = select(task_instances.c.run).where(_of_task(task_instances))
+    query = query.where(task_instances.c.map_index >= 0).limit(1)
+    return connection.scalar(query, {"run": run, "task_id": task_id}) is not None
 
 
-def xcoms_up_to(connection: Connection, run: int, task_id: str, key: str) -> list[Any]:
-    """The values from this run and all earlier ones, by map index and then by date."""
-    return list(connection.scalars(_up_to(run, task_id, key).order_by(xcoms.c.map_index, _DATE)))
+def has_stream_progress(connection: Connection, run: int, task_id: str) -> bool:
+    query = select(stream_progress.c.run).where(_of_task(stream_progress)).limit(1)
+    return connection.scalar(query, {"run": run, "task_id": task_id}) is not None
 
 
 _STATE = select(*task_state.c["key", "value", "updated_at", "expires_at"])

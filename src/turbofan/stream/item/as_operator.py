@@ -25,10 +25,10 @@ from airflow.sdk.exceptions import (
 )
 from airflow.sdk.execution_time.callback_runner import create_executable_runner
 from airflow.sdk.execution_time.comms import DeferTask
-from airflow.sdk.serde import deserialize
 
 from turbofan.bridge import sdk
 from turbofan.bridge.sdk import import_string
+from turbofan.bridge.values.decoding import decode
 from turbofan.stream.arguments import Resolver
 from turbofan.stream.copies import fresh
 from turbofan.stream.inputs.sources import Inputs
@@ -209,7 +209,7 @@ def _trigger_run(request: DagRunTriggerException, context: Any) -> None:
     message, state = sdk.handle_trigger_dag_run(request, context, context["ti"], log)
     if isinstance(message, DeferTask):
         stored: Any = message.trigger_kwargs
-        arguments: Any = deserialize(stored)
+        arguments: Any = decode(stored)
         trigger = import_string(message.classpath)(**arguments)
         raise TaskDeferred(trigger=trigger, method_name=message.next_method)
     problem = f"Run {request.dag_run_id!r} of DAG {request.trigger_dag_id!r}"

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID, uuid5
 
-from airflow.sdk.serde import deserialize, serialize
-
+from turbofan.bridge.values.decoding import decode
+from turbofan.bridge.values.encoding import encode
 from turbofan.stream.copies import fresh
 from turbofan.stream.item.item import Item
 from turbofan.stream.storage.digests import digest
@@ -61,7 +61,7 @@ class ItemTaskInstance:
             raise TypeError(f"An XCom's key must be a string that is not empty, not {key!r}.")
         if self._item.xcoms is None:
             self._item.xcoms = {}
-        self._item.xcoms[key] = serialize(value)
+        self._item.xcoms[key] = encode(value)
 
     async def axcom_push(self, key: str, value: Any) -> None:
         self.xcom_push(key, value)
@@ -79,7 +79,7 @@ class ItemTaskInstance:
             return self._ti.xcom_pull(ids, dag_id, key, include_prior_dates, **options)
         if isinstance(ids, list):
             return [self.xcom_pull(each, dag_id, key, **options) for each in ids]
-        value = deserialize((self._item.xcoms or {}).get(key))
+        value = decode((self._item.xcoms or {}).get(key))
         return options.get("default") if value is None else value
 
     async def axcom_pull(

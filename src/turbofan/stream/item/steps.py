@@ -13,9 +13,9 @@ from airflow.sdk.exceptions import (
     AirflowSkipException,
     AirflowTaskTerminated,
 )
-from airflow.sdk.serde import deserialize
 from structlog.contextvars import bind_contextvars
 
+from turbofan.bridge.values.decoding import decode
 from turbofan.stream.inputs.sources import KwargsList
 from turbofan.stream.item.as_operator import Operators
 from turbofan.stream.item.context import RETURN_KEY
@@ -82,7 +82,7 @@ class ItemSteps:
         if not self._task.do_xcom_push:
             return State.SUCCEEDED, encode_success(None, xcoms) if xcoms else None, keys
         if result is None and pushed is not None:
-            result = deserialize(pushed)
+            result = decode(pushed)
         if self._task.recipe.multiple_outputs and result is not None:
             if not isinstance(result, Mapping) or not all(isinstance(k, str) for k in result):
                 raise TypeError(

@@ -11,9 +11,10 @@ from typing import Any
 import structlog
 from airflow.sdk.bases.operator import TRIGGER_FAIL_REPR, TriggerFailureReason
 from airflow.sdk.exceptions import AirflowException, AirflowSkipException, TaskDeferred
-from airflow.sdk.serde import deserialize, serialize
 
 from turbofan.bridge.sdk import import_string
+from turbofan.bridge.values.decoding import decode
+from turbofan.bridge.values.encoding import encode
 from turbofan.stream.item.item import Item
 
 HEAD_START_S = 0.25
@@ -114,4 +115,4 @@ async def _first_event(trigger: Any) -> Any:
 
 
 def _as_if_stored(value: Any) -> Any:
-    return deserialize(serialize(value))
+    return decode(encode(value))

@@ -8,9 +8,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from airflow.sdk.serde import serialize
-
 from turbofan.bridge.sdk import redact, redact_jwt
+from turbofan.bridge.values.encoding import encode
 from turbofan.stream.arguments import Resolved
 from turbofan.stream.copies import SCALARS
 
@@ -24,7 +23,7 @@ _OWN_FORM = SCALARS - {bytes}
 class Success(NamedTuple):
     value: Any
     xcoms: Mapping[str, Any] = {}
-    """The item's other XComs. Like the value, they are in the SDK's serde form."""
+    """The item's other XComs. Like the value, they are encoded by `bridge.values`."""
 
     @classmethod
     def decode(cls, line: str) -> "Success":
@@ -59,7 +58,7 @@ class Failure(NamedTuple):
 
 
 def encode_success(value: Any, xcoms: Mapping[str, Any] | None = None) -> str:
-    stored = value if type(value) in _OWN_FORM else serialize(value)
+    stored = encode(value)
     return _encode([stored, xcoms] if xcoms else [stored])
 
 

@@ -10,9 +10,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import msgspec
-from airflow.sdk.serde import deserialize
 from msgspec import Struct
 
+from turbofan.bridge.values.decoding import decode
+from turbofan.bridge.values.encoding import encode
 from turbofan.stream.storage.blocks import BLOCK_ITEMS, FAILURES, NO_CHUNK, Share, State, Summary
 from turbofan.stream.storage.chunks import CHUNK_CHARS, Chunk, Chunks, Unreadable
 from turbofan.stream.storage.entries import Failure, Success
@@ -193,7 +194,7 @@ class StreamResults(StoredSequence):
         return FailedItems(self.manifests)
 
     def _decode(self, index: int, line: str) -> Any:
-        return deserialize(Success.decode(line).value)
+        return decode(Success.decode(line).value)
 
     def _count(self, block: int) -> int:
         return sum(summary.succeeded for summary in self._summaries(block))
@@ -203,7 +204,7 @@ class StreamXComs(StoredSequence):
     """What the items pushed under one key. Its length is known only by reading them."""
 
     def _decode(self, index: int, line: str) -> Any:
-        return deserialize(self._xcoms(line)[self.key])
+        return decode(self._xcoms(line)[self.key])
 
     def _count(self, block: int) -> int:
         return len(self._page(block).places)
@@ -219,7 +220,11 @@ class StreamXComs(StoredSequence):
 
     def _xcoms(self, line: str) -> Mapping[Any, Any]:
         value, xcoms = Success.decode(line)
-        return {**xcoms, **value} if self.manifests[0].multiple_outputs and value else xcoms
+        if not self.manifests[0].multiple_outputs or not value:
+            return xcoms
+        if "__classname__" in value:  # a subclass of dict
+            value = {key: encode(each) for key, each in decode(value).items()}
+        return {**xcoms, **value}
 
     def __repr__(self) -> str:
         return f"<StreamXComs {self.key!r} of {self.task_id!r}>"
@@ -247,10 +252,6 @@ def join_shards(values: list[Any]) -> list[Any]:
     if first.manifests[0].share.shards == 1:
         return values
     manifests = [manifest for each in values for manifest in each.manifests]
-    if len({manifest.chunks.run_id for manifest in manifests}) > 1:
-        runs = dict.fromkeys(manifest.chunks.run_id for manifest in manifests)
-        of_run = ([v for v in values if v.manifests[0].chunks.run_id == run] for run in runs)
-        return [joined for shards in of_run for joined in join_shards(shards)]
     sizes = {(manifest.share.total, manifest.share.shards) for manifest in manifests}
     if len(sizes) > 1 or len({manifest.input_digest for manifest in manifests} - {None}) > 1:
         raise Unreadable(

@@ -1,4 +1,4 @@
-"""NaN and infinity are no JSON, so a task that returns one fails."""
+"""NaN and infinity are no JSON, but a task may return them. Airflow fails it."""
 
 from airflow.sdk import DAG, task
 

@@ -1,0 +1,180 @@
+"""A value as JSON."""
+
+import dataclasses
+import enum
+import functools
+import reprlib
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import msgspec
+import pydantic
+from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
+from airflow.sdk.serde import serialize as serialize_as_airflow
+
+from turbofan.bridge.values import classes, forms, frames, times
+from turbofan.bridge.values.forms import ENUM, EXACT_VERSION, Form, Unsendable, to_base64
+
+_PLAIN_INTS = (-(2**63), 2**64)
+"""What msgpack, in which values travel between processes, can hold."""
+
+_FORMS = {
+    (form.name.partition(".")[0], form.name.rpartition(".")[2]): form
+    for form in (*forms.FORMS, *times.FORMS, *frames.FORMS)
+}
+"""By package and class, since a library may move a class between its private modules."""
+
+
+def encode(value: Any) -> Any:
+    """Raises `TypeError`, which names the part at fault, if the value would not come back."""
+    try:
+        return _encode(value)
+    except RecursionError:
+        problem = "it contains itself, or is nested too deeply"
+        raise TypeError(f"This {type(value).__name__} cannot be sent: {problem}.") from None
+    except Unsendable as error:
+        part = error.parts[0]
+        place = f" at value{error.path}" if error.path else ""
+        raise TypeError(
+            f"The {classes.name_of(type(part))}{place}, {reprlib.repr(part)}, cannot be sent: "
+            f"{error}."
+        ) from error.__cause__
+
+
+def _encode(value: Any) -> Any:
+    kind: type = type(value)
+    if kind is str:
+        if value.isascii() or _is_unicode(value):
+            return value
+    elif kind is int:
+        if _PLAIN_INTS[0] <= value < _PLAIN_INTS[1]:
+            return value
+    elif value is None or kind is bool or (kind is float and value - value == 0):
+        return value
+    try:
+        if kind is list:
+            return [_encode(each) for each in value]
+        if kind is dict and _has_plain_keys(value):
+            return {key: _encode(each) for key, each in value.items()}
+        return _encoder_for(kind)(value)
+    except Unsendable as error:
+        error.parts.append(value)
+        raise
+
+
+def _is_unicode(text: str) -> bool:
+    """Not if it has half a surrogate pair, as the name of a file may."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _has_plain_keys(value: dict[Any, Any]) -> bool:
+    for key in value:
+        if type(key) is not str or not (key.isascii() or _is_unicode(key)):
+            return False
+    # With one of these it would be read as an envelope, of today or of Airflow 2.
+    return "__classname__" not in value and "__var" not in value
+
+
+def _envelope(name: str, version: int, data: Any) -> dict[str, Any]:
+    return {"__classname__": name, "__version__": version, "__data__": data}
+
+
+@functools.lru_cache(1024)
+def _encoder_for(kind: type) -> Callable[[Any], Any]:
+    if issubclass(kind, LazyXComSequence):
+        return lambda results: _encode(list(results))
+    if issubclass(kind, pydantic.BaseModel):
+        return _encode_model
+    is_builtin = issubclass(kind, list | dict | int | float | str) or classes.field_names(kind)
+    if hasattr(kind, "serialize") and not is_builtin:
+        return serialize_as_airflow
+    if issubclass(kind, enum.Enum):
+        return _encode_member
+    for base in kind.__mro__:
+        if form := _FORMS.get((base.__module__.partition(".")[0], base.__name__)):
+            if base is kind or form.subclasses == "in the data":
+                return functools.partial(_encode_form, form)
+            if form.subclasses == "named":
+                return functools.partial(_encode_subclass, form)
+            break
+    if dataclasses.is_dataclass(kind) or attrs.has(kind):
+        return _encode_record
+    return _encode_other
+
+
+def _encode_form(form: Form, value: Any) -> dict[str, Any]:
+    data = _encode(form.take_apart(value))
+    if form.is_packed:
+        data = to_base64(zlib.compress(msgspec.json.encode(data), 1))
+    return _envelope(form.name, form.version, data)
+
+
+def _encode_subclass(form: Form, value: Any) -> dict[str, Any]:
+    kind: type = type(value)
+    envelope = _encode_form(form, value)
+    if (fields := classes.field_names(kind)) is not None:
+        envelope |= {"__subclass__": classes.name_of(kind), "__fields__": fields}
+    else:
+        envelope["__subclass__"] = _findable_name(kind, form)
+    if attributes := classes.attributes_of(value):
+        envelope["__attributes__"] = _encode(attributes)
+    return envelope
+
+
+@functools.lru_cache(1024)
+def _findable_name(kind: type, form: Form | None = None) -> str:
+    name = classes.name_of(kind)
+    if classes.find_loaded(name) is not kind:
+        raise Unsendable(
+            "no other task could find its class. Define that at the top of a module, or send a "
+            "plain value"
+        )
+    if form and form.name == "builtins.tuple":
+        try:
+            form.build(kind, [])
+        except TypeError:  # such as `os.stat_result`, which holds more than its elements
+            raise Unsendable("its class cannot be rebuilt. Convert it with tuple()") from None
+    return name
+
+
+def _encode_member(member: enum.Enum) -> dict[str, Any]:
+    is_equal = bool(member == member.value)
+    envelope = _envelope(ENUM, EXACT_VERSION, _encode(member.value))
+    return envelope | {"__subclass__": _findable_name(type(member)), "__equal__": is_equal}
+
+
+def _encode_record(record: Any) -> dict[str, Any]:
+    kind, data = type(record), {}
+    for name, argument in classes.record_fields(kind).items():
+        if argument:
+            data[name] = _encode(getattr(record, name))
+        else:
+            with suppress(Unsendable, AttributeError):  # a lock, say, which `__init__` makes anew
+                data[name] = _encode(getattr(record, name))
+    version = getattr(kind, "__version__", 0)
+    return _envelope(classes.name_of(kind), version, data) | {"__exact__": True}
+
+
+def _encode_model(model: pydantic.BaseModel) -> Any:
+    """As its own JSON if that gives the model back, and otherwise field by field."""
+    with suppress(ValueError, TypeError):
+        if type(model).model_validate(model.model_dump(mode="json", warnings=False)) == model:
+            return serialize_as_airflow(model)
+    return _envelope(classes.name_of(type(model)), 1, _encode(dict(model))) | {"__exact__": True}
+
+
+def _encode_other(value: Any) -> Any:
+    try:
+        return serialize_as_airflow(value)
+    except TypeError:
+        raise Unsendable(
+            "Turbofan has no way to store its class. Convert it to plain values, make it a "
+            "dataclass, or give it serialize() and deserialize(data, version)"
+        ) from None
