@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from turbofan.core.spec import DagSpec, ParamSpec
-from turbofan.sensitive import Sensitive
+from turbofan.masking.names import Sensitive
 from turbofan.web.forms import Form
 from turbofan.web.params import param_fields
 from turbofan.web.text import abridged
@@ -59,9 +59,12 @@ def test_a_wrong_param_gets_a_message_of_its_own(schema, typed, message):
 
 def test_a_secret_inside_a_default_is_masked_and_outlives_an_edit():
     shown = field(defaulting({"host": "a", "password": "hunter2"}))
-    assert "hunter2" not in shown.initial
-    assert shown.keeps_secret_default(Form([(shown.name, shown.initial)]))
-    edit = Form([(shown.name, shown.initial.replace('"a"', '"b"'))])
+    text = shown.with_secrets
+    assert shown.initial is None and "hunter2" not in str(text.pieces)
+    sent = {text.field_of(at): piece for at, piece in enumerate(text.pieces)}
+    sent[f"{shown.name}.version"] = text.version
+    assert shown.keeps_secret_default(Form(list(sent.items())))
+    edit = Form([(name, piece.replace('"a"', '"b"')) for name, piece in sent.items()])
     assert not shown.keeps_secret_default(edit)
     assert shown.read(edit) == {"host": "b", "password": "hunter2"}
 

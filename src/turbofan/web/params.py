@@ -2,14 +2,18 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import msgspec
 
 from turbofan.core.spec import DagSpec, ParamSpec
+from turbofan.masking import places
+from turbofan.masking.finding import is_secret
+from turbofan.masking.names import Sensitive
 from turbofan.scheduler.runs.params import fault_in
-from turbofan.sensitive import Sensitive
 from turbofan.web.forms import Form
+from turbofan.web.secret_text import SecretText
 
 Kind = Literal["choice", "flag", "number", "text", "lines", "secret", "json"]
 
@@ -66,20 +70,29 @@ class ParamField:
     @property
     def initial(self) -> str | bool | None:
         default = self.param.default
-        if default is None or self.kind == "secret":
+        if default is None or self.kind == "secret" or self.with_secrets:
             return None
         if self.kind == "flag":
             return bool(default)
         if self.kind in ("text", "lines"):
             return str(default)
         if self.kind == "json":
-            return json.dumps(self._masked_default, indent=2, ensure_ascii=False)
+            return self._default_as_json
         return json.dumps(default)
 
+    @cached_property
+    def with_secrets(self) -> SecretText | None:
+        """The field for a default that is JSON with secrets in it."""
+        if self.kind != "json" or self.param.default is None:
+            return None
+        find = partial(places.in_setting, self.sensitive, name=self.key)
+        text = SecretText(self.name, self._default_as_json, find)
+        return text if text.places else None
+
     def keeps_secret_default(self, form: Form) -> bool:
-        """Then it stays out of the run's conf, which every viewer can read through the API."""
-        if self.kind == "json" and self._masked_default != self.param.default:
-            return bool(form.json(self.name) == self._masked_default)
+        """Then it stays out of the run's conf, which is stored in the clear."""
+        if self.with_secrets:
+            return self.with_secrets.read(form) == self._default_as_json
         return self.kind == "secret" and bool(self.param.default) and not form[self.name]
 
     def read(self, form: Form) -> Any:
@@ -87,16 +100,15 @@ class ParamField:
         if self.param.schema and (fault := fault_in(self.param.schema, value)):
             if value is None:
                 form.reject(self.name, "This is required.")
-            elif self.kind == "secret" or self._masked_default != self.param.default:
+            elif self.kind == "secret" or self.with_secrets:
                 form.reject(self.name, "This does not fit the param's schema.")
             else:
                 form.reject(self.name, f"{fault}.")
         return value
 
     @property
-    def _masked_default(self) -> Any:
-        default = self.param.default
-        return self.sensitive.hide(default, self.key) if self.kind == "json" else default
+    def _default_as_json(self) -> str:
+        return json.dumps(self.param.default, indent=2, ensure_ascii=False)
 
     @property
     def _nullable(self) -> bool:
@@ -118,11 +130,9 @@ class ParamField:
                 except msgspec.DecodeError:
                     form.reject(self.name, "Enter a number.")
                     return None
-            case "json" if isinstance(value := form.json(self.name), dict | list):
-                with form.blaming(self.name):
-                    texts = json.dumps(value), json.dumps(self.param.default)
-                    return json.loads(self.sensitive.restore_text(*texts, self.key) or "null")
-                return value
+            case "json" if self.with_secrets:
+                form.fill({self.name: self.with_secrets.read(form)})
+                return form.json(self.name)
             case _:
                 return form.json(self.name)
 
@@ -130,7 +140,7 @@ class ParamField:
 def param_fields(spec: DagSpec, sensitive: Sensitive) -> list[ParamField]:
     fields = []
     for key, param in spec.params.items():
-        own = sensitive.including(key) if param.holds_secret else sensitive
+        own = sensitive.including(key) if is_secret(param) else sensitive
         fields.append(ParamField(key, param, _kind(param, own.matches(key)), own))
     return fields
 

@@ -6,7 +6,6 @@ from turbofan import clock
 from turbofan.core.reasons import Ref
 from turbofan.operations import dags, runs
 from turbofan.protocol.commands import TriggerRun
-from turbofan.sensitive import Sensitive
 from turbofan.web import urls
 from turbofan.web.pages.dag import DagView
 from turbofan.web.params import ParamField, param_fields
@@ -18,7 +17,7 @@ router = APIRouter()
 @router.api_route(urls.DAG + "/trigger", methods=FORM)
 def trigger(visit: Operator, dag_id: str) -> Response:
     view, form = DagView.load(visit, dag_id), visit.form
-    fields = param_fields(view.spec, Sensitive(visit.backend.sensitive.keywords))
+    fields = param_fields(view.spec, visit.backend.sensitive)
     if not visit.is_post:
         form.fill({field.name: field.initial for field in fields} | {"unpause": True})
     else:
