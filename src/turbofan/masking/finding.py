@@ -22,7 +22,7 @@ _encode = msgspec.msgpack.Encoder(
 
 
 def in_variable(sensitive: Sensitive, key: str, value: str | None) -> Iterator[str]:
-    if not value:
+    if not value or not (sensitive.matches(key) or places.may_have_any(sensitive, value)):
         return
     if sensitive.matches(key):
         yield value

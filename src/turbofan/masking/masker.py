@@ -1,7 +1,6 @@
 """Finds secrets in texts and values, and puts the mask in their place."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,9 +12,12 @@ from turbofan.settings import Settings
 
 FEW_SPELLINGS = 200
 """Up to this many, searching a text for each is faster than looking up each of its positions."""
+ENDING_CHARS = 5
 
 
 class Masker:
+    """One thread may learn while others mask."""
+
     def __init__(self, sensitive: Sensitive, shortest: int = 5) -> None:
         self.sensitive = sensitive
         self.longest = 0
@@ -24,8 +26,8 @@ class Masker:
         self._secrets: set[str] = set()
         self._spelled: dict[str, str] = {}
         """Each spelling, with its secret."""
-        self._by_ending: dict[str, list[str]] | None = None
-        self._ending_size = 8
+        self._by_ending: dict[str, tuple[str, ...]] = {}
+        """The spellings by their last characters. Shorter ones are under the empty string."""
 
     @classmethod
     def of(cls, secrets: Iterable[str]) -> "Masker":
@@ -52,20 +54,26 @@ class Masker:
     def copy(self) -> "Masker":
         other = copy.copy(self)
         other._secrets, other._spelled = set(self._secrets), dict(self._spelled)
+        other._by_ending = dict(self._by_ending)
         return other
 
-    def learn(self, secrets: Iterable[str]) -> list[str]:
-        """Returns those that are new. As in Airflow, the word "airflow" is never masked."""
-        new = [
+    def unknown(self, secrets: Iterable[str]) -> list[str]:
+        """Those that it would learn. As in Airflow, the word "airflow" is never masked."""
+        return [
             secret
             for secret in set(secrets) - self._secrets
             if len(secret) >= self._shortest and secret.lower() not in ("airflow", MASK)
         ]
+
+    def learn(self, secrets: Iterable[str]) -> list[str]:
+        """Returns those that were new."""
+        new = self.unknown(secrets)
         for secret in new:
-            self._spelled |= dict.fromkeys(spellings(secret), secret)
-            self.longest = max(self.longest, *map(len, spellings(secret)))
-            self._ending_size = min(self._ending_size, *map(len, spellings(secret)))
-            self._by_ending = None
+            for form in spellings(secret):
+                self._spelled[form] = secret
+                ending = form[-ENDING_CHARS:] if len(form) >= ENDING_CHARS else ""
+                self._by_ending[ending] = (*self._by_ending.get(ending, ()), form)
+                self.longest = max(self.longest, len(form))
         self._secrets.update(new)
         return new
 
@@ -125,15 +133,8 @@ class Masker:
         }
 
     def _spellings_in(self, text: str) -> Iterator[str]:
-        candidates: Iterable[str] = self._spelled
-        if len(self._spelled) > FEW_SPELLINGS:
-            size = self._ending_size
-            if (by_ending := self._by_ending) is None:
-                by_ending = defaultdict(list)
-                for form in self._spelled:
-                    by_ending[form[-size:]].append(form)
-                self._by_ending = by_ending
-            pieces = (text[at : at + size] for at in range(len(text)))
-            endings = set(filter(by_ending.__contains__, pieces))
-            candidates = (form for ending in endings for form in by_ending[ending])
-        return filter(text.__contains__, candidates)
+        if len(self._spelled) <= FEW_SPELLINGS:
+            return filter(text.__contains__, list(self._spelled))
+        pieces = (text[at : at + ENDING_CHARS] for at in range(len(text)))
+        endings = {"", *filter(self._by_ending.__contains__, pieces)}
+        return (form for end in endings for form in self._by_ending.get(end, ()) if form in text)

@@ -30,10 +30,15 @@ class Place(NamedTuple):
     """What the text calls it."""
 
 
+def may_have_any(sensitive: Sensitive, text: str) -> bool:
+    """A quick test. In JSON, an escape can spell a name."""
+    return sensitive.may_occur_in(text) or "://" in text or "\\u" in text
+
+
 def in_setting(sensitive: Sensitive, text: str, name: str = "") -> list[Place]:
     """In a Variable's value or a Connection's extra, in order. Doubt counts as a secret."""
     is_hidden = sensitive.matches(name)
-    if not (is_hidden or sensitive.may_occur_in(text) or "://" in text or "\\u" in text):
+    if not (is_hidden or may_have_any(sensitive, text)):
         return []
     try:
         check_depth(value := json.loads(text))

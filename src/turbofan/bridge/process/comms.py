@@ -7,9 +7,9 @@ there is no lock to deadlock on, and a request that is interrupted leaves no str
 import asyncio
 import contextvars
 import os
-import re
 import socket
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -20,7 +20,8 @@ from airflow.sdk.execution_time.comms import ErrorResponse, ToTask
 from pydantic import BaseModel
 
 from turbofan.bridge import sdk
-from turbofan.bridge.process import child
+from turbofan.bridge.process import child, masks
+from turbofan.masking import finding
 from turbofan.protocol import control
 
 ATTEMPT: contextvars.ContextVar[str | None] = contextvars.ContextVar("attempt", default=None)
@@ -41,8 +42,6 @@ class Comms:
     def __init__(self) -> None:
         self._idle: list[socket.socket] = []
         self._threads: ThreadPoolExecutor | None = None
-        self._told: set[str] = set()
-        """The masker's patterns that the worker knows."""
         self.was_heard = False
         """The worker has accepted a report of how the task ended."""
         self.prefetched: list[tuple[dict[str, Any], dict[str, Any]]] = []
@@ -51,10 +50,14 @@ class Comms:
     def send(self, msg: BaseModel | dict[str, Any]) -> Any:
         """A plain dictionary gets a plain reply, as does a type that the SDK does not know."""
         kind = msg["type"] if isinstance(msg, dict) else getattr(msg, "type", None)
-        if kind == "MaskSecret":
-            return self.share_masks()
         body = msg if isinstance(msg, dict) else msg.model_dump()
+        if kind == "MaskSecret":
+            sensitive = masks.masker().sensitive
+            return self.share_masks(finding.in_call(sensitive, body["value"], body["name"] or None))
+        self.mask(masks.in_data(body, body.get("key")))
         reply = self._recall(body) or self._exchange(body, wait=kind not in control.UNANSWERED)
+        if reply and reply.get("type") != "VariableResult":
+            self.mask(masks.in_data(reply, body.get("key")))
         if kind in control.ENDINGS:
             self.was_heard = reply is None
         model = None if reply is None or isinstance(msg, dict) else _REPLIES.get(reply.get("type"))
@@ -66,12 +69,15 @@ class Comms:
         run = contextvars.copy_context().run
         return await asyncio.get_running_loop().run_in_executor(self._threads, run, self.send, msg)
 
-    def share_masks(self) -> None:
-        """Tell the worker what the SDK's masker has learnt, with its adapter's variants."""
-        if new := sdk.secrets_masker().patterns - self._told:
-            secrets = [re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL) for pattern in new]
-            self._exchange({"type": "MaskSecret", "value": secrets}, wait=True)
-            self._told |= new
+    def mask(self, secrets: Iterable[str]) -> None:
+        """From now on, this process and its log mask these."""
+        if new := masks.masker().unknown(secrets):
+            # The worker first, or another thread could print one that it takes to be masked.
+            self._exchange({"type": "MaskSecret", "value": new}, wait=True)
+            masks.masker().learn(new)
+
+    def share_masks(self, more: Iterable[str] = ()) -> None:
+        self.mask([*masks.registered(), *more])
 
     def open_ahead(self) -> None:
         self._idle.append(attach())
@@ -115,7 +121,8 @@ class Comms:
             sock.sendall(len(frame).to_bytes(4, "big") + frame)
             if wait:
                 size = int.from_bytes(child.read_exactly(sock, 4), "big")
-                _, reply, refusal = _decode(child.read_exactly(sock, size))
+                _, reply, refusal, secrets = _decode(child.read_exactly(sock, size))
+                masks.masker().learn(secrets)
         except BaseException:
             sock.close()
             raise

@@ -9,7 +9,11 @@ from airflow.sdk.execution_time.comms import StartupDetails
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from turbofan.bridge import sdk
+from turbofan.bridge.process.comms import COMMS
+from turbofan.bridge.process.masks import masker
 from turbofan.bridge.sdk import TaskInstanceState
+from turbofan.masking import finding
+from turbofan.protocol.secrets import SECRETS_FIELD
 from turbofan.protocol.work import Grant
 
 log = structlog.get_logger(logger_name="task")
@@ -25,6 +29,7 @@ class PreparedBundle:
 
 
 def details(grant: Grant, bundle: PreparedBundle, file: str) -> StartupDetails:
+    COMMS.mask(grant.context.get(SECRETS_FIELD, ()))
     return StartupDetails.model_validate(
         {
             "ti": grant.ti,
@@ -38,6 +43,9 @@ def details(grant: Grant, bundle: PreparedBundle, file: str) -> StartupDetails:
 
 
 def make(details: StartupDetails, task: Any, bundle: PreparedBundle) -> RuntimeTaskInstance:
+    if params := task.params:
+        defaults = {name: params.get_param(name).value for name in params}
+        COMMS.mask(finding.in_data(masker().sensitive, defaults))
     fields = details.ti.model_dump(exclude_unset=True)
     fields[sdk.RUN_CONTEXT_ARGUMENT] = details.ti_context
     return RuntimeTaskInstance.model_construct(

@@ -155,4 +155,6 @@ def _reply(
 ) -> None:
     """The SDK's own reader ignores the secrets, which are for the masker of our process."""
     if id != control.NO_REPLY:
-        endpoint.send(control.frame((id, body, error and _error("API_SERVER_ERROR", error))))
+        endpoint.send(
+            control.frame((id, body, error and _error("API_SERVER_ERROR", error), secrets))
+        )
