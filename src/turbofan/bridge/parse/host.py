@@ -15,12 +15,13 @@ from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.plugins_manager import integrate_macros_plugins
 
 from turbofan.bridge import sdk
-from turbofan.bridge.parse import chance, preloading
+from turbofan.bridge.parse import preloading
 from turbofan.bridge.parse.describe import LoadedFile, describe, load_file
-from turbofan.bridge.parse.hazards import SECRETS_BACKEND
 from turbofan.bridge.parse.own_code import OwnCode, Place
 from turbofan.bridge.parse.timeline import Timeline
-from turbofan.bridge.parse.watch import Watch
+from turbofan.bridge.parse.watch import chance
+from turbofan.bridge.parse.watch.hazards import SECRETS_BACKEND
+from turbofan.bridge.parse.watch.watch import Watch
 from turbofan.bridge.process import child, fork_server, memory
 from turbofan.bridge.process.comms import COMMS
 from turbofan.bridge.task import runner

@@ -49,7 +49,7 @@ def load_airflow(*, for_many: bool = False) -> None:
         importlib.import_module(module)
     _import_installed_plugins()
 
-    from turbofan.bridge.parse import watch
+    from turbofan.bridge.parse.watch import watch
     from turbofan.bridge.process.comms import COMMS, install
     from turbofan.bridge.process.rehearsal import rehearse
 

@@ -5,9 +5,10 @@ import sys
 from types import FrameType
 from typing import Any
 
-from turbofan.bridge.parse import hazards, public
-from turbofan.bridge.parse.hazards import Hazard
+from turbofan.bridge.parse import public
 from turbofan.bridge.parse.own_code import OwnCode
+from turbofan.bridge.parse.watch import hazards
+from turbofan.bridge.parse.watch.hazards import Hazard
 from turbofan.protocol.reads import ModuleSearch, PathRead, Read
 
 MAX_READS = 5000

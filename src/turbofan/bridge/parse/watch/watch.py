@@ -20,13 +20,14 @@ from importlib.machinery import ModuleSpec
 from types import FrameType
 from typing import Any
 
-from turbofan.bridge.parse import chance, hazards, native, public, spies
-from turbofan.bridge.parse.files import Files
-from turbofan.bridge.parse.hazards import Hazard
-from turbofan.bridge.parse.leftovers import Holdings
+from turbofan.bridge.parse import public
 from turbofan.bridge.parse.own_code import OwnCode, Place
 from turbofan.bridge.parse.preloading import Hidden
 from turbofan.bridge.parse.timeline import Timeline
+from turbofan.bridge.parse.watch import chance, hazards, native, spies
+from turbofan.bridge.parse.watch.files import Files
+from turbofan.bridge.parse.watch.hazards import Hazard
+from turbofan.bridge.parse.watch.leftovers import Holdings
 from turbofan.protocol.control import Import
 
 _SURROUNDINGS = ("os.putenv", "os.unsetenv", "os.chdir")
