@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from turbofan.core.spec import DagSpec, ParamSpec
+from turbofan.masking.masker import Masker
 from turbofan.masking.names import Sensitive
 from turbofan.web.forms import Form
 from turbofan.web.params import param_fields
@@ -107,4 +108,5 @@ def test_deeply_nested_json_is_refused_in_a_form_and_cut_short_on_a_page():
     assert form.json("conf") is None
     assert "nested more than 64 deep" in form.errors["conf"]
     assert json.dumps(abridged(json.loads(deep))).count("[") == 64
-    assert json.dumps(Sensitive().hide(json.loads(deep))).count("[") == 64
+    masked = Masker(Sensitive()).value(["token", json.loads(deep)])
+    assert json.dumps(masked).count("[") == 64
