@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from turbofan.errors import Invalid
 from turbofan.home import Home
 
 EXECUTORS = ("local", "celery")
+_DIALECTS: dict[str, Literal[2, 3] | None] = {"": None, "2": 2, "3": 3}
 
 
 class AirflowConfig:
@@ -54,6 +56,14 @@ class AirflowConfig:
         return value in ("true", "t", "1")
 
 
+def configured_dialect(environ: Mapping[str, str]) -> Literal[2, 3] | None:
+    """For the DAG files that could be either Airflow's."""
+    text = environ.get("TURBOFAN_DIALECT", "").strip()
+    if text not in _DIALECTS:
+        raise Invalid(f"TURBOFAN_DIALECT must be 2 or 3, not {text!r}.")
+    return _DIALECTS[text]
+
+
 @dataclass(frozen=True)
 class Settings:
     home: Home
@@ -69,6 +79,7 @@ class Settings:
         executor = (environ.get("TURBOFAN_EXECUTOR") or "local").lower()
         if executor not in EXECUTORS:
             raise Invalid(f"TURBOFAN_EXECUTOR must be 'local' or 'celery', not {executor!r}.")
+        configured_dialect(environ)
         return cls(
             home=home,
             database_url=environ.get("TURBOFAN_DATABASE_URL", "").strip(),

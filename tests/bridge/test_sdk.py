@@ -247,8 +247,10 @@ def test_airflow_is_as_we_assume(name, check):
 def test_everything_that_is_patched_exists():
     from turbofan.bridge.patches.table import PATCHES
 
+    # These providers are too large to install for the tests.
     for path in PATCHES:
-        find(path)
+        if not path.startswith(("airflow.providers.google.", "airflow.providers.cncf.")):
+            find(path)
 
 
 def test_pythons_private_names_are_as_we_assume():

@@ -40,6 +40,8 @@ PATHS = {
     "is_mappable": f"{_INTERNAL}.expandinput:is_mappable",
     # The models of the execution API
     "DagRun": f"{_MODELS}:DagRun",
+    "DagRunState": f"{_MODELS}:DagRunState",
+    "DagRunType": f"{_MODELS}:DagRunType",
     "TIRunContext": f"{_MODELS}:TIRunContext",
     "TaskInstance": f"{_MODELS}:TaskInstance",
     "TaskInstanceState": f"{_MODELS}:TaskInstanceState",
@@ -68,6 +70,8 @@ PATHS = {
     "is_allowed_class": "airflow.sdk.serde:_match",
     "registered_classes": "airflow.sdk.serde:_extra_allowed",
     # Secrets
+    "get_connection": f"{_EXECUTION}.context:_get_connection",
+    "get_variable": f"{_EXECUTION}.context:_get_variable",
     "redact": f"{_SHARED}.secrets_masker:redact",
     "redact_jwt": f"{_SHARED}.logging.structlog:redact_jwt",
     "secrets_backend_cache": "airflow.sdk.configuration:_secrets_backend_cache",

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from turbofan.core import advance, attempts, edits, first_parse, lanes, run_gate, runs
 from turbofan.core.effects import Effects
 from turbofan.core.model import UNMAPPED, Attempt, Backfill, Dag, Instance, Pool, Run, Version
@@ -176,6 +178,11 @@ class Engine:
         runs.rebind(self.world, run, version)
         if is_queued:
             run_gate.enqueue(self.world, run)
+
+    def set_interval(self, run: Run, start: datetime, end: datetime) -> None:
+        """For a run that has just been added."""
+        run.slot = replace(run.slot, data_interval_start=start, data_interval_end=end)
+        self.world.effects.runs[run] = None
 
     def join_backfill(self, run: Run, backfill: Backfill, conf: dict[str, Any]) -> None:
         """Make a finished run part of a backfill, which is about to clear it."""

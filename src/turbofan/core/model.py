@@ -174,6 +174,8 @@ class Run:
     cause_code: RunCause | None = None
     """Why it has ended or got its verdict. `cause` says that to people, and decides nothing."""
 
+    alarms_checked_at: datetime | None = None
+    """The alarms that were due by then have rung, or had no need to."""
     nodes: dict[str, TaskNode] = field(default_factory=dict)
     counts: Counter[TaskState] = field(default_factory=Counter)
     live_attempts: int = 0

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from turbofan.core import advance, attempts, run_gate
+from turbofan.core import advance, alarms, attempts, run_gate
 from turbofan.core.effects import Notify, RunTrigger
 from turbofan.core.model import UNMAPPED, Instance, Run, TaskNode, Version
 from turbofan.core.rules import BROKEN, PENDING
@@ -31,6 +31,7 @@ def prepare(world: World, run: Run) -> None:
     for node in run.nodes.values():
         for child in node.vertex.counted_children:
             run.node(child).upstream.replace(0, PENDING)
+    alarms.arm(world, run)
 
 
 def restore(world: World, run: Run, stored: Iterable[tuple[Instance, str, int]]) -> None:
@@ -78,6 +79,7 @@ def review(world: World, run: Run) -> None:
     """End a run that is over, and forget one that has ended and has no process left."""
     if world.runs.get(run.id) is not run:
         return
+    alarms.ring(world, run)
     if run.state is RunState.RUNNING:
         _conclude_if_over(world, run)
     run_gate.release_if_idle(world, run)
@@ -112,7 +114,8 @@ def requeue(world: World, run: Run, cause: str) -> None:
     """Send a finished run back through the gate."""
     if run.state in RUN_FINISHED:
         run.clear_number += 1
-        run.queued_at = world.now
+        run.queued_at = run.alarms_checked_at = world.now
+        alarms.arm(world, run)
         run.start_date = run.end_date = run.fresh_after = run.cause_code = None
         _set_state(world, run, RunState.QUEUED, cause)
         run_gate.enqueue(world, run)

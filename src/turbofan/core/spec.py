@@ -15,6 +15,14 @@ Whole = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Name = Annotated[str, Meta(max_length=256)]
 
+Dialect = Literal[2, 3]
+"""The Airflow whose meaning a DAG has."""
+
+DIALECT_DOUBT = (
+    "This DAG gets Airflow 3's dates, which differ from Airflow 2's, and other files of its bundle "
+    "are written for Airflow 2. Set TURBOFAN_DIALECT to 2 or 3, whichever it was written for."
+)
+
 TriggerRule = Literal[
     "all_success",
     "all_failed",
@@ -192,6 +200,18 @@ class ScheduleSpec(Spec):
     assets: AssetCondition | None = None
 
 
+class AlarmSpec(Spec):
+    """A callback for a run that is late. See `core.alarms`."""
+
+    name: str
+    """The callback gets this in place of a state."""
+    start: Literal["queued_at", "logical_date", "data_interval_end"]
+    delay_s: Finite
+    task_ids: tuple[str, ...] = ()
+    """These must have succeeded or been skipped by then. With none, the run must have ended."""
+    run_types: tuple[str, ...] | None = None
+
+
 class DagSpec(Spec):
     dag_id: str
     tasks: tuple[TaskSpec, ...] = ()
@@ -209,6 +229,13 @@ class DagSpec(Spec):
     allowed_run_types: tuple[str, ...] | None = None
     hooked_states: tuple[Literal["running", "success", "failed"], ...] = ()
     """The run states that a DAG callback or a listener must hear of."""
+    alarms: tuple[AlarmSpec, ...] = ()
+
+    dialect: Dialect = 3
+    needs_dialect: bool = False
+    """Neither its file nor `TURBOFAN_DIALECT` gives one, and dialect 2 would give other runs."""
+    warnings: tuple[str, ...] = ()
+    """What in its source would fail only when it runs."""
     is_altered: bool = False
     """A command has left out or waived some tasks, so no parse gives this graph."""
 
@@ -219,6 +246,10 @@ class DagSpec(Spec):
     owners: tuple[str, ...] = ()
     details: dict[str, Any] = {}
     """For display only, under the field names of the REST API's `DAGDetailsResponse`."""
+
+    def warnings_in(self, bundle_has_dialect_2: bool) -> tuple[str, ...]:
+        is_in_doubt = self.needs_dialect and bundle_has_dialect_2
+        return (DIALECT_DOUBT, *self.warnings) if is_in_doubt else self.warnings
 
     def reruns_on_latest(self, default: bool) -> bool:
         """Whether a cleared run moves to its bundle's newest commit, if the user does not say."""

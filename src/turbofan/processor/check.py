@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -15,14 +15,12 @@ from turbofan.processor.parses import parse_width
 from turbofan.processor.unsupported import Unsupported
 from turbofan.protocol.dags import Problem
 from turbofan.protocol.link import Link
-from turbofan.protocol.work import NextSlot, Plan, SlotsBetween
+from turbofan.protocol.work import NextSlot, Plan
 from turbofan.settings import Settings
 from turbofan.worker.parses.hosts import Parse
 from turbofan.worker.planner import Planner
 from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.worker import Worker
-
-MAX_COUNTED_RUNS = 10_000
 
 
 class StoredFacts(Struct, frozen=True):
@@ -30,16 +28,18 @@ class StoredFacts(Struct, frozen=True):
 
     pool_sizes: Mapping[str, int]
     last_slots: Mapping[str, RunSlot]
+    schedule_in_force: Callable[[DagSpec], ScheduleSpec]
 
 
 class DagReport(Struct, frozen=True):
     dag_id: str
     file: str
+    dialect: int
     tasks: int
     schedule: str | None
     catchup: bool
     runs_due: int
-    """How many runs start once it is unpaused, up to `MAX_COUNTED_RUNS`."""
+    """How many runs start once it is unpaused, up to `MAX_DUE_SLOTS`."""
     next_run_after: datetime | None
 
 
@@ -63,9 +63,11 @@ class FileReport(Struct, frozen=True):
 
 class CheckReport(Struct, frozen=True):
     ok: bool
-    """Every DAG can run. Unsupported settings do not count."""
+    """Every DAG can run, and none has a warning. Unsupported settings do not count."""
     dags: list[DagReport]
     problems: list[Problem]
+    warnings: list[Problem]
+    """What lets a DAG be served, but would fail or mean something else when it runs."""
     pools: list[PoolReport]
     unsupported: list[Unsupported]
     files: list[FileReport]
@@ -97,8 +99,16 @@ async def check(
         *await unsupported.in_plugins(zygote, link),
         *unsupported.in_dags(dag for _, dag in found),
     ]
-    ok = not problems and not any(pool.remedy for pool in pools)
-    return CheckReport(ok, dags, problems, pools, missed, files)
+    warnings = list(_warnings(found))
+    ok = not problems and not warnings and not any(pool.remedy for pool in pools)
+    return CheckReport(ok, dags, problems, warnings, pools, missed, files)
+
+
+def _warnings(found: list[tuple[str, DagSpec]]) -> Iterator[Problem]:
+    has_old_files = any(dag.dialect == 2 for _, dag in found)
+    for file, dag in found:
+        for message in dag.warnings_in(has_old_files):
+            yield Problem(message, file, dag_id=dag.dag_id)
 
 
 def _profile(parse: Parse) -> FileReport:
@@ -133,7 +143,7 @@ async def _with_due_runs(
     reports = []
     try:
         for file, dag in found:
-            schedule = dag.schedule
+            schedule = store.schedule_in_force(dag)
             try:
                 due, first = await _due_runs(schedule, store.last_slots.get(dag.dag_id), planner)
             except Invalid as error:
@@ -141,7 +151,14 @@ async def _with_due_runs(
                 continue
             reports.append(
                 DagReport(
-                    dag.dag_id, file, len(dag.tasks), schedule.summary, schedule.catchup, due, first
+                    dag.dag_id,
+                    file,
+                    dag.dialect,
+                    len(dag.tasks),
+                    schedule.summary,
+                    dag.schedule.catchup,
+                    due,
+                    first,
                 )
             )
     finally:
@@ -154,19 +171,12 @@ async def _due_runs(
 ) -> tuple[int, datetime | None]:
     if not schedule.is_timed:
         return 0, None
-    following = await planner.plan(Plan(0, schedule, NextSlot(last)))
+    now = clock.now()
+    following = await planner.plan(Plan(0, schedule, NextSlot(last, due_by=now)))
     if following.error:
         raise Invalid(following.error)
-    if not following.slots:
-        return 0, None
-    first, now = following.slots[0], clock.now()
-    if first.run_after > now or not schedule.catchup:
-        return int(first.run_after <= now), first.run_after
-    end = min(now, schedule.end_date or now)
-    question = SlotsBetween(first.logical_date or first.run_after, end, MAX_COUNTED_RUNS)
-    # A schedule that does not repeat has no such list, and its one run is due.
-    slots = (await planner.plan(Plan(0, schedule, question))).slots
-    return max(1, sum(slot.run_after <= now for slot in slots)), first.run_after
+    times = [slot.run_after for slot in following.slots]
+    return sum(time <= now for time in times), min(times, default=None)
 
 
 def _pools(dags: Sequence[DagSpec], sizes: Mapping[str, int]) -> Iterator[PoolReport]:

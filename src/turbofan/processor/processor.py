@@ -5,12 +5,13 @@ import logging
 import time
 from pathlib import Path
 
+from turbofan.core.spec import DIALECT_DOUBT
 from turbofan.errors import TurbofanError
 from turbofan.processor import unsupported
 from turbofan.processor.bundle import Bundle, BundleSync
 from turbofan.processor.parses import ParseQueue, parse_width
 from turbofan.processor.served import ServedFile
-from turbofan.protocol.dags import KeepBundles, SyncFile
+from turbofan.protocol.dags import KeepBundles, ParsedFile, SyncFile
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
 from turbofan.worker.bundles.bundles import configured
@@ -49,6 +50,10 @@ class Processor:
         self._interval_s = max(1, config.number("dag_processor", "min_file_process_interval", 30))
         self._queue = ParseQueue(parse_width(settings), self._parse)
         self._syncs: dict[str, BundleSync] = {}
+        self._with_dialect_2: set[str] = set()
+        self._need_dialect: dict[str, set[str]] = {}
+        """Bundles, and the ids of some of each bundle's DAGs."""
+        self._warned: set[tuple[str, str]] = set()
 
     async def run(self, leading: asyncio.Event) -> None:
         """Work whenever `leading` is set. Each time starts afresh, since another server may have
@@ -105,7 +110,23 @@ class Processor:
             for problem in parse.file.problems:
                 place = problem.file or file.source.file
                 log.warning("%s:%s: %s", place, problem.line or 1, problem.message)
+        self._warn_of(parse.file)
         sync.parsed(file)
+
+    def _warn_of(self, parsed: ParsedFile) -> None:
+        """Once for each DAG and warning. A file of dialect 2 may cast doubt on earlier ones."""
+        bundle = parsed.source.bundle_name
+        in_doubt = self._need_dialect.setdefault(bundle, set())
+        for dag in parsed.dags:
+            (in_doubt.add if dag.needs_dialect else in_doubt.discard)(dag.dag_id)
+            if dag.dialect == 2:
+                self._with_dialect_2.add(bundle)
+        found = {(dag.dag_id, text) for dag in parsed.dags for text in dag.warnings}
+        if bundle in self._with_dialect_2:
+            found |= {(dag_id, DIALECT_DOUBT) for dag_id in in_doubt}
+        for dag_id, text in sorted(found - self._warned):
+            log.warning("%s: %s", dag_id, text)
+        self._warned |= found
 
     def _offer_again(self, freed: frozenset[str]) -> None:
         """A file that was refused a DAG as a duplicate may have it, now that its id is free."""

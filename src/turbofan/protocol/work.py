@@ -209,12 +209,17 @@ class RunCallback(Order):
     cause: str
 
 
+MAX_DUE_SLOTS = 10_000
+
+
 class NextSlot(Struct, frozen=True, tag=True):
     """The run that follows `last`; none when the schedule is over."""
 
     last: RunSlot | None
     changed_at: datetime | None = None
     """When the schedule was changed. Without catch-up, what was due before then is passed over."""
+    due_by: datetime | None = None
+    """With catch-up, also give the runs after it that are due by then, up to `MAX_DUE_SLOTS`."""
 
 
 class ManualSlot(Struct, frozen=True, tag=True):

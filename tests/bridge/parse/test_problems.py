@@ -30,7 +30,7 @@ from tests.support.authoring import HEADER
         (
             "from airflow.providers.sqlite.operators.sqlite import SqliteOperator",
             2,
-            "Use SQLExecuteQueryOperator",
+            "providers-sqlite==3.9.1. Its successor is SQLExecuteQueryOperator",
         ),
         ("from airflow.operators.subdag import SubDagOperator", 2, "Use a TaskGroup"),
         ("import sys\nsys.exit(3)", 3, "exits, with 3"),
@@ -39,7 +39,7 @@ from tests.support.authoring import HEADER
         ("with DAG('d'):\n TaskGroup('g', pool='p', pool_slots=0)", 3, "'g': pool_slots must"),
         ("d = DAG('d', schedule='every day')", 2, "Correct the cron expression"),
         ("d = DAG('d', schedule='@daily', schedule_interval='@hourly')", 2, "only one of them"),
-        ("from airflow.models import DagRun\nDagRun.find(dag_id='x')", 3, "Airflow's database"),
+        ("from airflow.models import Pool\nPool.get_pools()", 3, "Airflow's database"),
         (
             "with DAG('d'):\n a, b, c = (Empty(task_id=t) for t in 'abc')\n a >> b >> c >> b",
             3,
@@ -98,9 +98,9 @@ REFUSED = """
     def opens_session():
         with create_session(): ...
     def makes_session(): settings.Session()
-    def finds_runs():
-        from airflow.models import DagRun
-        DagRun.find(dag_id="x")
+    def finds_pools():
+        from airflow.models import Pool
+        Pool.get_pools()
     def triggers():
         from airflow.api.common.trigger_dag import trigger_dag
         trigger_dag("x")
@@ -130,7 +130,7 @@ REFUSED = """
     one("provide_session", task(with_session))
     one("create_session", task(opens_session))
     one("settings.Session", task(makes_session))
-    one("DagRun.find", task(finds_runs))
+    one("Pool.get_pools", task(finds_pools))
     one("trigger_dag", task(triggers))
     one("fine", lambda: task(harmless, executor="LocalExecutor")(1))
 """

@@ -9,6 +9,7 @@ FILES = {
         from airflow import DAG
         from airflow.operators.empty import EmptyOperator
         from airflow.settings import DAGS_FOLDER
+        from airflow.timetables.interval import CronDataIntervalTimetable
         assert __file__ == f"{DAGS_FOLDER}/good.py"
         START = datetime(2024, 1, 1)
         with DAG("behind", schedule="@daily", start_date=START, catchup=True):
@@ -16,8 +17,8 @@ FILES = {
             EmptyOperator(task_id="b", pool="api", sla=START - START)
             EmptyOperator(task_id="c", pool="new pool", executor_config={"pod_override": 1})
         ended = DAG(
-            "ended", schedule_interval="@daily", start_date=START, end_date=datetime(2024, 1, 10),
-            catchup=True,
+            "ended", schedule=CronDataIntervalTimetable("@daily", "UTC"), start_date=START,
+            end_date=datetime(2024, 1, 10), catchup=True,
         )
         latest = DAG("latest", schedule="@daily", start_date=START)
         once = DAG("once", schedule="@once", start_date=START, catchup=True)

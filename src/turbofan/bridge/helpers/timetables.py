@@ -4,7 +4,7 @@ import socket
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -20,7 +20,7 @@ from turbofan.bridge.parse.describe.problems import explain
 from turbofan.bridge.parse.describe.values import instant
 from turbofan.core.spec import RunSlot, ScheduleSpec
 from turbofan.errors import Invalid
-from turbofan.protocol.work import ManualSlot, NextSlot, Plan, Planned, SlotsBetween
+from turbofan.protocol.work import MAX_DUE_SLOTS, ManualSlot, NextSlot, Plan, Planned, SlotsBetween
 
 EVENT_GRACE = timedelta(minutes=5)
 MAX_STEPS_IN_PLACE = 1000
@@ -57,12 +57,15 @@ def _slots(
     encoded = schedule.timetable or {"__type": "airflow.timetables.simple.NullTimetable"}
     timetable = _decoded(msgspec.json.encode({"__var": {}, **encoded}))
     match question:
-        case NextSlot(last, changed_at):
+        case NextSlot(last, changed_at, due_by):
             slots = _following(timetable, last, _bounds(timetable, schedule))
             # The one run of `@once` is dated at the DAG's start, however late it is asked for.
             if changed_at and timetable.periodic and not schedule.catchup:
                 slots = (slot for slot in slots if slot.run_after >= changed_at)
             yield from islice(slots, 1)
+            if due_by and schedule.catchup:
+                due = takewhile(lambda slot: slot.run_after <= due_by, slots)
+                yield from islice(due, MAX_DUE_SLOTS - 1)
         case ManualSlot(date):
             start, end = timetable.infer_manual_data_interval(run_after=_at(date))
             yield RunSlot(date, date, instant(start), instant(end))

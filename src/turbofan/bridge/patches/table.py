@@ -26,7 +26,17 @@ from turbofan.bridge.patches import (
     triggering,
     values,
 )
-from turbofan.bridge.patches.airflow2 import arguments, context, imports
+from turbofan.bridge.patches.airflow2 import (
+    arguments,
+    context,
+    dialect,
+    imports,
+    queries,
+    schedules,
+    secrets,
+    xcoms,
+)
+from turbofan.bridge.patches.airflow2.table import POD_OPERATOR
 from turbofan.bridge.patches.hooks import Wrapper, patch
 from turbofan.bridge.sdk import PATHS
 
@@ -40,7 +50,11 @@ _XCOM = "airflow.sdk.execution_time.xcom:XCom"
 
 PATCHES: dict[str, list[Wrapper]] = {
     # Declaring DAGs
-    f"{_DEFINITIONS}.dag:DAG.__init__": [dags.with_limit_and_origin, arguments.of_dag],
+    f"{_DEFINITIONS}.dag:DAG.__init__": [
+        dags.with_limit_and_origin,
+        schedules.noting_defaults,
+        arguments.of_dag,
+    ],
     f"{_DEFINITIONS}.dag:DAG.__hash__": [dags.by_id],
     f"{_DEFINITIONS}.dag:DAG.add_task": [dags.noting_origin],
     f"{_DEFINITIONS}.taskgroup:TaskGroup.__init__": [groups.with_pool, arguments.of_group],
@@ -70,7 +84,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     # XComs
     f"{_XCOM}.serialize_value": [stream.writing_results],
     f"{_XCOM}.deserialize_value": [stream.reading_results],
-    f"{_RUNNER}:RuntimeTaskInstance.xcom_pull": [pulls.of_one_run],
+    f"{_RUNNER}:RuntimeTaskInstance.xcom_pull": [xcoms.searching_all_tasks, pulls.of_one_run],
     f"{_RUNNER}:RuntimeTaskInstance.axcom_pull": [pulls.on_a_thread],
     "airflow.sdk.serde:serialize": [values.exactly],
     "airflow.sdk.serde:deserialize": [values.reading_exact_forms],
@@ -87,6 +101,22 @@ PATCHES: dict[str, list[Wrapper]] = {
     "airflow.sdk.configuration:conf.get": [runner.remembering_settings],
     f"{_EXECUTION}.context:OutletEventAccessor.add_partitions": [partitions.refused],
     "structlog.processors:JSONRenderer.__call__": [log_text.accepting_any_text],
+    # The rest of Airflow 2
+    f"{_DEFINITIONS}.dag:DAG": [imports.with_methods(schedules.DagMethods, queries.DagMethods)],
+    f"{_DEFINITIONS}.dag:DAG.__setattr__": [schedules.noting_assignments],
+    f"{_BASES}.operator:BaseOperator": [imports.with_methods(xcoms.OperatorMethods)],
+    f"{_RUNNER}:RuntimeTaskInstance": [imports.with_methods(queries.InstanceMethods)],
+    PATHS["DagRun"]: [imports.with_methods(queries.RunMethods)],
+    "airflow.models.dagrun:DagRun.find": [queries.finding_runs],
+    "airflow.models.variable:Variable.update": [secrets.updating_only_what_exists],
+    "airflow.dag_processing.dagbag:DagBag.__init__": [arguments.of_dag_bag],
+    f"{POD_OPERATOR}.__init__": [arguments.of_pod_operator],
+    PATHS["get_connection"]: [secrets.with_defaults],
+    PATHS["get_variable"]: [secrets.raising_key_error],
+    **{
+        f"{PATHS[enum]}.__str__": [dialect.printing_values]
+        for enum in ("DagRunState", "DagRunType", "TaskInstanceState")
+    },
     # Operators
     f"{_BASES}.decorator:DecoratedOperator.get_python_source": [sources.of_decorated],
     f"{PATHS['BasePythonVirtualenvOperator']}.get_python_source": [sources.of_operator],

@@ -11,6 +11,7 @@ from airflow.sdk.listener import get_listener_manager
 
 from turbofan import clock
 from turbofan.bridge import sdk
+from turbofan.bridge.patches.airflow2 import dialect, sla
 from turbofan.bridge.sdk import DagRun, TaskInstanceState
 from turbofan.bridge.task.instance import log
 from turbofan.protocol import control
@@ -41,6 +42,10 @@ def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:
     assert job.hooks
     state, reason = job.hooks.state, job.hooks.cause
     run = DagRun.model_validate(job.grant.context["dag_run"])
+    dialect.enter(dag)
+    if state.startswith(sla.PREFIX):
+        _report_sla_miss(dag, run, reason)
+        return
     # As in Airflow, only listeners hear of a run that someone marked.
     if (callbacks := _RUN_CALLBACKS.get(state)) and not reason.startswith("marked as "):
         context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
@@ -50,6 +55,18 @@ def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:
         context["reason"] = reason
         _call(callbacks, getattr(dag, callbacks), context)
     _tell_listeners(f"on_dag_run_{state}", {"dag_run": run, "msg": reason})
+
+
+def _report_sla_miss(dag: DAG, run: Any, cause: str) -> None:
+    log.warning(f"The run has missed an SLA, with these tasks {cause}")
+    arguments = sla.miss(dag, run, cause)
+    given: Any = dag.sla_miss_callback
+    callbacks = [*(given if isinstance(given, Sequence) else filter(None, [given])), sla.send_email]
+    for callback in callbacks:
+        try:
+            callback(*arguments)
+        except Exception:
+            log.exception("Reporting the SLA miss failed")
 
 
 def _call(kind: str, callbacks: Any, context: Any) -> None:

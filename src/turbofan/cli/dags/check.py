@@ -12,7 +12,9 @@ from turbofan.errors import NotFound
 from turbofan.settings import Settings, use_dags_at
 
 if TYPE_CHECKING:
+    from turbofan.core.spec import DagSpec, ScheduleSpec
     from turbofan.processor.check import CheckReport
+    from turbofan.protocol.dags import Problem
 
 SLOW_MS = 200
 MAX_SLOW_FILES = 20
@@ -25,7 +27,8 @@ def check(
     """Load DAG files and report what would run, what would not, and why. No task runs.
 
     It also lists the pools that they need, the runs that are due at once, slow parses and the
-    Airflow settings that have no effect. The exit status is 1 if any DAG cannot run.
+    Airflow settings that have no effect. The exit status is 1 if any DAG cannot run, or
+    would go wrong when it does.
     """
     report = _survey(path, Settings.load())
     if output in (Format.JSON, Format.YAML):
@@ -52,11 +55,16 @@ def _survey(path: Path, settings: Settings) -> "CheckReport":
         from turbofan.cli.local.dagfiles import AtPath
         from turbofan.cli.local.session import Session
         from turbofan.processor import check as checking
+        from turbofan.store.dags.catalog import schedule_in_force
         from turbofan.store.queries.admin import POOLS
         from turbofan.store.queries.schedules import last_slots
 
         session = Session(launched)
         reports = []
+
+        def in_force(dag: "DagSpec") -> "ScheduleSpec":
+            with session.database.read() as connection:
+                return schedule_in_force(connection, dag)
 
         async def work() -> None:
             link = session.link
@@ -64,7 +72,7 @@ def _survey(path: Path, settings: Settings) -> "CheckReport":
             await link.connected.wait()  # A scheduler's start creates the default pool.
             with session.database.read() as connection:
                 sizes = {pool.name: pool.slots for pool in POOLS.fetch(connection)}
-                store = checking.StoredFacts(sizes, last_slots(connection))
+                store = checking.StoredFacts(sizes, last_slots(connection), in_force)
             reports.append(
                 await checking.check(
                     sources, store, settings, session.worker, launched.zygote, link
@@ -83,22 +91,24 @@ def _survey(path: Path, settings: Settings) -> "CheckReport":
 
 
 def _print(report: "CheckReport", output: Format) -> None:
-    from turbofan.processor.check import MAX_COUNTED_RUNS
+    from turbofan.protocol.work import MAX_DUE_SLOTS
 
     if report.dags:
         rows = [
             {
                 "dag_id": dag.dag_id,
                 "file": dag.file,
+                "dialect": dag.dialect,
                 "tasks": dag.tasks,
                 "schedule": dag.schedule,
-                "runs due": f"{dag.runs_due:,}{'+' if dag.runs_due == MAX_COUNTED_RUNS else ''}",
+                "runs due": f"{dag.runs_due:,}{'+' if dag.runs_due == MAX_DUE_SLOTS else ''}",
             }
             for dag in report.dags
         ]
         show(rows, output)
         say()
-    _section("Cannot run", _problems(report))
+    _section("Cannot run", _problems(report.problems))
+    _section("Would go wrong when it runs", _problems(report.warnings))
     _section("Pools", _pools(report))
     _section("Catch-up", _catch_up(report))
     _section("No effect here", [f"{u.name}: {u.message}" for u in report.unsupported])
@@ -106,6 +116,8 @@ def _print(report: "CheckReport", output: Format) -> None:
     counts = [f"{plural(len(report.dags), 'DAG')} loaded from {plural(len(report.files), 'file')}"]
     if report.problems:
         counts.append(plural(len(report.problems), "problem"))
+    if report.warnings:
+        counts.append(plural(len(report.warnings), "warning"))
     if lacking := sum(pool.remedy is not None for pool in report.pools):
         counts.append(f"{plural(lacking, 'pool')} to create or enlarge")
     say(f"{', '.join(counts)}.")
@@ -119,9 +131,9 @@ def _section(title: str, entries: list[str]) -> None:
         say()
 
 
-def _problems(report: "CheckReport") -> list[str]:
+def _problems(problems: list["Problem"]) -> list[str]:
     lines = []
-    for problem in report.problems:
+    for problem in problems:
         line = f":{problem.line}" if problem.line else ""
         dag = f" ({problem.dag_id})" if problem.dag_id else ""
         lines.append(f"{problem.file}{line}{dag}\n{problem.message}")

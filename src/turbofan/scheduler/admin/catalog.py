@@ -1,5 +1,6 @@
 """Which DAGs are served, at which version, and from which file."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -27,6 +28,8 @@ from turbofan.scheduler.workers.roster import Roster
 from turbofan.store.cluster import workers
 from turbofan.store.dags import catalog
 from turbofan.store.runs import state_reads, state_writes
+
+log = logging.getLogger(__name__)
 
 File = tuple[str, str]
 """A bundle's name and a path in it."""
@@ -84,11 +87,22 @@ class Catalog:
         connection, dag_id = tx.connection, spec.dag_id
         row = _ensure_row(tx, dag_id)
         is_paused = spec.is_paused_upon_creation if row.is_paused is None else row.is_paused
+        skips_backlog = row.skips_backlog
+        if row.dialect != spec.dialect and (
+            skips_backlog := catalog.skips_backlog(connection, spec)
+        ):
+            log.warning(
+                "%s now has dialect %d, and catches up from its next run on. "
+                "Backfill any earlier runs that it needs.",
+                dag_id,
+                spec.dialect,
+            )
         catalog.update_dag(
             connection,
             dag_id,
             is_stale=False,
             is_paused=is_paused,
+            skips_backlog=skips_backlog,
             parsed_at=tx.now,
             parse_ms=parsed.parse_ms,
         )
@@ -99,7 +113,7 @@ class Catalog:
         catalog.set_pools_named(connection, dag_id, widest_tasks(spec))
         assets.register(tx, spec, served=True)
         tx.engine.set_paused(dag_id, is_paused)
-        self._activate(tx, version, row)
+        self._activate(tx, version, require_dag(tx, dag_id))
 
     def pause(self, tx: Transaction, dag_id: str, is_paused: bool) -> None:
         catalog.update_dag(tx.connection, dag_id, is_paused=is_paused)

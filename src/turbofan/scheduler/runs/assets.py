@@ -1,6 +1,7 @@
 """Asset events, and the runs that they schedule."""
 
 from collections.abc import Collection, Iterator
+from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
@@ -15,6 +16,7 @@ from turbofan.scheduler.runs import create
 from turbofan.scheduler.transaction import Transaction
 from turbofan.store.assets import assets, events
 from turbofan.store.assets.assets import Asset, Use
+from turbofan.store.tasks import history
 
 _KINDS: dict[str, Literal["asset", "name_ref", "uri_ref"]] = {
     "Asset": "asset",
@@ -65,6 +67,10 @@ def create_due_runs(tx: Transaction, dag_id: str) -> None:
         return
     if _is_met(tx.connection, waiting.condition, waiting.updated):
         slot = RunSlot(run_after=max(waiting.updated.values()))
+        latest = tx.engine.dag(dag_id).latest
+        if latest and latest.graph.spec.dialect == 2:
+            date = create.free_date(tx, dag_id, slot.run_after)
+            slot = RunSlot(date, date, date, date)
         run = create.create_run(
             tx,
             dag_id,
@@ -74,6 +80,22 @@ def create_due_runs(tx: Transaction, dag_id: str) -> None:
             triggered_by="asset",
         )
         events.consume(tx.connection, dag_id, run.id)
+        if slot.logical_date:
+            tx.engine.set_interval(
+                run, *_interval_of_sources(tx.connection, run.id, slot.run_after)
+            )
+
+
+def _interval_of_sources(
+    connection: Connection, run_pk: int, date: datetime
+) -> tuple[datetime, datetime]:
+    """Airflow 2's data interval: it spans those of the runs that updated the assets."""
+    moments = []
+    for event in events.consumed_by(connection, run_pk):
+        source = history.find_run(connection, event.source_dag_id or "", event.source_run_id or "")
+        ends = (source.data_interval_start, source.data_interval_end) if source else (None,)
+        moments += [end or event.timestamp for end in ends]
+    return min(moments, default=date), max(moments, default=date)
 
 
 def consumed_events(connection: Connection, run_pk: int) -> list[dict[str, Any]]:

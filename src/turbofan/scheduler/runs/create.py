@@ -3,8 +3,10 @@
 import re
 import secrets
 import shlex
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
+
+from msgspec.structs import replace
 
 from turbofan.core import runs
 from turbofan.core.model import UNMAPPED, Backfill, Run, Version
@@ -62,6 +64,8 @@ def trigger_run(
     if command.only_task:
         version = _narrowed(version, command.only_task, command.only_map_index)
     spec = version.graph.spec
+    if spec.dialect == 2 and command.logical_date is None:
+        command = replace(command, logical_date=_date_of_now(tx, command, owner))
     _check(tx, command, spec)
     if owner and not parent:
         _check_pools(tx, spec)
@@ -116,6 +120,23 @@ def check_run_type(spec: DagSpec, run_type: RunType) -> None:
         raise Invalid(f"DAG '{spec.dag_id}' does not have '{run_type}' in its allowed_run_types.")
 
 
+def free_date(tx: Transaction, dag_id: str, date: datetime, owner: str | None = None) -> datetime:
+    """In dialect 2 each run has a logical date of its own, though several may be made at once."""
+    while state_reads.run_by_date(tx.connection, dag_id, date, owner):
+        date += timedelta(microseconds=1)
+    return date
+
+
+def _date_of_now(tx: Transaction, command: TriggerRun, owner: str | None) -> datetime:
+    # A message that waited for a timetable is handled again, and must keep the date it asked about.
+    asked = (
+        [each.logical_date for each in tx.envelope.plans if isinstance(each, ManualSlot)]
+        if tx.envelope
+        else []
+    )
+    return free_date(tx, command.dag_id, max(asked, default=command.run_after or tx.now), owner)
+
+
 def _narrowed(version: Version, task_id: str, map_index: int) -> Version:
     vertex = version.graph.tasks.get(task_id)
     if vertex is None:
@@ -152,7 +173,7 @@ def _check(tx: Transaction, command: TriggerRun, spec: DagSpec) -> None:
         raise Invalid(
             f"No task of DAG '{spec.dag_id}' would run, because the logical date "
             f"{date.isoformat()} is before its start_date or after its end_date. "
-            "Give another logical date, or none.",
+            f"Give another logical date{'' if spec.dialect == 2 else ', or none'}.",
             field="logical_date",
         )
 

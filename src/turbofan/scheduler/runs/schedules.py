@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Row
 
 from turbofan.core.spec import RunSlot, ScheduleSpec
@@ -38,11 +39,16 @@ class FollowedSchedule:
     spec: ScheduleSpec
     last: RunSlot | None
     changed_at: datetime | None
+    skips_backlog: bool = False
     upcoming: RunSlot | None = None
     answered_at: datetime | None = None
     is_asking: bool = False
     error: str | None = None
     wake_at: datetime | None = None
+
+    @property
+    def in_force(self) -> ScheduleSpec:
+        return replace(self.spec, catchup=False) if self.skips_backlog else self.spec
 
     @property
     def is_continuous(self) -> bool:
@@ -69,7 +75,7 @@ class Schedules:
         if not spec.is_timed or not tx.options.uses_schedules:
             self.drop(tx, dag_id)
         elif known is None or (known.spec, known.last) != (spec, last):
-            self.followed[dag_id] = FollowedSchedule(spec, last, changed_at)
+            self.followed[dag_id] = FollowedSchedule(spec, last, changed_at, row.skips_backlog)
         self.poke(dag_id)
 
     def drop(self, tx: Transaction, dag_id: str) -> None:
@@ -108,7 +114,8 @@ class Schedules:
         elif slot and slot.run_after > tx.now:
             self._wake(dag_id, followed, slot.run_after)
         elif slot and has_room:
-            if not followed.spec.catchup and tx.now - max(slot.run_after, answered_at) > PUNCTUAL:
+            is_stale = tx.now - max(slot.run_after, answered_at) > PUNCTUAL
+            if is_stale and not followed.in_force.catchup:
                 self._ask(tx, dag_id, followed)
             else:
                 self._create(tx, dag_id, followed, slot)
@@ -129,7 +136,8 @@ class Schedules:
                 slot=slot,
                 triggered_by="timetable",
             )
-        catalog.update_dag(tx.connection, dag_id, last_slot=slot)
+        catalog.update_dag(tx.connection, dag_id, last_slot=slot, skips_backlog=False)
+        followed.skips_backlog = False
         tx.changed = True
         followed.last, followed.upcoming, followed.answered_at = slot, None, None
         self.poke(dag_id)
@@ -138,7 +146,7 @@ class Schedules:
         followed.is_asking = True
         on_answer = partial(self._take_answer, dag_id, followed)
         question = NextSlot(followed.last, followed.changed_at)
-        self._timetables.ask(followed.spec, question, None, on_answer)
+        self._timetables.ask(followed.in_force, question, None, on_answer)
 
     def _take_answer(
         self, dag_id: str, followed: FollowedSchedule, tx: Transaction, planned: Planned

@@ -81,7 +81,7 @@ def get_dag(tx: Transaction, caller: Caller, request: GetDag) -> Reply:
 
 @answers(GetDagRun)
 def get_run(tx: Transaction, caller: Caller, request: GetDagRun) -> Reply:
-    return {"type": "DagRunResult", **_describe(tx, _run(tx, request))}
+    return {"type": "DagRunResult", **describe(tx, _run(tx, request))}
 
 
 @answers(GetDagRunState)
@@ -92,7 +92,7 @@ def get_run_state(tx: Transaction, caller: Caller, request: GetDagRunState) -> R
 @answers(GetPreviousDagRun)
 def get_previous(tx: Transaction, caller: Caller, request: GetPreviousDagRun) -> Reply:
     run = history.previous_run(tx.connection, request.dag_id, request.logical_date, request.state)
-    return {"type": "PreviousDagRunResult", "dag_run": run and _describe(tx, run)}
+    return {"type": "PreviousDagRunResult", "dag_run": run and describe(tx, run)}
 
 
 @answers(GetPrevSuccessfulDagRun)
@@ -157,7 +157,7 @@ def _run(tx: Transaction, request: GetDagRun) -> RunFacts:
     return run
 
 
-def _describe(tx: Transaction, run: RunFacts) -> dict[str, Any]:
+def describe(tx: Transaction, run: RunFacts) -> dict[str, Any]:
     fields = asdict(run)
     fields["consumed_asset_events"] = consumed_events(tx.connection, fields.pop("id"))
     fields["triggering_user_name"] = fields.pop("triggering_user")

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from turbofan.errors import NotFound
+from turbofan.protocol.default_connections import default_connection
 from turbofan.scheduler.sdk.registry import OK, Caller, Reply, answers_anyone, missing
 from turbofan.scheduler.transaction import Transaction
 from turbofan.store.secrets import connections, variables
@@ -38,6 +39,9 @@ class DeleteVariable(Struct):
 @answers_anyone(GetConnection, reads_runs=False)
 def get_connection(tx: Transaction, caller: Caller | None, request: GetConnection) -> Reply:
     found = connections.find(tx.connection, tx.cipher, request.conn_id)
+    if found is None and caller and caller.run.spec.dialect == 2:
+        default = default_connection(request.conn_id, tx.settings.airflow)
+        found = connections.Conn(**default) if default else None
     if found is None:
         return missing("CONNECTION_NOT_FOUND", conn_id=request.conn_id)
     fields = asdict(found)

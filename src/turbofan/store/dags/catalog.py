@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, select
 
-from turbofan.core.spec import DagSource, DagSpec, RunSlot
+from turbofan.core.spec import DagSource, DagSpec, RunSlot, ScheduleSpec
 from turbofan.protocol.dags import Problem
+from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import insert, upsert
 from turbofan.store.tables.dags import (
     bundles,
@@ -43,6 +44,23 @@ def set_next_slot(connection: Connection, dag_id: str, slot: RunSlot | None) -> 
     update_dag(connection, dag_id, **values)
 
 
+def skips_backlog(connection: Connection, spec: DagSpec) -> bool:
+    """A DAG that was served without catch-up must not start one because its dialect has changed."""
+    row = find_dag(connection, spec.dag_id)
+    if row is None or row.version_id is None or row.is_paused is None or not spec.schedule.catchup:
+        return False
+    if row.skips_backlog or row.dialect == spec.dialect:
+        return bool(row.skips_backlog)
+    before = load_spec(connection, row.version_id).schedule
+    return spec.schedule.is_timed and not (before.is_timed and before.catchup)
+
+
+def schedule_in_force(connection: Connection, spec: DagSpec) -> ScheduleSpec:
+    """The schedule that gives the DAG's next run."""
+    skips = skips_backlog(connection, spec)
+    return msgspec.structs.replace(spec.schedule, catchup=False) if skips else spec.schedule
+
+
 def describe_dag(connection: Connection, spec: DagSpec, version_id: int, source: DagSource) -> None:
     update_dag(
         connection,
@@ -57,6 +75,7 @@ def describe_dag(connection: Connection, spec: DagSpec, version_id: int, source:
         timetable_summary=spec.schedule.summary,
         timetable_description=spec.schedule.description,
         max_active_runs=spec.max_active_runs,
+        dialect=spec.dialect,
     )
     connection.execute(dag_tags.delete().where(dag_tags.c.dag_id == spec.dag_id))
     if tags := [{"dag_id": spec.dag_id, "tag": tag} for tag in set(spec.tags)]:

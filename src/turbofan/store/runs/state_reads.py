@@ -134,6 +134,7 @@ def to_run(row: RunRow, dag: Dag, version: Version, backfill: Backfill | None) -
         backfill=backfill,
         owner=row.owner,
         verdict=RunState(row.verdict) if row.verdict else None,
+        alarms_checked_at=row.alarms_checked_at,
         cause_code=RunCause(row.cause_code) if row.cause_code else None,
     )
 

@@ -118,6 +118,7 @@ def _run_row(run: Run, now: datetime, revision: int) -> dict[str, Any]:
         "backfill_id": run.backfill.id if run.backfill else None,
         "owner": run.owner,
         "verdict": run.verdict.value if run.verdict else None,
+        "alarms_checked_at": run.alarms_checked_at,
         "cause_code": run.cause_code.value if run.cause_code else None,
         "updated_at": now,
         "revision": revision,

@@ -1,6 +1,16 @@
 """DAGs, their versions and the files that they come from."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Float, Integer, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Float,
+    Integer,
+    Table,
+    Text,
+    UniqueConstraint,
+    false,
+)
 
 from turbofan.store.tables.base import Id, Instant, Json, metadata
 
@@ -31,6 +41,9 @@ dags = Table(
     Column("next_data_interval_end", Instant),
     Column("timetable", Json),  # the one that was served last, to tell when it changes
     Column("timetable_changed_at", Instant),
+    Column("dialect", Integer, nullable=False, server_default="3"),  # copied from the spec
+    # A change of dialect has turned catch-up on, which waits until the next scheduled run is made.
+    Column("skips_backlog", Boolean, nullable=False, server_default=false()),
 )
 
 dag_tags = Table(

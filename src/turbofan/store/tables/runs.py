@@ -50,6 +50,7 @@ runs = Table(
     Column("updated_at", Instant, nullable=False),
     Column("revision", BigInteger, nullable=False),  # lease.revision when it or a task changed
     Column("cause_code", Text),  # a RunCause, once it has ended or has a verdict
+    Column("alarms_checked_at", Instant),
     UniqueConstraint("dag_id", "run_id"),
     Index(None, "dag_id", "logical_date"),
     Index(None, "dag_id", "run_after"),

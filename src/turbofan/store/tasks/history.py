@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, selec
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.store.tables.dags import dag_tags, dags
 from turbofan.store.tables.runs import runs, task_instances
+from turbofan.store.tables.taskdata import xcoms
 
 
 class RunFacts(Struct, frozen=True):
@@ -37,7 +38,10 @@ class InstanceFacts(Struct, frozen=True):
     map_index: int
     state: str
     try_number: int
+    max_tries: int
     operator: str
+    pool: str
+    queue: str
     start_date: datetime | None
     end_date: datetime | None
 
@@ -66,6 +70,33 @@ class Among(Struct, frozen=True):
     map_index: int | None = None
 
 
+class RunSearch(Struct, frozen=True):
+    """`None` lets every run through, and an empty list none."""
+
+    dag_ids: list[str] | None = None
+    run_ids: list[str] | None = None
+    logical_dates: list[datetime] | None = None
+    run_types: list[str] | None = None
+    state: str | None = None
+    earliest: datetime | None = None
+    latest: datetime | None = None
+    before: datetime | None = None
+    only_last: bool = False
+
+
+class XComSearch(Struct, frozen=True):
+    """`None` lets every XCom through, and an empty list none."""
+
+    dag_id: str
+    run_id: str
+    key: str | None = None
+    task_ids: list[str] | None = None
+    map_indexes: list[int] | None = None
+    include_prior_dates: bool = False
+    only_latest: bool = False
+
+
+_DATE = func.coalesce(runs.c.logical_date, runs.c.run_after)
 RUN_COLUMNS = runs.c[RunFacts.__struct_fields__]
 _RUN = select(*RUN_COLUMNS)
 _INSTANCES = select(
@@ -93,6 +124,52 @@ def previous_run(
         query = query.where(runs.c.state == state)
     row = connection.execute(query.order_by(runs.c.logical_date.desc()).limit(1)).first()
     return None if row is None else RunFacts(*row)
+
+
+def search_runs(connection: Connection, search: RunSearch) -> list[RunFacts]:
+    """Oldest first."""
+    query = _RUN.where(
+        *_one_of(runs.c.dag_id, search.dag_ids),
+        *_one_of(runs.c.run_id, search.run_ids),
+        *_one_of(runs.c.logical_date, search.logical_dates),
+        *_one_of(runs.c.run_type, search.run_types),
+    )
+    if search.state:
+        query = query.where(runs.c.state == search.state)
+    if search.earliest:
+        query = query.where(search.earliest <= _DATE)
+    if search.latest:
+        query = query.where(search.latest >= _DATE)
+    if search.before:
+        query = query.where(search.before > _DATE)
+    query = query.order_by(_DATE.desc(), runs.c.id.desc()).limit(1 if search.only_last else None)
+    return [RunFacts(*row) for row in connection.execute(query)][::-1]
+
+
+def search_xcoms(connection: Connection, search: XComSearch) -> list[tuple[str, str, str, int]]:
+    """The run id, task id, key and map index of each, newest first."""
+    of_run = runs.c.run_id == search.run_id
+    if search.include_prior_dates:
+        if (run := find_run(connection, search.dag_id, search.run_id)) is None:
+            return []
+        of_run = (run.logical_date or run.run_after) >= _DATE
+    query = (
+        select(runs.c.run_id, xcoms.c.task_id, xcoms.c.key, xcoms.c.map_index)
+        .join_from(xcoms, runs, xcoms.c.run == runs.c.id)
+        .where(runs.c.dag_id == search.dag_id, of_run)
+        .where(
+            *_one_of(xcoms.c.key, None if search.key is None else [search.key]),
+            *_one_of(xcoms.c.task_id, search.task_ids),
+            *_one_of(xcoms.c.map_index, search.map_indexes),
+        )
+        .order_by(_DATE.desc(), xcoms.c.created_at.desc())
+        .limit(1 if search.only_latest else None)
+    )
+    return [tuple(row) for row in connection.execute(query)]
+
+
+def _one_of(column: ColumnElement[Any], values: list[Any] | None) -> list[ColumnElement[bool]]:
+    return [] if values is None else [column.in_(values)]
 
 
 def count_runs(connection: Connection, among: Among, states: Sequence[str] | None) -> int:

@@ -11,13 +11,13 @@ from airflow.sdk import DAG, TaskGroup
 from airflow.sdk.configuration import conf
 from airflow.sdk.definitions.taskgroup import MappedTaskGroup
 
-from turbofan.bridge import sdk
-from turbofan.bridge.parse.describe import assets, listeners, refusals
+from turbofan.bridge.parse.describe import assets, late_failures, listeners, refusals
 from turbofan.bridge.parse.describe.loading import LoadedFile
 from turbofan.bridge.parse.describe.problems import Refused, explain
 from turbofan.bridge.parse.describe.schedules import describe_schedule
 from turbofan.bridge.parse.describe.tasks import describe_tasks
 from turbofan.bridge.parse.describe.values import plain, seconds
+from turbofan.bridge.patches.airflow2 import dialect, schedules, sla
 from turbofan.bridge.sdk import is_arg_set, redact
 from turbofan.core.spec import DagSource, DagSpec, GroupSpec, ParamSpec, ScheduleSpec
 from turbofan.protocol.dags import ParsedFile
@@ -82,6 +82,10 @@ def _describe_dag(dag: DAG, root: Path) -> DagSpec:
         is_paused_upon_creation=bool(starts_paused),
         allowed_run_types=None if run_types is None else tuple(plain(run_types)),
         hooked_states=tuple(_hooked_states(dag)),
+        alarms=tuple(sla.alarms(dag)),
+        dialect=dialect.of(dag) or 3,
+        needs_dialect=dialect.of(dag) is None and schedules.depends_on_dialect(dag),
+        warnings=late_failures.find(dag, root),
         display_name=None if dag.dag_display_name == dag.dag_id else dag.dag_display_name,
         description=dag.description and str(redact(dag.description)),
         doc_md=dag.doc_md and str(redact(inspect.cleandoc(dag.doc_md))),
@@ -139,9 +143,9 @@ def _hooked_states(dag: DAG) -> Iterator[Literal["running", "success", "failed"]
         yield "failed"
 
 
-def _has_sla(task: Any) -> bool:
-    given = task.partial_kwargs if task.is_mapped else sdk.init_arguments(task)
-    return given.get("sla") is not None
+def _has_ignored_sla(dag: DAG) -> bool:
+    has_sla = dag.sla_miss_callback or any(sla.given_to(task) is not None for task in dag.tasks)
+    return bool(has_sla) and dialect.of(dag) != 2
 
 
 def _ignored_executor_config(dag: DAG) -> list[str]:
@@ -157,7 +161,7 @@ def _details(dag: DAG, schedule: ScheduleSpec, root: Path) -> dict[str, Any]:
         "default_args": {
             k: dag.default_args[k] for k in SHOWN_DEFAULT_ARGS if k in dag.default_args
         },
-        "has_sla": bool(dag.sla_miss_callback) or any(map(_has_sla, dag.tasks)),
+        "has_sla": _has_ignored_sla(dag),
         "ignored_executor_config": _ignored_executor_config(dag),
         "owner_links": dag.owner_links,
         "render_template_as_native_obj": dag.render_template_as_native_obj,

@@ -12,7 +12,6 @@ USES = frozenset(
     {
         "DagModel.get_current",
         "DagModel.get_dagmodel",
-        "DagRun.find",
         "Pool.create_or_update_pool",
         "Pool.get_pool",
         "Pool.get_pools",

@@ -20,8 +20,9 @@ from airflow.utils.file import get_unique_dag_module_name, might_contain_dag
 
 from turbofan.bridge import patches
 from turbofan.bridge.parse import origins
-from turbofan.bridge.parse.describe import graph, policies
+from turbofan.bridge.parse.describe import dialects, graph, policies
 from turbofan.bridge.parse.describe.problems import Refused, explain
+from turbofan.bridge.patches.airflow2 import schedules
 from turbofan.bridge.patches.dags import origin_of
 from turbofan.bridge.sdk import DagContext
 from turbofan.protocol.dags import Problem
@@ -44,9 +45,10 @@ def load_file(path: Path | str, bundle_root: Path | str, bundle_name: str) -> Lo
     found: list[tuple[DAG, ModuleType]] = []
     try:
         is_zip = loaded.path.suffix.lower() == ".zip"
-        for name, file in _zip_members(loaded) if is_zip else _single_module(loaded):
+        for name, file, source in _zip_members(loaded) if is_zip else _single_module(loaded):
             try:
-                found += _run(name, file, is_zip)
+                with dialects.deciding(source):
+                    found += _run(name, file, is_zip)
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
@@ -54,6 +56,7 @@ def load_file(path: Path | str, bundle_root: Path | str, bundle_name: str) -> Lo
     except Exception as error:
         loaded.problems.append(explain(error, str(loaded.path)))
     for dag, module in found:
+        schedules.apply_defaults(dag)
         dag.fileloc = str(module.__file__)
         dag.relative_fileloc = os.path.relpath(dag.fileloc, loaded.root)
     for dag in _without_duplicates([dag for dag, _ in found], loaded.problems):
@@ -61,17 +64,17 @@ def load_file(path: Path | str, bundle_root: Path | str, bundle_name: str) -> Lo
     return loaded
 
 
-def _single_module(loaded: LoadedFile) -> Iterator[tuple[str, str]]:
+def _single_module(loaded: LoadedFile) -> Iterator[tuple[str, str, str]]:
     file = str(loaded.path)
     source = loaded.path.read_bytes()
     loaded.code = _text(source, loaded.path.name)
     # Discovery applies the default test itself, but cannot run the team's own.
     if _has_own_dag_test() and not might_contain_dag(file, _safe_mode()):
         return
-    yield get_unique_dag_module_name(file), file
+    yield get_unique_dag_module_name(file), file, loaded.code
 
 
-def _zip_members(loaded: LoadedFile) -> Iterator[tuple[str, str]]:
+def _zip_members(loaded: LoadedFile) -> Iterator[tuple[str, str, str]]:
     sys.path.insert(0, str(loaded.path))
     with zipfile.ZipFile(loaded.path) as archive:
         for name in sorted(archive.namelist()):
@@ -79,9 +82,9 @@ def _zip_members(loaded: LoadedFile) -> Iterator[tuple[str, str]]:
             if "/" in name or suffix not in (".py", ".pyc"):
                 continue
             if might_contain_dag(name, _safe_mode(), archive):
-                if suffix == ".py":
-                    loaded.code += f"# {name}\n{_text(archive.read(name), name)}\n"
-                yield stem, str(loaded.path / name)
+                source = _text(archive.read(name), name) if suffix == ".py" else ""
+                loaded.code += source and f"# {name}\n{source}\n"
+                yield stem, str(loaded.path / name), source
 
 
 def _text(source: bytes, name: str) -> str:

@@ -4,6 +4,8 @@ import re
 import sys
 import traceback
 
+from turbofan.bridge.patches.airflow2.table import LAST_RELEASES
+
 DATABASE = (
     "Direct use of Airflow's database is not supported. "
     "Use the task context, the Task SDK or the REST API."
@@ -24,8 +26,8 @@ _PACKAGES = {
 }
 
 _SQL_OPERATOR = (
-    "The provider has removed this operator. Use SQLExecuteQueryOperator from "
-    "airflow.providers.common.sql.operators.sql, with conn_id=."
+    "Its successor is SQLExecuteQueryOperator from airflow.providers.common.sql.operators.sql, "
+    "with conn_id=."
 )
 
 _BY_TEXT = {
@@ -48,13 +50,33 @@ _BY_TEXT = {
 def for_error(error: BaseException) -> str | None:
     cause = error.__cause__ if isinstance(error, ImportError) else None
     missing = cause if isinstance(cause, ModuleNotFoundError) else error
-    for pattern, remedy in _BY_TEXT.items():
-        if re.search(pattern, f"{type(error).__name__}: {error}"):
-            return remedy
+    text = f"{type(error).__name__}: {error}"
+    known = (remedy for pattern, remedy in _BY_TEXT.items() if re.search(pattern, text))
+    if advice := [each for each in (_for_removed(error), next(known, None)) if each]:
+        return " ".join(advice)
     if isinstance(missing, ModuleNotFoundError) and missing.name:
         return _for_missing_module(missing.name, error)
     if isinstance(error, FileNotFoundError) and not str(error.filename).startswith("/"):
         return "A relative path starts at the working folder. Build it from __file__ instead."
+    return None
+
+
+def _for_removed(error: BaseException) -> str | None:
+    text = str(error)
+    if refused := re.match(r"Invalid arguments were passed to (\w+)", text):
+        missing = [f"{refused[1]}({name}" for name in re.findall(r"'(\w+)':", text)]
+    elif isinstance(error, ImportError | AttributeError) and "'airflow." in text:
+        # `from a.b import c` names the module and the missing part apart.
+        names = re.findall(r"'([\w.]+)'", text)
+        missing = [*names, ".".join(reversed(names))]
+    else:
+        return None
+    for release, pattern in LAST_RELEASES.items():
+        if any(re.search(rf"\b({pattern})$", name) for name in missing):
+            return (
+                "The provider has removed it. The last release that has it: "
+                f"pip install apache-airflow-providers-{release}."
+            )
     return None
 
 

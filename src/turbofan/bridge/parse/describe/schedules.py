@@ -10,8 +10,8 @@ from airflow.sdk.definitions.timetables.simple import NullTimetable
 from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import assets
 from turbofan.bridge.parse.describe.problems import Refused
-from turbofan.bridge.parse.describe.timetables import simple_timetable
 from turbofan.bridge.parse.describe.values import instant, module_name, plain
+from turbofan.bridge.timetables import simple_timetable
 from turbofan.core.spec import ScheduleSpec
 
 

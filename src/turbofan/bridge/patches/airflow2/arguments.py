@@ -1,13 +1,11 @@
-"""Airflow 2's arguments of DAGs and operators."""
+"""Airflow 2's arguments of DAGs, operators and `DagBag`."""
 
 import functools
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from importlib import import_module
 from typing import Any
 
-from dateutil.relativedelta import relativedelta
-
-from turbofan.bridge.patches.airflow2 import table
+from turbofan.bridge.patches.airflow2 import dialect, table
 
 Renames = Mapping[str, str | None]
 
@@ -17,11 +15,33 @@ def of_group(init: Any) -> Any:
 
 
 def of_task(init: Any) -> Any:
-    return _translating(lambda kwargs: _for_task(_with_new_defaults(kwargs)), init)
+    return _translating(_of_task, init)
+
+
+def of_dag(init: Any) -> Any:
+    return _translating(
+        lambda kwargs: _noted(table.DAG_ARGUMENTS, _with_new_defaults(kwargs)), init
+    )
+
+
+def of_dag_bag(init: Any) -> Any:
+    """There are no example DAGs to add, and the folder has the DAGs that a database would."""
+
+    @functools.wraps(init)
+    def __init__(self: Any, dag_folder: Any = None, *args: Any, **kwargs: Any) -> None:
+        if dialect.is_old():
+            args, kwargs = (), dict(zip(table.DAG_BAG_POSITIONS, args, strict=False), **kwargs)
+        init(self, dag_folder, *args, **_noted(table.DAG_BAG_ARGUMENTS, kwargs))
+
+    return __init__
+
+
+def of_pod_operator(init: Any) -> Any:
+    return _translating(_with_container_resources, init)
 
 
 def _of_operator(renames: Renames, init: Any) -> Any:
-    return _translating(functools.partial(_renamed, renames), init)
+    return _translating(functools.partial(_noted, renames), init)
 
 
 OF_OPERATORS = {
@@ -41,24 +61,28 @@ def _translating(translate: Callable[[dict[str, Any]], dict[str, Any]], init: An
     return __init__
 
 
-def of_dag(init: Any) -> Any:
-    @functools.wraps(init)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        init(self, *args, **_renamed(table.DAG_ARGUMENTS, _with_new_defaults(kwargs)))
-        if kwargs.get("schedule_interval") is not None:
-            _use_data_intervals(self)
-
-    return __init__
+def _of_task(kwargs: dict[str, Any]) -> dict[str, Any]:
+    kwargs = _with_new_defaults(kwargs)
+    if (translated := _for_task(kwargs)) is not kwargs:
+        dialect.note_old_spelling()
+    return translated
 
 
-def _use_data_intervals(dag: Any) -> None:
-    """In Airflow 2 a run starts when its interval ends. Without this `ds` would move by one."""
-    from airflow.sdk import CronDataIntervalTimetable, DeltaDataIntervalTimetable
-
-    if isinstance(dag.schedule, timedelta | relativedelta):
-        dag.timetable = DeltaDataIntervalTimetable(dag.schedule)
-    elif isinstance(dag.schedule, str) and dag.schedule not in ("@once", "@continuous"):
-        dag.timetable = CronDataIntervalTimetable(dag.schedule, dag.timezone)
+def _with_container_resources(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every operator has a `resources`, with other keys, that means nothing to a pod."""
+    given = kwargs.get("resources")
+    if isinstance(given, dict) and given and given.keys() <= table.POD_RESOURCES.keys():
+        parts: dict[str, dict[str, Any]] = {}
+        for old, (part, name) in table.POD_RESOURCES.items():
+            if given.get(old):
+                parts.setdefault(part, {})[name] = given[old]
+        kwargs = {
+            **kwargs,
+            "resources": import_module("kubernetes.client").V1ResourceRequirements(**parts),
+        }
+    elif not hasattr(given, "limits"):
+        return kwargs
+    return _noted({"resources": "container_resources"}, kwargs)
 
 
 def _with_new_defaults(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -71,8 +95,16 @@ def _with_new_defaults(kwargs: dict[str, Any]) -> dict[str, Any]:
 def _for_task(arguments: dict[str, Any]) -> dict[str, Any]:
     rule = arguments.get("trigger_rule")
     if isinstance(rule, str) and rule in table.TRIGGER_RULES:
+        dialect.note_old_spelling()
         arguments = {**arguments, "trigger_rule": table.TRIGGER_RULES[rule]}
     return _renamed(table.TASK_ARGUMENTS, arguments)
+
+
+def _noted(renames: Renames, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Not for `default_args`, where Airflow 3 ignores an old name and so loads the file."""
+    if (renamed := _renamed(renames, arguments)) is not arguments:
+        dialect.note_old_spelling()
+    return renamed
 
 
 def _renamed(renames: Renames, arguments: dict[str, Any]) -> dict[str, Any]:

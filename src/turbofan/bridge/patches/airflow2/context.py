@@ -9,11 +9,14 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any
 
+from airflow.configuration import conf
 from airflow.sdk import timezone
 from lazy_object_proxy import Proxy
 
 from turbofan.bridge import sdk
+from turbofan.bridge.patches.airflow2 import dialect, queries
 from turbofan.bridge.patches.airflow2.table import CONTEXT_KEYS
+from turbofan.bridge.timetables import simple_timetable
 
 _added: dict[str, Any] = {}
 """What the latest context got, to tell it from a task's own arguments of the same names."""
@@ -24,6 +27,7 @@ def with_old_keys(get_context: Any) -> Any:
     def get_template_context(self: Any) -> Any:
         context = get_context(self)
         if "dag_run" in context and "triggering_dataset_events" not in context:
+            dialect.enter(context["dag"])
             macros = context["dag"].user_defined_macros or {}
             _added.clear()
             _added.update({k: v for k, v in _old_keys(self, context).items() if k not in macros})
@@ -58,11 +62,13 @@ def with_execution_date(variables_of: Any) -> Any:
 
 
 def _old_keys(ti: Any, context: Mapping[str, Any]) -> dict[str, Any]:
-    run = context["dag_run"]
+    run = queries.with_old_type(context["dag_run"])
     events: dict[str, list[Any]] = {}
     for event in run.consumed_asset_events:
         events.setdefault(event.asset.uri, []).append(event)
     keys: dict[str, Any] = {"triggering_dataset_events": events}
+    if dialect.is_old():
+        keys |= {"conf": conf, "test_mode": False}
     if (date := context.get("logical_date")) is None:
         return keys
     keys["execution_date"] = date
@@ -70,6 +76,11 @@ def _old_keys(ti: Any, context: Mapping[str, Any]) -> dict[str, Any]:
     keys |= _days("yesterday", date - timedelta(days=1))
     keys |= _days("tomorrow", date + timedelta(days=1))
     start, end = context["data_interval_start"], context["data_interval_end"]
+    if dialect.is_old() and not run.external_trigger:
+        dag = context["dag"]
+        following = dag.next_dagrun_info(dag.get_run_data_interval(run), restricted=False)
+        keys |= _neighbour("prev", dag.previous_schedule(date))
+        return keys | _neighbour("next", following and following.logical_date)
     if run.run_type not in ("scheduled", "backfill"):
         return keys | _neighbour("prev", date) | _neighbour("next", date)
 
@@ -86,8 +97,6 @@ def _old_keys(ti: Any, context: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _neighbouring_dates(dag: Any, date: Any, interval_end: Any) -> tuple[Any, Any]:
-    from turbofan.bridge.parse.describe.timetables import simple_timetable
-
     simple = simple_timetable(dag.timetable)
     if simple and (times := sdk.times_around(simple.timetable, date)):
         return times

@@ -1,4 +1,4 @@
-"""The Airflow 2 spellings that Turbofan accepts, beyond those that Airflow 3 still does."""
+"""The Airflow 2 spellings that Turbofan accepts beyond Airflow 3's, and those that are gone."""
 
 from collections.abc import Mapping
 
@@ -7,17 +7,47 @@ from turbofan.bridge.sdk import PATHS
 _STANDARD = "airflow.providers.standard"
 _SQL = "airflow.providers.common.sql"
 _KUBERNETES = "airflow.providers.cncf.kubernetes"
+_AWS = "airflow.providers.amazon.aws"
+_GOOGLE = "airflow.providers.google.cloud"
 _SDK = "turbofan.bridge.sdk"
 _OURS = "turbofan.bridge.patches.airflow2.names"
 
 MODULES = {
+    "airflow.contrib.hooks.aws_hook": f"{_AWS}.hooks.base_aws",
+    "airflow.contrib.hooks.bigquery_hook": f"{_GOOGLE}.hooks.bigquery",
     "airflow.contrib.hooks.fs_hook": f"{_STANDARD}.hooks.filesystem",
+    "airflow.contrib.hooks.ftp_hook": "airflow.providers.ftp.hooks.ftp",
+    "airflow.contrib.hooks.gcs_hook": f"{_GOOGLE}.hooks.gcs",
+    "airflow.contrib.hooks.redis_hook": "airflow.providers.redis.hooks.redis",
+    "airflow.contrib.hooks.sftp_hook": "airflow.providers.sftp.hooks.sftp",
+    "airflow.contrib.hooks.snowflake_hook": "airflow.providers.snowflake.hooks.snowflake",
     "airflow.contrib.hooks.ssh_hook": "airflow.providers.ssh.hooks.ssh",
+    "airflow.contrib.kubernetes.secret": f"{_KUBERNETES}.secret",
+    "airflow.contrib.operators.bigquery_check_operator": f"{_GOOGLE}.operators.bigquery",
+    "airflow.contrib.operators.bigquery_operator": f"{_GOOGLE}.operators.bigquery",
+    "airflow.contrib.operators.bigquery_to_gcs": f"{_GOOGLE}.transfers.bigquery_to_gcs",
+    "airflow.contrib.operators.databricks_operator": (
+        "airflow.providers.databricks.operators.databricks"
+    ),
+    "airflow.contrib.operators.emr_add_steps_operator": f"{_AWS}.operators.emr",
+    "airflow.contrib.operators.emr_create_job_flow_operator": f"{_AWS}.operators.emr",
+    "airflow.contrib.operators.emr_terminate_job_flow_operator": f"{_AWS}.operators.emr",
+    "airflow.contrib.operators.gcs_to_bq": f"{_GOOGLE}.transfers.gcs_to_bigquery",
+    "airflow.contrib.operators.gcs_to_gcs": f"{_GOOGLE}.transfers.gcs_to_gcs",
     "airflow.contrib.operators.kubernetes_pod_operator": f"{_KUBERNETES}.operators.pod",
+    "airflow.contrib.operators.sftp_operator": "airflow.providers.sftp.operators.sftp",
+    "airflow.contrib.operators.slack_webhook_operator": (
+        "airflow.providers.slack.operators.slack_webhook"
+    ),
+    "airflow.contrib.operators.spark_submit_operator": (
+        "airflow.providers.apache.spark.operators.spark_submit"
+    ),
     "airflow.contrib.operators.ssh_operator": "airflow.providers.ssh.operators.ssh",
     "airflow.contrib.sensors.bash_sensor": f"{_STANDARD}.sensors.bash",
+    "airflow.contrib.sensors.emr_step_sensor": f"{_AWS}.sensors.emr",
     "airflow.contrib.sensors.file_sensor": f"{_STANDARD}.sensors.filesystem",
     "airflow.contrib.sensors.python_sensor": f"{_STANDARD}.sensors.python",
+    "airflow.contrib.sensors.sftp_sensor": "airflow.providers.sftp.sensors.sftp",
     "airflow.contrib.sensors.weekday_sensor": f"{_STANDARD}.sensors.weekday",
     "airflow.datasets": "airflow.sdk.definitions.asset",
     "airflow.datasets.metadata": "airflow.sdk.definitions.asset.metadata",
@@ -34,6 +64,7 @@ MODULES = {
     "airflow.hooks.sqlite_hook": "airflow.providers.sqlite.hooks.sqlite",
     "airflow.kubernetes.secret": f"{_KUBERNETES}.secret",
     "airflow.lineage.entities": "airflow.providers.common.compat.lineage.entities",
+    "airflow.models.baseoperatorlink": "airflow.sdk.bases.operatorlink",
     "airflow.operators.bash_operator": f"{_STANDARD}.operators.bash",
     "airflow.operators.branch_operator": f"{_STANDARD}.operators.branch",
     "airflow.operators.dagrun_operator": f"{_STANDARD}.operators.trigger_dagrun",
@@ -43,9 +74,12 @@ MODULES = {
     "airflow.operators.email_operator": "airflow.providers.smtp.operators.smtp",
     "airflow.operators.http_operator": "airflow.providers.http.operators.http",
     "airflow.operators.latest_only_operator": f"{_STANDARD}.operators.latest_only",
+    "airflow.operators.mysql_operator": "airflow.providers.mysql.operators.mysql",
+    "airflow.operators.postgres_operator": "airflow.providers.postgres.operators.postgres",
     "airflow.operators.python_operator": f"{_STANDARD}.operators.python",
     "airflow.operators.slack_operator": "airflow.providers.slack.operators.slack",
     "airflow.operators.sql": f"{_SQL}.operators.sql",
+    "airflow.operators.sqlite_operator": "airflow.providers.sqlite.operators.sqlite",
     "airflow.sensors.base_sensor_operator": "airflow.sdk.bases.sensor",
     "airflow.sensors.date_time_sensor": f"{_STANDARD}.sensors.date_time",
     "airflow.sensors.external_task_sensor": f"{_STANDARD}.sensors.external_task",
@@ -59,10 +93,38 @@ MODULES = {
     "airflow.utils.log.secrets_masker": "airflow.sdk.log",
     "airflow.utils.module_loading": PATHS["import_string"].partition(":")[0],
     "airflow.utils.weekday": f"{_STANDARD}.utils.weekday",
+    f"{_AWS}.operators.emr_add_steps": f"{_AWS}.operators.emr",
+    f"{_AWS}.operators.emr_create_job_flow": f"{_AWS}.operators.emr",
+    f"{_AWS}.operators.emr_terminate_job_flow": f"{_AWS}.operators.emr",
+    f"{_AWS}.operators.s3_bucket": f"{_AWS}.operators.s3",
+    f"{_AWS}.operators.s3_copy_object": f"{_AWS}.operators.s3",
+    f"{_AWS}.operators.s3_delete_objects": f"{_AWS}.operators.s3",
+    f"{_AWS}.operators.s3_list": f"{_AWS}.operators.s3",
+    f"{_AWS}.operators.sagemaker_endpoint": f"{_AWS}.operators.sagemaker",
+    f"{_AWS}.operators.sagemaker_training": f"{_AWS}.operators.sagemaker",
+    f"{_AWS}.sensors.emr_step": f"{_AWS}.sensors.emr",
+    f"{_AWS}.sensors.s3_key": f"{_AWS}.sensors.s3",
+    f"{_KUBERNETES}.operators.kubernetes_pod": f"{_KUBERNETES}.operators.pod",
 }
 """A module that is gone, and the one that has its contents."""
 
 NAMES = {
+    "airflow.contrib.hooks.aws_hook.AwsHook": f"{_AWS}.hooks.base_aws.AwsBaseHook",
+    "airflow.contrib.hooks.gcs_hook.GoogleCloudStorageHook": f"{_GOOGLE}.hooks.gcs.GCSHook",
+    "airflow.contrib.operators.bigquery_operator.BigQueryOperator": (
+        f"{_GOOGLE}.operators.bigquery.BigQueryExecuteQueryOperator"
+    ),
+    "airflow.contrib.operators.bigquery_to_gcs.BigQueryToCloudStorageOperator": (
+        f"{_GOOGLE}.transfers.bigquery_to_gcs.BigQueryToGCSOperator"
+    ),
+    "airflow.contrib.operators.gcs_to_bq.GoogleCloudStorageToBigQueryOperator": (
+        f"{_GOOGLE}.transfers.gcs_to_bigquery.GCSToBigQueryOperator"
+    ),
+    "airflow.contrib.operators.gcs_to_gcs.GoogleCloudStorageToGoogleCloudStorageOperator": (
+        f"{_GOOGLE}.transfers.gcs_to_gcs.GCSToGCSOperator"
+    ),
+    f"{_AWS}.operators.athena.AWSAthenaOperator": f"{_AWS}.operators.athena.AthenaOperator",
+    "airflow.utils.apply_defaults": f"{_OURS}.apply_defaults",
     "airflow.datasets.Dataset": "airflow.sdk.Asset",
     "airflow.datasets.DatasetAlias": "airflow.sdk.AssetAlias",
     "airflow.datasets.DatasetAll": "airflow.sdk.AssetAll",
@@ -96,6 +158,7 @@ ATTRIBUTES: dict[str, Mapping[str, object]] = {
     },
     "airflow.sdk.definitions.dag:DAG": {
         "concurrency": property(lambda dag: dag.max_active_tasks),
+        "is_subdag": False,
         "schedule_interval": property(lambda dag: dag.schedule),
     },
     "airflow.sdk.execution_time.task_runner:RuntimeTaskInstance": {
@@ -103,7 +166,14 @@ ATTRIBUTES: dict[str, Mapping[str, object]] = {
             lambda ti: ti.end_date and (ti.end_date - ti.start_date).total_seconds()
         ),
         "execution_date": property(lambda ti: ti.get_template_context().get("logical_date")),
+        "operator": property(lambda ti: ti.task.task_type),
+        "pool": property(lambda ti: ti.task.pool),
     },
+    "airflow.sdk.definitions.connection:Connection": {
+        "get_extra": lambda connection: connection.extra,
+        "get_password": lambda connection: connection.password,
+    },
+    "airflow.utils.types:DagRunType": {"DATASET_TRIGGERED": "dataset_triggered"},
     **{
         path: {
             "DUMMY": "always",
@@ -124,8 +194,21 @@ DAG_ARGUMENTS = {
 }
 """An old argument and its new name. `None` marks one that never changed what a DAG does."""
 
+DAG_BAG_ARGUMENTS = {
+    "include_examples": None,
+    "read_dags_from_db": None,
+    "store_serialized_dags": None,
+}
+DAG_BAG_POSITIONS = ("include_examples", "safe_mode", "read_dags_from_db")
+"""The parameters that follow the folder."""
+
 TASK_ARGUMENTS = {"provide_context": None, "task_concurrency": "max_active_tis_per_dag"}
 """The same for every operator, in `default_args` too."""
+
+_GOOGLE_CONNECTIONS: dict[str, str | None] = {
+    "bigquery_conn_id": "gcp_conn_id",
+    "google_cloud_storage_conn_id": "gcp_conn_id",
+}
 
 OPERATOR_ARGUMENTS: dict[str, dict[str, str | None]] = {
     f"{_STANDARD}.operators.datetime:BranchDateTimeOperator": {
@@ -137,10 +220,26 @@ OPERATOR_ARGUMENTS: dict[str, dict[str, str | None]] = {
     f"{_STANDARD}.operators.weekday:BranchDayOfWeekOperator": {
         "use_task_execution_day": "use_task_logical_date"
     },
+    f"{_STANDARD}.sensors.external_task:ExternalTaskMarker": {"execution_date": "logical_date"},
+    f"{_GOOGLE}.transfers.gcs_to_bigquery:GCSToBigQueryOperator": _GOOGLE_CONNECTIONS,
+    f"{_GOOGLE}.transfers.gcs_to_gcs:GCSToGCSOperator": _GOOGLE_CONNECTIONS,
+    f"{_GOOGLE}.transfers.bigquery_to_gcs:BigQueryToGCSOperator": _GOOGLE_CONNECTIONS,
     f"{_STANDARD}.sensors.weekday:DayOfWeekSensor": {
         "use_task_execution_day": "use_task_logical_date"
     },
 }
+
+POD_OPERATOR = f"{_KUBERNETES}.operators.pod:KubernetesPodOperator"
+POD_RESOURCES = {
+    "limit_cpu": ("limits", "cpu"),
+    "limit_ephemeral_storage": ("limits", "ephemeral-storage"),
+    "limit_gpu": ("limits", "nvidia.com/gpu"),
+    "limit_memory": ("limits", "memory"),
+    "request_cpu": ("requests", "cpu"),
+    "request_ephemeral_storage": ("requests", "ephemeral-storage"),
+    "request_memory": ("requests", "memory"),
+}
+"""The keys of the pod operator's `resources=`, and their places in `container_resources=`."""
 
 TRIGGER_RULES = {"dummy": "always", "none_failed_or_skipped": "none_failed_min_one_success"}
 
@@ -162,3 +261,47 @@ CONTEXT_KEYS = frozenset(
     }
 )
 """For templates, `get_current_context()` and the parameters of callables."""
+
+LAST_RELEASES = {
+    "amazon==4.1.0": r"(AwsBatch|AwsGlue|ECS|EKS|EMR|SQS)\w+|S3(KeySize|Prefix)Sensor",
+    "amazon==7.4.1": (
+        r"(AwsLambdaInvokeFunction|Ecs|RedshiftSQL)Operator|operators\.(aws_lambda|redshift_sql)"
+        r"|AthenaOperator\(max_tries|RedshiftDataOperator\(await_result"
+    ),
+    "amazon==8.29.0": (
+        r"Emr\w+\((max_tries|waiter_countdown|waiter_check_interval_seconds)|BatchOperator\(overrides"
+        r"|GCSToS3Operator\((bucket|delimiter)|EksPodOperator\(is_delete_operator_pod"
+    ),
+    "google==10.26.0": (
+        r"BigQuery(ExecuteQuery|PatchDataset|)Operator|(BigQuery|GCS)\w+AsyncSensor"
+        r"|DataflowCreate(Java|Python)JobOperator|DataprocSubmit\w+JobOperator"
+        r"|CloudComposerEnvironmentSensor|operators\.analytics|\w+\(delegate_to"
+    ),
+    "google==11.0.0": r"operators\.datapipeline",
+    "google==12.0.0": r"AutoMLBatchPredictOperator|DataflowStartSqlJobOperator",
+    "google==14.1.0": r"DataprocScaleClusterOperator|MLEngine(?!CreateModel)\w+Operator",
+    "google==15.1.0": r"GKEStartPodOperator\((is_delete_operator_pod|regional)",
+    "google==16.1.0": r"BigQueryCreate(Empty|External)TableOperator|operators\.life_sciences",
+    "google==18.1.0": r"operators\.(automl|mlengine)",
+    "google==20.0.0": r"operators\.datacatalog",
+    "jdbc==4.5.3": r"jdbc\.operators",
+    "microsoft-mssql==3.9.2": r"mssql\.operators",
+    "mysql==5.7.4": r"mysql\.operators",
+    "oracle==3.12.1": r"OracleOperator",
+    "postgres==5.14.0": r"postgres\.operators",
+    "slack==8.9.2": r"SqlToSlackOperator|SlackAPIFileOperator\(channel",
+    "snowflake==5.8.1": r"SnowflakeOperator",
+    "sqlite==3.9.1": r"sqlite\.operators",
+    "trino==5.9.0": r"trino\.operators",
+}
+"""The last release of a provider that has a class, a module, or an argument as `Class(name`."""
+
+GONE_ATTRIBUTES = {
+    "dag": "clear create_dagrun get_num_active_runs get_task_instances run set_dag_runs_state",
+    "dag_run": "dag get_dag id refresh_from_db set_state update_state",
+    "task_instance": (
+        "clear_xcom_data dag_run error get_previous_execution_date get_previous_start_date job_id "
+        "next_try_number prev_attempted_tries previous_ti refresh_from_db run set_state"
+    ),
+}
+"""What Airflow 2 had on these objects of a context, and nothing stands in for."""

@@ -3,6 +3,7 @@
 That package loads Airflow's database models, which costs a parse a tenth of a second.
 """
 
+import importlib
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -32,6 +33,17 @@ def simple_timetable(given: Any) -> Simple | None:
         name = zone.name if isinstance(zone, pendulum.Timezone) else zone
         return _cron(kind.__name__, given.expression, name) if isinstance(name, str) else None
     return None
+
+
+def scheduling_timetable(given: Any) -> Any:
+    """The class of Airflow's that can step through this schedule, whatever its kind."""
+    if simple := simple_timetable(given):
+        return simple.timetable
+    if type(given).__module__ == f"{_SDK}.simple":
+        return getattr(importlib.import_module("airflow.timetables.simple"), type(given).__name__)()
+    from airflow.serialization.encoders import coerce_to_core_timetable
+
+    return coerce_to_core_timetable(given)
 
 
 def _delta(kind: str, delta: timedelta) -> Simple:

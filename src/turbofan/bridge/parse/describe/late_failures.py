@@ -1,0 +1,152 @@
+"""Finds in a DAG's source what would fail only once a task or a callback runs.
+
+It looks at the team's callables and callbacks, at the functions of the team's that these name, and
+at templates. A finding does not stop the DAG, since its line may never be reached.
+"""
+
+import dis
+import importlib.util
+import inspect
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+import airflow.providers
+from airflow.sdk import DAG
+
+from turbofan.bridge.parse.describe import database_use, remedies
+from turbofan.bridge.parse.origins import is_users
+from turbofan.bridge.patches.airflow2 import dialect, table
+
+MAX_FINDINGS = 10
+
+_GONE = {name: frozenset(text.split()) for name, text in table.GONE_ATTRIBUTES.items()}
+_GONE["ti"] = _GONE["task_instance"]
+_ANY_GONE = frozenset().union(*_GONE.values())
+_CALLBACKS = [
+    f"on_{event}_callback" for event in ("execute", "failure", "retry", "skipped", "success")
+]
+# A task with one of these runs its function in another environment, which has other modules.
+_ELSEWHERE = ("image", "python", "requirements")
+_EXPRESSION = re.compile(r"{[{%](.*?)[%}]}", re.DOTALL)
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_ATTRIBUTE = re.compile(r"(?<![\w.])(\w+)\.(\w+)")
+_NOT_HERE = "which only Airflow 2 has. Use the task context, the Task SDK or the REST API."
+
+
+def find(dag: DAG, root: Path) -> tuple[str, ...]:
+    findings: dict[str, None] = {}
+    for function in _with_helpers(_functions(dag)):
+        code = function.__code__
+        file = code.co_filename.removeprefix(f"{root}/")
+        for line, what in _in_function(function):
+            findings[f"{file}:{line}: {function.__name__}() {what}"] = None
+    has_conf = dialect.of(dag) == 2 or "conf" in (dag.user_defined_macros or {})
+    for task in dag.tasks:
+        for use in _in_templates(task, has_conf):
+            findings[f"A template of task {task.task_id!r} uses {use}, {_NOT_HERE}"] = None
+    return tuple(findings)[:MAX_FINDINGS]
+
+
+def _functions(dag: Any) -> Iterator[Any]:
+    yield from (dag.user_defined_macros or {}).values()
+    for owner in (dag, *dag.tasks):
+        for name in (*_CALLBACKS, "sla_miss_callback"):
+            given = getattr(owner, name, None)
+            yield from given if isinstance(given, list | tuple) else [given]
+    for task in dag.tasks:
+        given = task.partial_kwargs if task.is_mapped else vars(task)
+        if not any(name in given for name in _ELSEWHERE):
+            yield getattr(task, "python_callable", None) or given.get("python_callable")
+        yield task.operator_class.execute
+        yield getattr(task.operator_class, "poke", None)
+
+
+def _with_helpers(candidates: Iterable[Any]) -> Iterator[FunctionType]:
+    waiting, seen = list(candidates)[::-1], set()
+    while waiting:
+        function = waiting.pop()
+        function = function.func if type(function) is partial else function
+        if type(function) is not FunctionType or function in seen:
+            continue
+        seen.add(function)
+        inner = inspect.unwrap(function)
+        if isinstance(inner, FunctionType) and is_users(inner.__code__.co_filename):
+            yield inner
+            names = (name for code in _codes(inner.__code__) for name in code.co_names)
+            waiting += map(inner.__globals__.get, names)
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _codes(inner)
+
+
+def _in_function(function: FunctionType) -> Iterator[tuple[int | None, str]]:
+    if use := database_use.find(function):
+        yield function.__code__.co_firstlineno, f"uses {use}. {remedies.DATABASE}"
+    for code in _codes(function.__code__):
+        if any(name in _ANY_GONE or name.startswith("airflow.") for name in code.co_names):
+            yield from _in_code(code)
+
+
+def _in_code(code: CodeType) -> Iterator[tuple[int | None, str]]:
+    """`ti.run` and `context["ti"].run` both load the name "ti" just before the attribute."""
+    bytecode: Any = dis.Bytecode(code)
+    owner = None
+    for step in bytecode:
+        name, line = step.argval, step.positions.lineno
+        if any(entry.start <= step.offset < entry.end for entry in bytecode.exception_entries):
+            owner = None
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and name in _GONE.get(str(owner), ()):
+            yield line, f"uses {owner}.{name}, {_NOT_HERE}"
+        elif step.opname == "IMPORT_NAME" and name.startswith("airflow.") and not _exists(name):
+            yield (
+                line,
+                f"imports {name}. {remedies.for_error(ModuleNotFoundError(repr(name), name=name))}",
+            )
+        if step.opname != "BINARY_SUBSCR":
+            is_variable = step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CONST"))
+            owner = name if is_variable else None
+
+
+@cache
+def _exists(module: str) -> bool:
+    """A provider is looked for on disk, since the import was put in a function to save its time."""
+    module = table.MODULES.get(module, module)
+    if module.startswith("airflow.providers."):
+        paths = (Path(folder, *module.split(".")[2:]) for folder in airflow.providers.__path__)
+        return any(path.is_dir() or path.with_suffix(".py").is_file() for path in paths)
+    # Airflow's own stand-ins for moved modules have no spec.
+    with suppress(ValueError):
+        try:
+            return importlib.util.find_spec(module) is not None
+        except ImportError:
+            return False
+    return True
+
+
+def _in_templates(task: Any, has_conf: bool) -> Iterator[str]:
+    given = task.partial_kwargs if task.is_mapped else vars(task)
+    for text in _texts([given.get(field) for field in task.template_fields]):
+        for expression in _EXPRESSION.findall(text):
+            for owner, name in _ATTRIBUTE.findall(_QUOTED.sub("", expression)):
+                is_conf = (
+                    owner == "conf" and not has_conf and not re.search(r"(set|for) conf", text)
+                )
+                if is_conf or name in _GONE.get(owner, ()):
+                    yield f"{owner}.{name}"
+
+
+def _texts(value: Any, depth: int = 5) -> Iterator[str]:
+    if type(value) is str:
+        yield value
+    elif depth and type(value) in (dict, list, tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item, depth - 1)

@@ -1,0 +1,57 @@
+"""Airflow 2's `KeyError` for a missing Variable, and its default Connections while a file loads."""
+
+import functools
+from typing import Any
+
+from airflow.sdk.exceptions import AirflowNotFoundException, AirflowRuntimeError, ErrorType
+
+from turbofan.bridge.patches.airflow2 import dialect
+from turbofan.protocol.default_connections import default_connection
+
+
+class VariableNotFound(AirflowRuntimeError, KeyError):
+    """The SDK itself catches the first of these, to give a default."""
+
+    __str__ = Exception.__str__
+
+
+def raising_key_error(get: Any) -> Any:
+    @functools.wraps(get)
+    def get_variable(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return get(*args, **kwargs)
+        except AirflowRuntimeError as error:
+            if error.error.error == ErrorType.VARIABLE_NOT_FOUND and dialect.may_be_old():
+                raise VariableNotFound(error.error) from None
+            raise
+
+    return get_variable
+
+
+def updating_only_what_exists(update: Any) -> Any:
+    @functools.wraps(update)
+    def update_existing(key: str, *args: Any, **kwargs: Any) -> None:
+        from airflow.sdk import Variable
+
+        if dialect.is_old():
+            Variable.get(key)
+        update(key, *args, **kwargs)
+
+    return staticmethod(update_existing)
+
+
+def with_defaults(get: Any) -> Any:
+    """The scheduler gives these to tasks and triggers, but cannot know the dialect of a parse."""
+
+    @functools.wraps(get)
+    def get_connection(conn_id: str) -> Any:
+        from airflow.sdk import Connection
+
+        try:
+            return get(conn_id)
+        except AirflowNotFoundException:
+            if dialect.is_old() and (fields := default_connection(conn_id, dialect.CONFIG)):
+                return Connection(**fields)
+            raise
+
+    return get_connection
