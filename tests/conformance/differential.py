@@ -1,10 +1,10 @@
 """Runs seeded random DAGs on Airflow and on Turbofan, and compares the outcomes.
 
-    python -m tests.conformance.differential FOLDER [--seeds 150] [--first 0]
+    python -m tests.conformance.differential FOLDER [--seeds 150] [--first 0] [--dialect 3]
 
 Each DAG and Airflow's outcome are kept in FOLDER, in the form of the recorded cases. Airflow is
 started only for DAGs that have no outcome there yet. The exit status is 1 if any difference is
-not one of the known kinds below.
+not one of the known kinds below. Dialect 2 is compared with Airflow 2.11.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from tests.conformance import airflow2_outcomes
 from tests.conformance.random_dags import RandomDag
 from tests.support import replay
 from tests.support.product import Product
@@ -73,11 +74,22 @@ def record_on_airflow(dags, folder, scratch):
         (folder / f"{dag_id}.json").write_text(replay.as_text(outcome))
 
 
-def run_on_turbofan(dags, folder, scratch):
+def record_on_airflow2(dags, folder):
+    files = [folder / f"{dag.dag_id}.py" for dag in dags]
+    for dag_id, outcome in airflow2_outcomes.on_airflow(files, len(dags), 9 * TIMEOUT_S).items():
+        (folder / f"{dag_id}.json").write_text(replay.as_text(outcome["runs"][0]))
+
+
+def run_on_turbofan(dags, folder, scratch, dialect):
     with Product(scratch / "turbofan") as product:
         for dag in dags:
             shutil.copy(folder / f"{dag.dag_id}.py", product.dags)
-        return replay.run_dags(product.serve().api, [dag.dag_id for dag in dags], TIMEOUT_S)
+        if dialect == 3:
+            return replay.run_dags(product.serve().api, [dag.dag_id for dag in dags], TIMEOUT_S)
+        product.env.update(airflow2_outcomes.UNPAUSED)
+        one_run = {dag.dag_id: {"runs": [None], "notes": []} for dag in dags}
+        outcomes = airflow2_outcomes.on_turbofan(product.serve().api, one_run, scratch, TIMEOUT_S)
+        return {dag_id: outcome["runs"][0] for dag_id, outcome in outcomes.items()}
 
 
 def main():
@@ -85,20 +97,24 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=150, help="how many DAGs")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--dialect", type=int, default=3, choices=(2, 3))
     arguments = parser.parse_args()
-    folder = arguments.folder
+    folder, dialect = arguments.folder, arguments.dialect
     folder.mkdir(parents=True, exist_ok=True)
 
-    dags = [RandomDag(arguments.first + number) for number in range(arguments.seeds)]
+    dags = [RandomDag(arguments.first + number, dialect) for number in range(arguments.seeds)]
     for dag in dags:
         file = folder / f"{dag.dag_id}.py"
         if not file.exists() or file.read_text() != dag.source:
             file.write_text(dag.source)
             file.with_suffix(".json").unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        if new := [dag for dag in dags if not (folder / f"{dag.dag_id}.json").exists()]:
+        new = [dag for dag in dags if not (folder / f"{dag.dag_id}.json").exists()]
+        if new and dialect == 2:
+            record_on_airflow2(new, folder)
+        elif new:
             record_on_airflow(new, folder, Path(scratch))
-        outcomes = run_on_turbofan(dags, folder, Path(scratch))
+        outcomes = run_on_turbofan(dags, folder, Path(scratch), dialect)
 
     tally = Counter()
     for dag in dags:

@@ -29,13 +29,23 @@ KINDS = {
     "scope": 2,
 }
 
+IMPORTS = {
+    2: """from airflow import DAG
+from airflow.decorators import task, task_group
+from airflow.exceptions import AirflowFailException, AirflowSkipException
+from airflow.operators.empty import EmptyOperator
+from airflow.utils.task_group import TaskGroup""",
+    3: """from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, TaskGroup, task, task_group
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException""",
+}
+SCHEDULES = {2: 'schedule_interval="@once", start_date=datetime(2024, 1, 1)', 3: "schedule=None"}
+
 PRELUDE = '''"""Random DAG {seed}."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, TaskGroup, task, task_group
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+{imports}
 
 
 @task(retries=1, retry_delay=timedelta(0))
@@ -65,7 +75,7 @@ def gate(is_open):
     return is_open
 
 
-with DAG("{dag_id}", schedule=None):
+with DAG("{dag_id}", {schedule}):
 '''
 
 
@@ -80,10 +90,11 @@ class Task:
 class RandomDag:
     """`source` is the DAG file, and `tasks` describes its tasks by id, in topological order."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, dialect=3):
         self.dag_id = f"random_{seed}"
         self.tasks = {}
         self._random = random.Random(seed)
+        self._dialect = dialect
         self._lines = []
         self._names = {}  # the variable that holds each task that later ones may follow
         size = self._random.randint(5, 9)
@@ -93,7 +104,8 @@ class RandomDag:
         for task_id, task in self.tasks.items():
             if task.kind == "branch":
                 body = body.replace(f"CHOICE_{task_id}_", repr(self._choice(task_id)))
-        self.source = PRELUDE.format(seed=seed, dag_id=self.dag_id) + body
+        words = {"imports": IMPORTS[dialect], "schedule": SCHEDULES[dialect]}
+        self.source = PRELUDE.format(seed=seed, dag_id=self.dag_id, **words) + body
 
     def ancestors(self, task_id):
         parents = self.tasks[task_id].upstream
@@ -106,7 +118,8 @@ class RandomDag:
         return [self._pick(BEHAVIOURS) for _ in range(self._random.choice([least, 1, 2, 2, 3]))]
 
     def _rule(self):
-        return self._random.choice(RULES) if self._random.random() < 0.55 else "all_success"
+        rule = self._random.choice(RULES) if self._random.random() < 0.55 else "all_success"
+        return "all_done" if (self._dialect, rule) == (2, "all_done_min_one_success") else rule
 
     def _parents(self):
         recent = list(self._names)[-4:]
