@@ -89,6 +89,20 @@ def test_prior_dates_give_the_latest_value_that_is_not_from_a_later_run(bench):
     assert xcom(bench, days[2], "GetXCom")["value"] is None
     assert xcom(bench, days[2], "GetXCom", include_prior_dates=True)["value"] == 1
     assert xcom(bench, days[2], "GetXComSequenceSlice", include_prior_dates=True)["root"] == [0, 1]
+    assert xcom(bench, days[2], "GetXComsOfTask", include_prior_dates=True)["values"] == [1]
+
+
+def test_prior_dates_give_a_map_from_one_run_and_count_from_the_callers_date_in_another_dag(bench):
+    bench.serve(task("t", length=2))
+    days = [bench.run(logical_date=START + timedelta(n)).nodes["t"].instances for n in (0, 1, 5)]
+    for day, index in ((0, 0), (0, 1), (1, 0), (2, 0)):
+        xcom(bench, days[day][index], "SetXCom", map_index=index, value=[day, index])
+    bench.serve(task("t"), dag_id="reader")
+    reader = bench.run("reader", logical_date=START + timedelta(3)).nodes["t"].instances[-1]
+    latest = xcom(bench, reader, "GetXComsOfTask", include_prior_dates=True)
+    assert (latest["values"], latest["is_mapped"]) == ([[1, 0]], True)
+    assert xcom(bench, reader, "GetXCom", map_index=1, include_prior_dates=True)["value"] == [0, 1]
+    assert xcom(bench, reader, "GetXComsOfTask")["values"] == []
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from turbofan.api.search import (
 from turbofan.errors import Invalid
 from turbofan.operations.backend import Backend
 from turbofan.operations.masking import Visible
+from turbofan.operations.values import readable
 from turbofan.protocol.taskdata import PutXCom, RemoveXCom
 from turbofan.protocol.work import STREAM_PREFIX, InstanceKey
 from turbofan.store.queries.dags import DAGS
@@ -37,7 +38,6 @@ SERDE_KEYS = frozenset(
     {"__classname__", "__version__", "__data__", "__id__", "__cache__"}
     | {"__type", "__source", "__var"}
 )
-_COLLECTIONS = ("builtins.tuple", "builtins.set", "builtins.frozenset")
 
 
 def _of_dags(name: str, pattern: str) -> Conditions:
@@ -116,7 +116,7 @@ def show_xcom(
 ) -> Document:
     xcom = _get(api, InstanceKey(dag_id, run_id, task_id, map_index), key)
     value = Visible(actor, [xcom.run]).value(xcom.value, key)
-    value = _readable(value) if deserialize else value
+    value = readable(value, as_airflow=True) if deserialize else value
     return _document(api, xcom) | {
         "value": str(value) if stringify and value is not None else value
     }
@@ -185,21 +185,3 @@ def _document(api: Backend, entry: XComEntry) -> Document:
         "run_id": entry.run_id,
         "run_after": entry.run_after,
     }
-
-
-def _readable(value: Any) -> Any:
-    """Each encoded object as the text that Airflow's API gives for it."""
-    if isinstance(value, list):
-        return [_readable(part) for part in value]
-    if not isinstance(value, dict):
-        return value
-    if not {"__classname__", "__version__"} <= value.keys():
-        return {name: _readable(part) for name, part in value.items()}
-    data = _readable(value.get("__data__"))
-    if isinstance(data, dict):
-        inside = ", ".join(f"{name}={part!r}" for name, part in data.items())
-    else:
-        inside = ",".join(map(str, data)) if isinstance(data, list) else str(data)
-    if value["__classname__"] in _COLLECTIONS:
-        return f"({inside})"
-    return f"{value['__classname__']}@version={value['__version__']}({inside})"

@@ -16,7 +16,15 @@ from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
 from airflow.sdk.serde import serialize as serialize_as_airflow
 
 from turbofan.bridge.values import classes, forms, frames, times
-from turbofan.bridge.values.forms import ENUM, EXACT_VERSION, Form, Unsendable, to_base64
+from turbofan.bridge.values.forms import (
+    ENUM,
+    ENVELOPE_KEYS,
+    EXACT_VERSION,
+    Form,
+    Unsendable,
+    is_unicode,
+    to_base64,
+)
 
 _PLAIN_INTS = (-(2**63), 2**64)
 """What msgpack, in which values travel between processes, can hold."""
@@ -47,7 +55,7 @@ def encode(value: Any) -> Any:
 def _encode(value: Any) -> Any:
     kind: type = type(value)
     if kind is str:
-        if value.isascii() or _is_unicode(value):
+        if value.isascii() or is_unicode(value):
             return value
     elif kind is int:
         if _PLAIN_INTS[0] <= value < _PLAIN_INTS[1]:
@@ -65,21 +73,12 @@ def _encode(value: Any) -> Any:
         raise
 
 
-def _is_unicode(text: str) -> bool:
-    """Not if it has half a surrogate pair, as the name of a file may."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
 def _has_plain_keys(value: dict[Any, Any]) -> bool:
+    """`forms.is_plain_key` for each, without a call for each."""
     for key in value:
-        if type(key) is not str or not (key.isascii() or _is_unicode(key)):
+        if type(key) is not str or key in ENVELOPE_KEYS or not (key.isascii() or is_unicode(key)):
             return False
-    # With one of these it would be read as an envelope, of today or of Airflow 2.
-    return "__classname__" not in value and "__var" not in value
+    return True
 
 
 def _envelope(name: str, version: int, data: Any) -> dict[str, Any]:

@@ -12,6 +12,9 @@ EXACT_VERSION = 100
 
 ENUM = "enum.Enum"
 
+ENVELOPE_KEYS = frozenset({"__classname__", "__var"})
+"""A dict with one of these would be read as an envelope, of today or of Airflow 2."""
+
 
 class Unsendable(TypeError):
     """A value would not come back as it is. The message says why, and what to do."""
@@ -79,12 +82,33 @@ def _filled(base: Any, fill: Callable[[Any, Any], None]) -> Callable[[Any, Any],
     return build
 
 
+def is_unicode(text: str) -> bool:
+    """Not if it has half a surrogate pair, as the name of a file may."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def is_plain_key(key: Any) -> bool:
+    return type(key) is str and key not in ENVELOPE_KEYS and is_unicode(key)
+
+
 def _entries(value: Any) -> Any:
-    """A plain dict has a form only if its keys need one, and then gives pairs."""
+    """A plain dict has a form only if some key needs one, and that key goes in a pair.
+
+    The others stay keys, since secrets are masked by the names that they lie under.
+    """
     if type(value) is dict:
-        return [[key, each] for key, each in value.items()]
+        return [{key: each} if is_plain_key(key) else [key, each] for key, each in value.items()]
     base: Any = collections.OrderedDict if isinstance(value, collections.OrderedDict) else dict
     return dict(base.items(value))
+
+
+def _fill_dict(made: Any, entries: Any) -> None:
+    for entry in entries if type(entries) is list else [entries]:
+        dict.update(made, [entry] if type(entry) is list else entry)
 
 
 def _fill_ordered(made: Any, entries: Any) -> None:
@@ -159,7 +183,7 @@ FORMS = (
     Form("builtins.tuple", list, tuple.__new__, "named", version=1),
     Form("builtins.set", list, _filled(set, set.update), "named", version=1),
     Form("builtins.frozenset", list, frozenset.__new__, "named", version=1),
-    Form("builtins.dict", _entries, _filled(dict, dict.update), "named"),
+    Form("builtins.dict", _entries, _filled(dict, _fill_dict), "named"),
     Form(
         "collections.OrderedDict",
         _entries,

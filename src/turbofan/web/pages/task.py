@@ -13,6 +13,7 @@ from turbofan.errors import NotFound
 from turbofan.masking.masker import Masker
 from turbofan.operations.masking import masker_of
 from turbofan.operations.streams import progress_in_run
+from turbofan.operations.values import readable
 from turbofan.store.queries.instances import (
     INSTANCES,
     TASK_HISTORY,
@@ -135,7 +136,8 @@ def rendered(view: Task) -> Response:
 
 @tab(router, "/xcom")
 def xcom(view: Task) -> Response:
-    return view.page("task/xcom.html", rows=view.visit.rows(XCOMS.where(**view.key), XCOMS_A_PAGE))
+    rows = view.visit.rows(XCOMS.where(**view.key), XCOMS_A_PAGE)
+    return view.page("task/xcom.html", rows=rows, readable=readable)
 
 
 @tab(router, "/failed_items")
