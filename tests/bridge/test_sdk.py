@@ -188,6 +188,7 @@ CHECKS = [
     (f"{EXECUTION}.context:set_current_context", uses("_CURRENT_CONTEXT")),
     (f"{EXECUTION}.xcom:XCom.set", satisfies(callable)),
     # Values
+    ("show_template_field", takes("template_field", "name")),
     ("is_allowed_class", takes("classname")),
     ("registered_classes", satisfies(lambda names: "builtins.tuple" in names)),
     ("airflow.sdk.serde:deserialize", takes("o", "full", "type_hint")),

@@ -68,6 +68,7 @@ PATHS = {
     "new_encoder": f"{_EXECUTION}.comms:_new_encoder",
     # Values
     "is_allowed_class": "airflow.sdk.serde:_match",
+    "show_template_field": f"{_RUNNER}:_serialize_template_field",
     "registered_classes": "airflow.sdk.serde:_extra_allowed",
     # Secrets
     "get_connection": f"{_EXECUTION}.context:_get_connection",

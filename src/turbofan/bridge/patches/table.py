@@ -86,6 +86,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     f"{_XCOM}.deserialize_value": [stream.reading_results],
     f"{_RUNNER}:RuntimeTaskInstance.xcom_pull": [xcoms.searching_all_tasks, pulls.of_one_run],
     f"{_RUNNER}:RuntimeTaskInstance.axcom_pull": [pulls.on_a_thread],
+    PATHS["show_template_field"]: [values.showing_any_value],
     "airflow.sdk.serde:serialize": [values.exactly],
     "airflow.sdk.serde:deserialize": [values.reading_exact_forms],
     "airflow.utils.json:XComEncoder": [values.encoding_first],

@@ -6,6 +6,7 @@ its JSON classes. Those classes let `json` handle every dict, tuple and float be
 
 import functools
 import json
+import math
 from typing import Any
 
 from turbofan.bridge.values.decoding import decode
@@ -23,6 +24,34 @@ def reading_exact_forms(deserialize: Any) -> Any:
         return decode(o) if is_usual else deserialize(o, full, type_hint)
 
     return deserialize_exactly
+
+
+def showing_any_value(show: Any) -> Any:
+    """A task's arguments are also stored to be shown, which must not fail for what JSON lacks."""
+
+    @functools.wraps(show)
+    def show_as_json(template_field: Any, name: str) -> Any:
+        try:
+            return _as_json(show(template_field, name))
+        except ValueError as error:  # Python does not print an int of over 4,300 digits
+            return f"<cannot be shown: {error}>"
+
+    return show_as_json
+
+
+def _as_json(value: Any) -> Any:
+    match value:
+        case str() if not value.isascii():
+            return value.encode(errors="backslashreplace").decode()
+        case dict():
+            return {_as_json(key): _as_json(each) for key, each in value.items()}
+        case list():
+            return [_as_json(each) for each in value]
+        case int() if not -(2**63) <= value < 2**64:
+            return str(value)
+        case float() if not math.isfinite(value):
+            return str(value)
+    return value
 
 
 def encoding_first(encoder: Any) -> Any:

@@ -108,7 +108,7 @@ def _entries(value: Any) -> Any:
 
 def _fill_dict(made: Any, entries: Any) -> None:
     for entry in entries if type(entries) is list else [entries]:
-        dict.update(made, [entry] if type(entry) is list else entry)
+        dict.update(made, dict([entry]) if type(entry) is list else entry)
 
 
 def _fill_ordered(made: Any, entries: Any) -> None:
