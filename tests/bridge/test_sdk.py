@@ -190,6 +190,9 @@ CHECKS = [
     # Values
     ("show_template_field", takes("template_field", "name")),
     ("is_allowed_class", takes("classname")),
+    ("is_allowed_class", uses("_match_glob", "_match_regexp")),
+    ("matches_allowed_glob", takes("classname")),
+    ("allowed_expressions", takes()),
     ("registered_classes", satisfies(lambda names: "builtins.tuple" in names)),
     ("airflow.sdk.serde:deserialize", takes("o", "full", "type_hint")),
     (

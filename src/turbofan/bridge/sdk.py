@@ -69,6 +69,8 @@ PATHS = {
     # Values
     "is_allowed_class": "airflow.sdk.serde:_match",
     "show_template_field": f"{_RUNNER}:_serialize_template_field",
+    "matches_allowed_glob": "airflow.sdk.serde:_match_glob",
+    "allowed_expressions": "airflow.sdk.serde:_get_regexp_patterns",
     "registered_classes": "airflow.sdk.serde:_extra_allowed",
     # Secrets
     "get_connection": f"{_EXECUTION}.context:_get_connection",

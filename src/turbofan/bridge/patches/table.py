@@ -8,6 +8,7 @@ To patch something, write the wrapper in the module for its subject, and add it 
 """
 
 from turbofan.bridge.patches import (
+    allowed_classes,
     causes,
     cron,
     dags,
@@ -89,6 +90,8 @@ PATCHES: dict[str, list[Wrapper]] = {
     PATHS["show_template_field"]: [values.showing_any_value],
     "airflow.sdk.serde:serialize": [values.exactly],
     "airflow.sdk.serde:deserialize": [values.reading_exact_forms],
+    PATHS["matches_allowed_glob"]: [allowed_classes.as_globs],
+    PATHS["allowed_expressions"]: [allowed_classes.naming_the_setting],
     "airflow.utils.json:XComEncoder": [values.encoding_first],
     "airflow.utils.json:XComDecoder": [values.decoding_last],
     PATHS["xcom_push"]: [steering.reporting_choice, runner.keeping_result],
