@@ -116,3 +116,25 @@ def test_marking_keeps_the_times_at_which_a_task_and_its_run_ran():
             core.engine.mark_run(run, RunState(state), "marked")
         core.settle()
         assert (run.state, times()) == (state, real)
+
+
+def test_a_leaf_that_runs_after_a_cancel_does_not_hide_the_task_that_was_killed():
+    core = Core()
+    run = core.run(task("load"), task("report", "load", trigger_rule="all_done"))
+    core.start(at(run, "load"))
+    cancel(core, run)
+    run = core.reload(run)
+    clear(core, run, [at(run, "report")])
+    assert (states(run), run.state) == ({"load": "failed", "report": "success"}, "failed")
+
+
+@pytest.mark.parametrize("state", [RunState.SUCCESS, RunState.FAILED])
+def test_the_preview_of_a_second_mark_lists_the_teardown_that_it_ends(state):
+    core = Core()
+    run = core.run(task("work"), task("tidy", "work", **TEARDOWN))
+    core.engine.mark_run(run, state, "marked")
+    core.settle()
+    core.start(at(run, "tidy"))
+    assert edits.marking(run, state) == [at(run, "tidy")]
+    core.engine.mark_run(run, state, "marked")
+    assert at(run, "tidy").state.value == run.state.value == state.value

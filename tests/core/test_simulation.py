@@ -341,7 +341,9 @@ def watch_readiness(monkeypatch):
         if cause == "its dependencies are met":
             spec = instance.spec
             parents = [
-                TaskState.UPSTREAM_FAILED if other.halted else other.state
+                TaskState.UPSTREAM_FAILED
+                if other.halted and other.state == "skipped"
+                else other.state
                 for name in spec.upstream
                 for other in bearing(instance, name)
             ]

@@ -204,10 +204,8 @@ def take_back(world: World, instance: Instance, cause: str) -> None:
 def halt(world: World, run: Run, cause: str, *, teardowns: bool) -> None:
     """Fail what has started and skip the rest. Teardowns are left to run, unless told."""
     for instance in halting(run, teardowns=teardowns):
-        if instance.state in IN_FLIGHT:
-            impose(world, instance, TaskState.FAILED, cause)
-        else:
-            impose(world, instance, TaskState.SKIPPED, cause, halted=True)
+        state = TaskState.FAILED if instance.state in IN_FLIGHT else TaskState.SKIPPED
+        impose(world, instance, state, cause, halted=True)
 
 
 def halting(run: Run, *, teardowns: bool) -> list[Instance]:

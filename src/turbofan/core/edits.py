@@ -129,9 +129,13 @@ def mark(
     runs.reconsider(world, run, cause)
 
 
+def _spares_teardowns(run: Run) -> bool:
+    return run.state is RunState.RUNNING and run.verdict is None
+
+
 def marking(run: Run, state: RunState) -> list[Instance]:
     """The instances that marking a run changes."""
-    spare_teardowns = run.state is RunState.RUNNING
+    spare_teardowns = _spares_teardowns(run)
     if state is RunState.FAILED:
         return attempts.halting(run, teardowns=not spare_teardowns)
     return [
@@ -144,7 +148,7 @@ def marking(run: Run, state: RunState) -> list[Instance]:
 
 def mark_run(world: World, run: Run, state: RunState, cause: str) -> None:
     """End a run. One that is running first runs its teardowns, unless it is marked twice."""
-    spare_teardowns = run.state is RunState.RUNNING and run.verdict is None
+    spare_teardowns = _spares_teardowns(run)
     if state is RunState.SUCCESS:
         for instance in marking(run, state):
             attempts.impose(world, instance, TaskState.SUCCESS, cause)

@@ -57,7 +57,7 @@ class Instance:
     state: TaskState = TaskState.NONE
     cause: str = "created"
     halted: bool = False
-    """It is `skipped` only because its run was stopped, so its work is still to be done."""
+    """It is `skipped` or `failed` only because its run was stopped, so its work is still undone."""
     try_number: int = 0
     try_open: bool = False
     """`try_number` is under way, so the next attempt continues it."""
@@ -100,7 +100,9 @@ class Instance:
     @property
     def bit(self) -> int:
         """Its state as trigger rules see it. A task must not go on as if halted work were done."""
-        return UPSTREAM_FAILED if self.halted else BIT[self.state]
+        if self.halted and self.state is TaskState.SKIPPED:
+            return UPSTREAM_FAILED
+        return BIT[self.state]
 
     @property
     def is_placeholder(self) -> bool:

@@ -233,7 +233,8 @@ def _conclude_if_over(world: World, run: Run) -> None:
 def _result(run: Run) -> tuple[RunState, RunCause]:
     """A leaf that runs whatever came before it hides a failure, but never work left undone."""
     is_broken = any(run.node(leaf).mask & BROKEN for leaf in run.version.graph.leaves)
-    if is_broken or (run.counts[TaskState.SKIPPED] and any(i.halted for i in run.instances())):
+    may_be_halted = run.counts[TaskState.SKIPPED] or run.counts[TaskState.FAILED]
+    if is_broken or (may_be_halted and any(i.halted for i in run.instances())):
         return RunState.FAILED, RunCause.TASK_FAILURE
     return RunState.SUCCESS, RunCause.SUCCESS
 
