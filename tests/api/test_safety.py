@@ -54,7 +54,7 @@ def test_each_role_may_do_what_it_should_and_no_more(rest, log_in):
 
     def is_admins(method, path):
         return (
-            path.startswith(("/api/v2/variables", "/api/v2/connections"))
+            path.startswith(("/api/v2/variables", "/api/v2/connections", "/api/turbofan/tokens"))
             or ("/pools" in path and method != "GET")
             or (method, path) == ("DELETE", "/api/v2/dags/1")
         )

@@ -20,10 +20,10 @@ def test_a_token_holds_on_every_server_of_its_store_until_it_expires(product):
     users.ensure_admin(product.database)
     first, second = Authenticator(product.database), Authenticator(product.database)
 
-    assert second.user_of(first.login("admin", PASSWORD, "here")).name == "admin"
+    assert second.owner_of_token(first.login("admin", PASSWORD, "here")).name == "admin"
 
     first.lifetime = timedelta(seconds=-1)
-    assert second.user_of(first.login("admin", PASSWORD, "here")) is None
+    assert second.owner_of_token(first.login("admin", PASSWORD, "here")) is None
 
 
 def test_a_password_hash_without_the_key_cannot_sign_tokens(product, tmp_path):
@@ -34,7 +34,7 @@ def test_a_password_hash_without_the_key_cannot_sign_tokens(product, tmp_path):
 
         token = Authenticator(other.database).login("admin", PASSWORD, "here")
 
-    assert Authenticator(product.database).user_of(token) is None
+    assert Authenticator(product.database).owner_of_token(token) is None
 
 
 @pytest.mark.parametrize(
@@ -60,3 +60,14 @@ def test_guessing_is_stopped_until_the_failures_are_old(failures, spared):
 
     now = WINDOW_S
     throttle.check("ana", "a")
+
+
+def test_a_session_holds_on_every_server_of_its_store_until_it_expires(product):
+    users.ensure_admin(product.database)
+    first, second = Authenticator(product.database), Authenticator(product.database)
+    cookie = first.sign_in("admin", PASSWORD, "here")
+    assert second.owner_of_cookie(cookie) == ("admin", "admin")
+    assert second.owner_of_token(cookie) is None
+
+    first.lifetime = timedelta(seconds=-1)
+    assert second.owner_of_cookie(first.sign_in("admin", PASSWORD, "here")) is None

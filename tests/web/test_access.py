@@ -18,7 +18,7 @@ ROUTES = sorted(
     for router in ROUTERS
     for route in router.routes
     for method in route.methods
-    if route.path != "/login"
+    if not route.path.startswith("/login")
 )
 POSTS = [path for path, method in ROUTES if method == "POST"]
 
@@ -93,8 +93,33 @@ def test_a_new_password_ends_the_session(shared_product, stranger):
     assert visitor.client.get("/dags").headers["Location"] == "/login?next=%2Fdags"
 
 
+def test_signing_out_ends_that_session_on_the_server_and_no_other(app, admin, stranger):
+    visitor = Visitor(stranger)
+    kept = TestClient(app, follow_redirects=False, cookies=dict(stranger.cookies))
+    assert kept.get("/dags").status_code == 200
+
+    visitor.submit("/logout")
+
+    assert kept.get("/dags").status_code == 303
+    assert kept.post("/dags/1/trigger", data={"csrf": visitor.csrf}).headers["Location"] == "/login"
+    admin.get("/dags")
+
+
+def test_an_older_tab_signs_out_the_present_session_and_the_earlier_one_is_gone(app, stranger):
+    older_tab = Visitor(stranger)
+    earlier = dict(stranger.cookies)
+    assert Visitor(stranger).csrf != older_tab.csrf
+    present = dict(stranger.cookies)
+
+    assert older_tab.submit("/logout") == "/login"
+
+    for cookies in (earlier, present):
+        assert TestClient(app, cookies=cookies).get("/dags").url.path == "/login"
+    assert older_tab.submit("/logout") == "/login"
+
+
 def test_no_change_is_taken_without_the_sessions_own_token(visitors, admin):
-    for path in POSTS:
+    for path in set(POSTS) - {"/logout"}:
         for token in ("", "é", visitors[Role.VIEWER].csrf):
             assert admin.post(path, csrf=token).status_code == 403, path
 
@@ -113,7 +138,13 @@ def test_a_viewer_changes_nothing_and_sees_no_secret(visitors):
     assert [
         path for path in POSTS if path != "/logout" and viewer.post(path).status_code != 403
     ] == []
-    for path in ("/variables", "/connections", "/variables/edit?key=k", "/connections/edit"):
+    for path in (
+        "/variables",
+        "/connections",
+        "/variables/edit?key=k",
+        "/connections/edit",
+        "/tokens",
+    ):
         assert viewer.client.get(path).status_code == 403
     assert "+ Pool" not in viewer.get("/pools")
 
@@ -121,7 +152,10 @@ def test_a_viewer_changes_nothing_and_sees_no_secret(visitors):
 def test_an_operator_is_kept_from_administration(visitors):
     operator = visitors[Role.OPERATOR]
     for path in POSTS:
-        if path.startswith(("/pools", "/variables", "/connections")) or path == "/dags/1/delete":
+        if (
+            path.startswith(("/pools", "/variables", "/connections", "/tokens"))
+            or path == "/dags/1/delete"
+        ):
             assert operator.post(path).status_code == 403, path
     assert operator.client.get("/variables").status_code == 403
     assert operator.post("/dags/1/trigger").status_code == 404

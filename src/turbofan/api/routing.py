@@ -18,8 +18,8 @@ from turbofan.api.search import Search
 from turbofan.errors import Invalid, Unauthorized
 from turbofan.nesting import MAX_DEPTH, is_too_deep
 from turbofan.operations.actor import Actor
-from turbofan.operations.logins import Authenticator
-from turbofan.store.access.users import Role, User
+from turbofan.operations.logins import Authenticator, Identity
+from turbofan.store.access.users import Role
 
 V2 = "/api/v2"
 OURS = "/api/turbofan"
@@ -163,11 +163,11 @@ def address_of(request: Request) -> str:
     return request.client.host if request.client else ""
 
 
-async def identify(request: Request, takes_password: bool = False) -> User:
+async def identify(request: Request, takes_password: bool = False) -> Identity:
     return await run_in_threadpool(_identify, request, takes_password)
 
 
-def _identify(request: Request, takes_password: bool) -> User:
+def _identify(request: Request, takes_password: bool) -> Identity:
     auth: Authenticator = request.app.state.auth
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "basic" and takes_password:
@@ -175,15 +175,17 @@ def _identify(request: Request, takes_password: bool) -> User:
             name, _, password = base64.b64decode(credentials).decode().partition(":")
         except ValueError:
             raise Unauthorized("The Authorization header is not valid base64 text.") from None
-        return auth.check_password(name, password, address_of(request)).user
+        user = auth.check_password(name, password, address_of(request), "rest_api").user
+        return Identity(user.name, user.role)
     if scheme.lower() != "bearer":
         raise Unauthorized(
-            "Log in with POST /auth/token, and send the header 'Authorization: Bearer TOKEN'."
+            "Send the header 'Authorization: Bearer TOKEN', with an API token or with the token "
+            "that POST /auth/token gives."
         )
-    user = auth.user_of(credentials.strip())
-    if user is None:
+    owner = auth.owner_of_token(credentials.strip())
+    if owner is None:
         raise Unauthorized("The token is wrong, expired or revoked. Log in again.")
-    return user
+    return owner
 
 
 class _Parsed(Request):

@@ -27,6 +27,8 @@ COMMANDS = {
     "variables": "admin.variables:app",
     "connections": "admin.connections:app",
     "users": "admin.users:app",
+    "tokens": "admin.tokens:app",
+    "audit": "admin.audit:audit",
     "workers": "servers.status:workers",
     "db": "servers.db:app",
     "rotate-fernet-key": "admin.keys:rotate_fernet_key",

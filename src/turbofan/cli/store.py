@@ -59,10 +59,6 @@ def read() -> "AbstractContextManager[Connection]":
     return database().read()
 
 
-def write() -> "AbstractContextManager[Connection]":
-    return database().write()
-
-
 def has_server() -> bool:
     from turbofan.store.cluster import lease
 
@@ -75,7 +71,3 @@ def warn_if_no_server() -> None:
     """For a command that has queued something."""
     if not has_server():
         warn("No server is running, so this waits for one. Start it: turbofan serve")
-
-
-def call(command: "Call[R]") -> R:
-    return actor().send(command)

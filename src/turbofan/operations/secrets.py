@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
-from turbofan.operations.actor import Actor
+from turbofan.operations.actor import Actor, StoreEdit
 from turbofan.store.access.users import Role
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES, Named
 from turbofan.store.queries.listing import Listing
@@ -62,18 +62,27 @@ class SecretKind(Generic[S]):
 
     def put(self, actor: Actor, records: Sequence[S], if_exists: IfExists = "overwrite") -> Written:
         """All or nothing."""
-        with actor.write() as connection:
-            return self.table.put(connection, _cipher(actor), records, if_exists)
+        with actor.write() as edit:
+            written = self.table.put(edit.connection, _cipher(actor), records, if_exists)
+            self._record(edit, "add", written.created)
+            self._record(edit, "edit", written.updated)
+        return written
 
     def edit(self, actor: Actor, name: str, change: Callable[[S], S]) -> None:
         """Read, change and write in one transaction, so that no other edit is lost."""
-        with actor.write() as connection:
-            stored = self.table.get(connection, _cipher(actor), name)
-            self.table.put(connection, _cipher(actor), [change(stored)], "overwrite")
+        with actor.write() as edit:
+            stored = self.table.get(edit.connection, _cipher(actor), name)
+            self.table.put(edit.connection, _cipher(actor), [change(stored)], "overwrite")
+            self._record(edit, "edit", [name])
 
     def delete(self, actor: Actor, name: str) -> None:
-        with actor.write() as connection:
-            self.table.delete(connection, name)
+        with actor.write() as edit:
+            self.table.delete(edit.connection, name)
+            self._record(edit, "delete", [name])
+
+    def _record(self, edit: StoreEdit, verb: str, names: Iterable[str]) -> None:
+        for name in names:
+            edit.record(f"{verb}_{self.noun.lower()}", name=name)
 
 
 VARIABLES: SecretKind[Variable] = SecretKind("Variable", Variable, VARIABLE_NAMES, variables)

@@ -11,10 +11,10 @@ from msgspec import UNSET, Struct, UnsetType
 from turbofan.core.reasons import Reason, Ref, Waiter
 from turbofan.core.spec import RunSlot
 from turbofan.core.states import RunState, RunType, TaskState
-from turbofan.protocol.messages import Call, Repeatable
+from turbofan.protocol.messages import Change, Repeatable, RepeatableChange
 
 
-class TriggerRun(Call[str]):
+class TriggerRun(Change[str]):
     """Replies with the run's id. Sent by `turbofan run`, it makes a run that only it executes."""
 
     dag_id: str
@@ -76,7 +76,7 @@ DryRun = bool | Literal["counts"]
 however wide the maps are."""
 
 
-class ClearTasks(Call[list[Touched]]):
+class ClearTasks(Change[list[Touched]]):
     """Replies with all that will run, in other DAGs too."""
 
     selection: Selection
@@ -94,7 +94,7 @@ class ClearTasks(Call[list[Touched]]):
     dry_run: DryRun = False
 
 
-class MarkTasks(Call[list[Touched]]):
+class MarkTasks(Change[list[Touched]]):
     """Also clears the tasks downstream that had failed because of these."""
 
     selection: Selection
@@ -104,7 +104,7 @@ class MarkTasks(Call[list[Touched]]):
     """A cancel, which leaves alone the instances that have ended."""
 
 
-class MarkRun(Call[list[Touched]]):
+class MarkRun(Change[list[Touched]]):
     """Marking a run as failed cancels it."""
 
     dag_id: str
@@ -115,23 +115,23 @@ class MarkRun(Call[list[Touched]]):
     """A cancel, for which a run that has ended is a conflict."""
 
 
-class SetNote(Repeatable[None]):
+class SetNote(RepeatableChange[None]):
     ref: Ref
     note: str | None
 
 
-class DeleteRuns(Call[None]):
+class DeleteRuns(Change[None]):
     """Deletes runs with their XComs and logs. A running one is a conflict."""
 
     dag_id: str
     run_ids: tuple[str, ...]
 
 
-class DeleteDag(Call[None]):
+class DeleteDag(Change[None]):
     dag_id: str
 
 
-class SetPaused(Repeatable[None]):
+class SetPaused(RepeatableChange[None]):
     dag_ids: tuple[str, ...]
     is_paused: bool
 
@@ -144,14 +144,14 @@ class PoolSettings(Struct, frozen=True):
     include_deferred: bool = False
 
 
-class PutPools(Call[None]):
+class PutPools(Change[None]):
     """Creates pools, all or nothing."""
 
     pools: tuple[PoolSettings, ...]
     if_exists: Literal["fail", "overwrite", "resize"] = "overwrite"
 
 
-class EditPool(Call[None]):
+class EditPool(Change[None]):
     name: str
     new_name: str | UnsetType = UNSET
     slots: int | UnsetType = UNSET
@@ -159,7 +159,7 @@ class EditPool(Call[None]):
     include_deferred: bool | UnsetType = UNSET
 
 
-class DeletePool(Call[None]):
+class DeletePool(Change[None]):
     name: str
 
 
@@ -252,7 +252,7 @@ class BackfillPlan(Struct, frozen=True):
     """Set if the range is too long for one reply, so that `slots` covers only its earliest part."""
 
 
-class CreateBackfill(Call[BackfillPlan]):
+class CreateBackfill(Change[BackfillPlan]):
     dag_id: str
     from_date: datetime
     to_date: datetime
@@ -266,7 +266,7 @@ class CreateBackfill(Call[BackfillPlan]):
     """For a dry run: the `goes_on_after` of the previous reply."""
 
 
-class ControlBackfill(Call[None]):
+class ControlBackfill(Change[None]):
     """After a cancel, the runs that have started go on, and the others stay as they were."""
 
     backfill_id: int
@@ -285,7 +285,7 @@ class PastRun(Struct, frozen=True):
     """Task id, map index and state, for `depends_on_past`."""
 
 
-class ImportDag(Repeatable[int]):
+class ImportDag(RepeatableChange[int]):
     """History from another engine. The schedule goes on after the last scheduled run.
 
     Replies with the number of runs that were new.

@@ -1,10 +1,21 @@
-"""The three kinds of message. A subclass registers itself under its name."""
+"""The kinds of message. A subclass registers itself under its name."""
 
-from typing import Any, ClassVar, Generic, TypeVar, dataclass_transform, get_args, get_origin
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 from msgspec import Struct
 
 R = TypeVar("R")
+
+Face = Literal["cli", "rest_api", "ui"]
 
 REGISTRY: dict[str, type["Message"]] = {}
 
@@ -33,4 +44,20 @@ class Call(Message, Generic[R]):
 
 
 class Repeatable(Call[R]):
+    repeatable = True
+
+
+class Author(Struct, frozen=True):
+    name: str | None
+    face: Face
+
+
+class Change(Call[R], kw_only=True):
+    """A change that a user can make. The commit that applies it also adds it to the audit log."""
+
+    author: Author | None = None
+    """`None` when no user is behind it, as when a task triggers a run."""
+
+
+class RepeatableChange(Change[R]):
     repeatable = True

@@ -3,30 +3,30 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from turbofan.protocol.messages import Call, Repeatable
+from turbofan.protocol.messages import Change, RepeatableChange
 from turbofan.protocol.work import InstanceKey
 
 
-class PutXCom(Call[None]):
+class PutXCom(Change[None]):
     key: InstanceKey
     name: str
     value: Any
     if_exists: Literal["fail", "require"]
 
 
-class RemoveXCom(Call[None]):
+class RemoveXCom(Change[None]):
     key: InstanceKey
     name: str
 
 
-class PutTaskState(Repeatable[None]):
+class PutTaskState(RepeatableChange[None]):
     key: InstanceKey
     name: str
     value: Any
     expires_at: datetime | None
 
 
-class RemoveTaskState(Repeatable[None]):
+class RemoveTaskState(RepeatableChange[None]):
     key: InstanceKey
     name: str | None
     """`None` removes every key."""
@@ -34,26 +34,26 @@ class RemoveTaskState(Repeatable[None]):
     """Remove every key of every instance of the task."""
 
 
-class PutAssetState(Repeatable[None]):
+class PutAssetState(RepeatableChange[None]):
     asset_id: int
     name: str
     value: Any
 
 
-class RemoveAssetState(Repeatable[None]):
+class RemoveAssetState(RepeatableChange[None]):
     asset_id: int
     name: str | None
     """`None` removes every key."""
 
 
-class CreateAssetEvent(Call[int]):
+class CreateAssetEvent(Change[int]):
     """Replies with the event's id."""
 
     asset_id: int
     extra: dict[str, Any]
 
 
-class DropQueuedEvents(Call[int]):
+class DropQueuedEvents(Change[int]):
     """Replies with how many there were."""
 
     dag_id: str | None = None

@@ -17,13 +17,15 @@ from turbofan import clock
 from turbofan.errors import Invalid, TurbofanError, Unavailable
 from turbofan.protocol import channel as wire
 from turbofan.protocol.channel import Channel
-from turbofan.protocol.messages import Call
+from turbofan.protocol.messages import Call, Change
 from turbofan.scheduler import effects, recovery
+from turbofan.scheduler.admin.audit import events_of
 from turbofan.scheduler.connections import Envelope, Sender
 from turbofan.scheduler.faults import Fault
 from turbofan.scheduler.inbox import NotYet
 from turbofan.scheduler.state import SchedulerState
 from turbofan.scheduler.transaction import Transaction
+from turbofan.store.access import audit
 from turbofan.store.cluster import lease
 from turbofan.store.database import Database, cause_of, is_outage
 
@@ -158,7 +160,11 @@ class Scheduler:
                 raise
         tx.envelope = envelope
         try:
-            reply = wire.encode_reply(envelope.id, handler.function(tx, envelope.message))
+            message = envelope.message
+            result = handler.function(tx, message)
+            if isinstance(message, Change) and message.author:
+                audit.record(tx.connection, message.author, events_of(message, result))
+            reply = wire.encode_reply(envelope.id, result)
             tx.changed |= not handler.read_only
         except NotYet:
             return

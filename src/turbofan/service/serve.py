@@ -66,6 +66,7 @@ async def _drain(worker: Child, grace_s: float, signals: asyncio.Queue[int]) -> 
 
 async def _schedule(settings: Settings, worker: Child, web: Child, listener: socket.socket) -> None:
     from turbofan.executors.base import Executor
+    from turbofan.operations.sign_in_rules import SignInRules
     from turbofan.scheduler.leadership import Candidate
     from turbofan.store.access import users
     from turbofan.store.cluster.lease import Holder
@@ -79,6 +80,7 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
             )
         worker.tell(news)
 
+    sign_in = SignInRules.load(settings)
     database = Database(settings)
     executor: Executor | None = None
     if settings.executor == "celery":
@@ -87,7 +89,7 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
         executor = Publisher(settings)
     try:
         candidate = Candidate(database, executor=executor, on_holder=on_holder)
-        generated = users.ensure_admin(database)
+        generated = users.ensure_admin(database) if sign_in.takes_passwords else None
         web.tell(News())
         host, port = listener.getsockname()[:2]
         host = f"[{host}]" if ":" in host else host

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection
 
 from turbofan.core.states import RUN_FINISHED, RunType
+from turbofan.store.access.credentials import delete_expired_sessions
 from turbofan.store.tables.assets import asset_consumers, asset_events, asset_queue, consumed_events
 from turbofan.store.tables.runs import runs
 from turbofan.store.tasks.taskdata import delete_expired_task_state
@@ -22,8 +23,9 @@ def old_runs(connection: Connection, dag_id: str, cutoff: datetime, limit: int) 
 
 
 def delete_leftovers(connection: Connection, cutoff: datetime, now: datetime) -> None:
-    """Expired task state, and the old asset events that no run has or will have."""
+    """Expired task state and sessions, and the old asset events that no run has or will have."""
     delete_expired_task_state(connection, now)
+    delete_expired_sessions(connection, now)
     is_awaited = sa.exists().where(
         asset_queue.c.asset_id == asset_events.c.asset_id,
         asset_queue.c.dag_id == asset_consumers.c.dag_id,

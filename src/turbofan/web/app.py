@@ -37,7 +37,12 @@ TITLES = {403: "Not allowed", 404: "Not found", 503: "Not available", 500: "Some
 def install(app: FastAPI, backend: Backend, auth: Authenticator) -> None:
     """Call it last: the UI takes every path that the API has not."""
     ui = FastAPI(openapi_url=None)
-    ui.state.site = Site(backend, auth)
+    sso = None
+    if auth.rules.oidc:
+        from turbofan.web.sso import SingleSignOn  # Authlib is slow to import.
+
+        sso = SingleSignOn(ui, auth.rules.oidc, backend.database.cipher.derive("single sign-on"))
+    ui.state.site = Site(backend, auth, sso)
     app.state.feed = ui.state.site.feed
     ui.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     ui.router.routes += [route for router in ROUTERS for route in router.routes]

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jinja2
 
@@ -21,6 +21,9 @@ from turbofan.web.graph import Drawing, draw
 from turbofan.web.live import Feed
 from turbofan.web.outline import Folds
 
+if TYPE_CHECKING:
+    from turbofan.web.sso import SingleSignOn
+
 R = TypeVar("R")
 
 ANSWERS_KEPT_S = 2
@@ -29,9 +32,10 @@ ANSWERS_KEPT_S = 2
 class Site:
     """Its methods block, and are safe from any thread."""
 
-    def __init__(self, backend: Backend, auth: Authenticator) -> None:
+    def __init__(self, backend: Backend, auth: Authenticator, sso: "SingleSignOn | None") -> None:
         self.backend = backend
         self.auth = auth
+        self.sso = sso
         self.feed = Feed(backend.database)
         self.templates = _templates()
         self.drawing = lru_cache(32)(self._draw)

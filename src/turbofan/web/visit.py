@@ -19,10 +19,11 @@ from turbofan.errors import Forbidden, Invalid, Unauthorized, Unavailable
 from turbofan.masking.masker import Masker
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
+from turbofan.operations.logins import Identity
 from turbofan.operations.masking import masker_of
 from turbofan.operations.rollup import RunRollup
 from turbofan.protocol.messages import Repeatable
-from turbofan.store.access.users import Role, User
+from turbofan.store.access.users import Role
 from turbofan.store.cluster import lease
 from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RunRecord
@@ -49,7 +50,7 @@ class Rows(Generic[R]):
 
 
 class Visit:
-    def __init__(self, request: Request, user: User, form: Form) -> None:
+    def __init__(self, request: Request, user: Identity, form: Form) -> None:
         self.request = request
         self.user = user
         self.form = form
@@ -174,7 +175,7 @@ def _require_same_origin(request: Request) -> None:
 
 def _admit(request: Request, form: Form, role: Role) -> Visit:
     site: Site = request.app.state.site
-    user = site.auth.user_of(request.cookies.get(COOKIE, ""))
+    user = site.auth.owner_of_cookie(request.cookies.get(COOKIE, ""))
     if user is None:
         raise Unauthorized("Sign in to go on.")
     visit = request.state.visit = Visit(request, user, form)

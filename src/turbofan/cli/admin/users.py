@@ -8,10 +8,10 @@ import typer
 
 from turbofan.cli import store
 from turbofan.cli.options import Format, Output
-from turbofan.cli.output import say, show
+from turbofan.cli.output import plural, say, show
 from turbofan.errors import Invalid
-from turbofan.store.access import users
-from turbofan.store.access.users import Role
+from turbofan.operations import users
+from turbofan.store.access.users import Role, list_users
 
 app = typer.Typer(help="Manage the logins of the API and the web UI.")
 
@@ -29,7 +29,7 @@ FromStdin = Annotated[
 def list_(output: Output = Format.TABLE) -> None:
     """List the users and their roles."""
     with store.read() as connection:
-        found = users.list_users(connection)
+        found = list_users(connection)
     show([{"username": u.name, "role": u.role, "changed_at": u.changed_at} for u in found], output)
 
 
@@ -42,8 +42,7 @@ def add(
 ) -> None:
     """Add a user."""
     password, note = _choose(password, from_stdin)
-    with store.actor().write() as connection:
-        users.add_user(connection, name, role, password)
+    users.add(store.actor(), name, role, password)
     say(f"Added user {name!r} as {role}.{note}")
 
 
@@ -51,17 +50,21 @@ def add(
 def reset_password(name: Name, password: Password = None, from_stdin: FromStdin = False) -> None:
     """Give a user a new password, which ends their sessions."""
     password, note = _choose(password, from_stdin)
-    with store.actor().write() as connection:
-        users.set_password(connection, name, password)
+    users.reset_password(store.actor(), name, password)
     say(f"Changed the password of {name!r}.{note}")
 
 
 @app.command()
 def delete(name: Name) -> None:
     """Delete a user."""
-    with store.actor().write() as connection:
-        users.delete_user(connection, name)
+    users.delete(store.actor(), name)
     say(f"Deleted user {name!r}.")
+
+
+@app.command()
+def sign_out(name: Name) -> None:
+    """End a user's browser sessions, those from single sign-on too."""
+    say(f"Ended {plural(users.sign_out(store.actor(), name), 'session')} of {name!r}.")
 
 
 def _choose(password: str | None, from_stdin: bool) -> tuple[str, str]:

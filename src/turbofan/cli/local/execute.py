@@ -65,7 +65,7 @@ def execute(
         watcher.expect(offered, trigger.only_task)
         await session.link.call(OfferDags(offered))
         if pools:
-            await session.link.call(PutPools(pools, if_exists="resize"))
+            await session.link.call(PutPools(pools, if_exists="resize", author=session.author))
         date = clock.now() if dated_now else trigger.logical_date
         run_id = await session.trigger(replace(trigger, dag_id=spec.dag_id, logical_date=date))
         watcher.open(spec.dag_id, run_id)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from turbofan.cli import options
 from turbofan.cli.local import Launch, stop_signals
 from turbofan.core.spec import DagSource
 from turbofan.errors import TurbofanError
@@ -17,6 +18,7 @@ from turbofan.procs.identity import ProcessId
 from turbofan.protocol.commands import AwaitOwnRuns, AwaitRun, MarkRun, TriggerRun
 from turbofan.protocol.dags import ParsedFile
 from turbofan.protocol.link import Link
+from turbofan.protocol.messages import Author
 from turbofan.protocol.work import Changes, WorkerInfo
 from turbofan.scheduler.leadership import Candidate
 from turbofan.store.database import Database
@@ -36,6 +38,7 @@ class Session:
         self.settings = launch.settings
         self.database = Database(launch.settings)
         self.info = WorkerInfo(uuid.uuid4().hex, "run", ProcessId.of())
+        self.author = Author(options.user(), "cli")
         self.own_run: tuple[str, str] | None = None
         """The DAG and id of the run that this session triggered."""
         self.interrupted = False
@@ -67,7 +70,8 @@ class Session:
         return await asyncio.gather(*map(parse, sources))
 
     async def trigger(self, command: TriggerRun) -> str:
-        run_id = await self.link.call(replace(command, fresh_after=self._launch.started_at))
+        fresh = replace(command, fresh_after=self._launch.started_at, author=self.author)
+        run_id = await self.link.call(fresh)
         self.own_run = (command.dag_id, run_id)
         return run_id
 
@@ -112,7 +116,9 @@ class Session:
         with suppress(TurbofanError, TimeoutError):
             async with asyncio.timeout(CANCEL_S):
                 for run in self.unfinished_runs():
-                    await self.link.call(MarkRun(run.dag_id, run.run_id, "failed"))
+                    await self.link.call(
+                        MarkRun(run.dag_id, run.run_id, "failed", author=self.author)
+                    )
 
 
 async def _cancel(task: asyncio.Task[Any]) -> None:

@@ -77,10 +77,11 @@ def _password(username: str) -> str:
 
 def _apply(snapshot: "Snapshot") -> int:
     """DAGs go last, so that none is unpaused before its pools and Variables are there."""
-    from turbofan.protocol.commands import PutPools
-    from turbofan.store.secrets import variables
+    from turbofan.operations import pools
+    from turbofan.operations.secrets import VARIABLES
+    from turbofan.store.access.users import Role
 
-    with store.write() as connection:
-        variables.put(connection, store.database().cipher, snapshot.variables)
-    store.call(PutPools(tuple(snapshot.pools)))
-    return sum(store.call(dag) for dag in snapshot.dags)
+    actor = store.actor()
+    VARIABLES.put(actor, snapshot.variables)
+    pools.put(actor, snapshot.pools)
+    return sum(actor.send(dag, Role.ADMIN) for dag in snapshot.dags)

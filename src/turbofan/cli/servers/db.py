@@ -52,11 +52,12 @@ def clean(
     yes: options.Yes = False,
     always_so: Ignored = False,
 ) -> None:
-    """Delete old runs with their logs and XComs. Nothing is archived.
+    """Delete old runs with their logs and XComs, and old entries of the audit log.
 
-    Unfinished runs stay, and so does each DAG's last scheduled run, for depends_on_past.
+    Nothing is archived. Unfinished runs stay, and so does each DAG's last scheduled run, for
+    depends_on_past.
     """
-    from turbofan.operations import runs
+    from turbofan.operations import audit, runs
     from turbofan.store import cleanup
 
     cutoff = options.moment(before, "--clean-before-timestamp", store.settings())
@@ -69,11 +70,22 @@ def clean(
     }
     for dag_id, count in counts.items():
         say(f"  {dag_id}: {plural(count, 'run')}")
+    actor = store.actor()
+    old_entries = audit.older_than(
+        actor,
+        cutoff,
+        None if dag_ids is None else _names(dag_ids),
+        None if exclude_dag_ids is None else _names(exclude_dag_ids),
+    )
+    with store.read() as connection:
+        if entries := old_entries.count(connection):
+            say(f"  and {plural(entries, 'line')} of the audit log")
     what = f"{plural(sum(counts.values()), 'run')} that ended before {cutoff.isoformat()}"
     if dry_run:
         say(f"Would delete {what}.")
         return
-    options.confirm(f"Delete {what}, for good?", yes or not counts)
+    options.confirm(f"Delete {what}, for good?", yes or not (counts or entries))
+    audit.delete(actor, old_entries)
     deleted = 0
     for dag_id in counts:
         refused: tuple[str, ...] = ()
@@ -83,7 +95,7 @@ def clean(
             if not batch:
                 break
             try:
-                runs.delete(store.actor(), dag_id, batch)
+                runs.delete(actor, dag_id, batch)
                 deleted += len(batch)
             except (Conflict, NotFound):
                 # One was cleared or deleted just now, and so is not in the next batch.
@@ -91,7 +103,7 @@ def clean(
                     raise
                 refused = batch
     if dag_ids is None and exclude_dag_ids is None:
-        with store.write() as connection:
+        with store.database().write() as connection:
             cleanup.delete_leftovers(connection, cutoff, clock.now())
     say(f"Deleted {plural(deleted, 'run')}.")
 

@@ -1,6 +1,7 @@
 """The pages, by subject."""
 
 from turbofan.web.pages import (
+    access,
     actions,
     assets,
     backfills,
@@ -20,6 +21,6 @@ ROUTERS = tuple(
     module.router
     for module in (
         *(session, dags, dag, trigger, backfills, run, task, logs),
-        *(actions, browse, assets, pools, secrets),
+        *(actions, browse, assets, pools, secrets, access),
     )
 )
