@@ -11,8 +11,8 @@ from importlib import _bootstrap
 import pytest
 
 from turbofan.bridge import sdk
+from turbofan.masking.names import Sensitive
 from turbofan.protocol import control
-from turbofan.sensitive import Sensitive
 from turbofan.worker.process import outcomes
 
 BASES = "airflow.sdk.bases"

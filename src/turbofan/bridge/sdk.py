@@ -75,6 +75,8 @@ PATHS = {
     # Secrets
     "get_connection": f"{_EXECUTION}.context:_get_connection",
     "get_variable": f"{_EXECUTION}.context:_get_variable",
+    "build_connection_uri": f"{_DEFINITIONS}.connection:Connection._build_uri",
+    "masker_redact": f"{_SHARED}.secrets_masker:SecretsMasker.redact",
     "redact": f"{_SHARED}.secrets_masker:redact",
     "redact_jwt": f"{_SHARED}.logging.structlog:redact_jwt",
     "secrets_backend_cache": "airflow.sdk.configuration:_secrets_backend_cache",
@@ -134,6 +136,13 @@ def locate(path: str) -> tuple[Any, str]:
 def run_context(ti: Any) -> Any:
     """What the server said about the run as the task instance started."""
     return ti._ti_context_from_server
+
+
+def servers_secrets_backend(conf: Any, connection_class: type) -> Any:
+    """A new instance of `[secrets] backend`, if that is set."""
+    if backend := conf._get_custom_secret_backend(worker_mode=False):
+        backend._set_connection_class(connection_class)
+    return backend
 
 
 def init_arguments(operator: Any) -> Any:

@@ -19,6 +19,7 @@ from turbofan.bridge.patches import (
     partitions,
     pulls,
     runner,
+    secret_values,
     sensors,
     sequences,
     sources,
@@ -83,7 +84,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     f"{_DEFINITIONS}.xcom_arg:ZipXComArg.resolve": [stream.refusing_gaps],
     f"{_EXECUTION}.lazy_sequence:LazyXComSequence.__iter__": [sequences.in_batches],
     # XComs
-    f"{_XCOM}.serialize_value": [stream.writing_results],
+    f"{_XCOM}.serialize_value": [stream.writing_results, secret_values.carrying_into_backend],
     f"{_XCOM}.deserialize_value": [stream.reading_results],
     f"{_RUNNER}:RuntimeTaskInstance.xcom_pull": [xcoms.searching_all_tasks, pulls.of_one_run],
     f"{_RUNNER}:RuntimeTaskInstance.axcom_pull": [pulls.on_a_thread],
@@ -95,6 +96,10 @@ PATCHES: dict[str, list[Wrapper]] = {
     "airflow.utils.json:XComEncoder": [values.encoding_first],
     "airflow.utils.json:XComDecoder": [values.decoding_last],
     PATHS["xcom_push"]: [steering.reporting_choice, runner.keeping_result],
+    # Secrets
+    PATHS["masker_redact"]: [secret_values.in_every_spelling],
+    PATHS["build_connection_uri"]: [secret_values.masking_host],
+    "airflow.sdk.configuration:initialize_secrets_backends": [secret_values.with_servers_backend],
     # Running a task
     PATHS["run_task_and_map_outcome"]: [causes.of_task, runner.sending_result],
     PATHS["handle_handler_failure"]: [causes.of_handler],

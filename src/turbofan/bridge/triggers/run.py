@@ -17,7 +17,8 @@ from airflow.sdk.execution_time.xcom import XCom
 from airflow.triggers.base import BaseTaskEndEvent, BaseTrigger, TriggerEvent
 
 from turbofan.bridge import sdk
-from turbofan.bridge.process.comms import ATTEMPT
+from turbofan.bridge.process.comms import ATTEMPT, COMMS
+from turbofan.bridge.process.masks import masker
 from turbofan.bridge.sdk import TaskInstance, TIRunContext, import_string
 from turbofan.bridge.triggers.loop import CURRENT
 from turbofan.bridge.values.classes import without_classes
@@ -25,6 +26,7 @@ from turbofan.bridge.values.decoding import decode
 from turbofan.bridge.values.encoding import encode
 from turbofan.core.outcomes import Crashed, EndedTask, Fired, TriggerOutcome
 from turbofan.protocol import triggers as wire
+from turbofan.protocol.secrets import SECRETS_FIELD, carry
 
 log = structlog.get_logger("trigger")
 
@@ -86,6 +88,7 @@ class RunningTrigger:
 
     async def _build(self) -> BaseTrigger:
         spec, grant = self._order.spec, self._order.grant
+        COMMS.mask(grant.context.get(SECRETS_FIELD, ()))
         trigger_class = await _load(spec.classpath)
         trigger = trigger_class(**cast(dict[str, Any], decode(spec.kwargs or {})))
         self._on_loaded()
@@ -127,6 +130,8 @@ class RunningTrigger:
 
     async def _outcome_of(self, event: TriggerEvent) -> TriggerOutcome:
         if not isinstance(event, BaseTaskEndEvent):
+            if secrets := masker().known_in(event.payload):
+                await COMMS.asend(carry(secrets))
             return Fired(encode(without_classes(event.payload)))
         key = self._order.key
         for name, value in (event.xcoms or {}).items():
