@@ -1,6 +1,9 @@
 """A run moves to the graph of its own parse, as long as none of its tasks has begun."""
 
+import pytest
+
 from tests.support.core import ERROR, Core, at, states, task
+from turbofan.core import first_parse
 from turbofan.core.graph import Graph
 from turbofan.core.model import Version
 from turbofan.core.spec import DagSpec
@@ -66,3 +69,16 @@ def test_a_run_in_which_a_task_has_begun_keeps_its_graph():
     parsed(core, run, task("other"))
 
     assert states(run) == {"a": "running", "b": "queued"}
+
+
+@pytest.mark.parametrize("is_outdated", [False, True])
+def test_a_cleared_run_that_was_left_on_an_older_version_does_not_move(is_outdated):
+    core = Core()
+    run = core.run(task("a"))
+    core.end_all()
+    if is_outdated:
+        core.serve(task("a"), task("new"))
+    run = core.reload(run)
+    core.engine.clear(run, run.instances(), "cleared")
+    core.settle()
+    assert first_parse.is_awaited(run) is not is_outdated

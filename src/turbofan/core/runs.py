@@ -67,7 +67,9 @@ def start(world: World, run: Run) -> None:
     if not (run.owner and run.fresh_after and run.queued_at == world.now):
         run.fresh_after = world.now
     run.start_date = world.now
-    run.has_own_graph = False
+    # A cleared run that is on an older version stays there, or it would run tasks that the
+    # clear's preview did not list.
+    run.has_own_graph = bool(run.clear_number and latest and latest.id != run.version.id)
     _set_state(world, run, RunState.RUNNING, "admitted")
     world.effects.started_runs.append(run)
     if deadline := _deadline(run):
