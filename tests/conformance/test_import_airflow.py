@@ -184,7 +184,8 @@ def test_airflow_2_is_read_through_its_own_api(product):
     with HTTPServer(("127.0.0.1", 0), Airflow2) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/team"
-        said = commands("import-airflow", url, "-u", "admin", env={"AIRFLOW_PASSWORD": "pw"})
+        said = product.cli("import-airflow", url, "-u", "admin", env={"AIRFLOW_PASSWORD": "pw"})
         server.shutdown()
-    assert "1 DAG (0 paused), 1 pool, 2 Variables and 1 run (1 new)" in said
+    assert "1 DAG (0 paused), 1 pool, 2 Variables and 1 run (1 new)" in said.stdout
+    assert "Set TURBOFAN_DIALECT=2" in said.stderr
     assert commands("variables", "get", "python").strip() == "3.10"

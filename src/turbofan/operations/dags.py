@@ -5,12 +5,15 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from turbofan.core.spec import RunSlot
+from turbofan import clock
+from turbofan.core.spec import DagSpec, RunSlot
 from turbofan.errors import Invalid
 from turbofan.operations.actor import Actor
+from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import (
     BackfillPlan,
     ControlBackfill,
+    CountDueRuns,
     CreateBackfill,
     DeleteDag,
     SetPaused,
@@ -20,6 +23,13 @@ from turbofan.store.access.users import Role
 
 def set_paused(actor: Actor, dag_ids: Sequence[str], is_paused: bool) -> None:
     actor.send(SetPaused(tuple(dag_ids), is_paused))
+
+
+def runs_to_catch_up(backend: Backend, spec: DagSpec) -> int:
+    """How many runs unpausing starts, up to `MAX_DUE_SLOTS`, for a DAG with catch-up."""
+    if not (spec.schedule.is_timed and spec.schedule.catchup):
+        return 0
+    return backend.scheduler.call(CountDueRuns(spec.dag_id, clock.now()))
 
 
 def delete(actor: Actor, dag_id: str) -> None:

@@ -195,6 +195,13 @@ class GetPools(Repeatable[list[PoolUse]]):
     """Include the history, and the first 100 holders and waiters."""
 
 
+class CountDueRuns(Repeatable[int]):
+    """How many runs a DAG's schedule has yet to start at this time, up to `MAX_DUE_SLOTS`."""
+
+    dag_id: str
+    at: datetime
+
+
 class Why(Repeatable[list[Waiter]]):
     dag_id: str
     run_id: str | None = None

@@ -174,6 +174,7 @@ def _fields(dag: DagRecord, with_spec: bool) -> dict[str, Any]:
         "next_dagrun_data_interval_end": dag.next_data_interval_end,
         "next_dagrun_run_after": dag.next_run_after,
         "max_active_runs": dag.max_active_runs,
+        "dialect": dag.dialect,
     }
     if not with_spec:
         return fields

@@ -36,6 +36,7 @@ class Snapshot(Struct):
     withheld: list[str] = []
     """Variables whose true value the API does not give."""
     unfinished: list[str] = []
+    is_airflow_2: bool = False
 
 
 class _Dag(Struct):
@@ -123,6 +124,7 @@ class AirflowApi:
 
     def snapshot(self, runs_per_dag: int) -> Snapshot:
         snapshot = Snapshot(pools=list(self._items("pools", "pools", PoolSettings, order_by="id")))
+        snapshot.is_airflow_2 = self._api == V1
         for variable in self._items("variables", "variables", Variable, order_by="id"):
             if self._is_exact(variable.value):
                 snapshot.variables.append(variable)

@@ -10,6 +10,7 @@ import typer
 from turbofan.cli import store
 from turbofan.cli.output import plural, say, warn
 from turbofan.errors import Invalid
+from turbofan.settings import configured_dialect
 
 if TYPE_CHECKING:
     from turbofan.cli.migrate.airflow_api import Snapshot
@@ -60,6 +61,11 @@ def import_airflow(
         warn(
             f"These runs have not finished, and Turbofan will not run them: "
             f"{', '.join(snapshot.unfinished)}. Let Airflow finish them, then import again."
+        )
+    if snapshot.is_airflow_2 and configured_dialect(os.environ) != 2:
+        warn(
+            "This is an Airflow 2. Set TURBOFAN_DIALECT=2 for every Turbofan server, worker and "
+            "command, so that all of its DAG files keep their dates and meaning."
         )
     say(
         "Connections are not copied, since the API hides their secrets. Use "

@@ -33,6 +33,7 @@ class DagRecord(Struct, frozen=True):
     timetable_summary: str | None
     timetable_description: str | None
     max_active_runs: int | None
+    dialect: int
     next_run_after: datetime | None
     next_logical_date: datetime | None
     next_data_interval_start: datetime | None

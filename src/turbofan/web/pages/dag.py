@@ -11,9 +11,11 @@ from turbofan import clock
 from turbofan.core.spec import DagSpec, TaskSpec
 from turbofan.operations import dags
 from turbofan.operations.backend import Definition
+from turbofan.operations.dags import runs_to_catch_up
 from turbofan.protocol.commands import Why
+from turbofan.protocol.work import MAX_DUE_SLOTS
 from turbofan.store.queries import overview
-from turbofan.store.queries.dags import IMPORT_ERRORS, VERSIONS, DagRecord, get_dag, load_code
+from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, VERSIONS, DagRecord, get_dag, load_code
 from turbofan.store.queries.runs import RUNS
 from turbofan.web import reasons, urls
 from turbofan.web.outline import Folds, outline
@@ -48,6 +50,11 @@ class DagView:
     def spec(self) -> DagSpec:
         return self.definition.spec if self.definition else DagSpec(self.dag.dag_id)
 
+    def catch_up(self) -> str | None:
+        """How many runs unpausing would start, if that is more than one."""
+        count = runs_to_catch_up(self.visit.backend, self.spec) if self.dag.is_paused else 0
+        return f"{count:,}{' or more' * (count == MAX_DUE_SLOTS)} runs" if count > 1 else None
+
     def page(self, template: str, **values: Any) -> Response:
         dag = self.dag
         with self.visit.read() as connection:
@@ -56,6 +63,10 @@ class DagView:
             broken = dag.has_import_errors and IMPORT_ERRORS.where(
                 bundle_name=dag.bundle_name, file=dag.file
             ).first(connection)
+            neighbours = DAGS.where(bundle_name=dag.bundle_name, dialect=2, is_stale=False)
+            warnings = self.spec.warnings_in(
+                self.spec.needs_dialect and bool(neighbours.first(connection))
+            )
         is_overdue = dag.next_run_after and dag.next_run_after < clock.now() and not dag.is_paused
         waiters = self.visit.ask(Why(dag.dag_id)) if unfinished or is_overdue else None
         return self.visit.page(
@@ -66,6 +77,7 @@ class DagView:
             unfinished=unfinished,
             latest=latest[0] if latest else None,
             broken=broken,
+            warnings=warnings,
             waiters=reasons.notable(waiters or ()),
             **values,
         )

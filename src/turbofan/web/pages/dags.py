@@ -9,6 +9,7 @@ from turbofan.store.queries import overview
 from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, TAGS
 from turbofan.store.queries.runs import RUNS
 from turbofan.web import urls
+from turbofan.web.pages.dag import DagView
 from turbofan.web.visit import Operator, Viewer
 
 router = APIRouter()
@@ -64,5 +65,10 @@ def import_errors(visit: Viewer) -> Response:
 
 @router.post(urls.DAG + "/pause")
 def pause(visit: Operator, dag_id: str) -> Response:
-    set_paused(visit.actor, [dag_id], visit.form.flag("is_paused"))
+    is_paused = visit.form.flag("is_paused")
+    if not is_paused and not visit.form.flag("confirmed"):
+        view = DagView.load(visit, dag_id)
+        if due := view.catch_up():
+            return visit.page("forms/unpause.html", dag=view.dag, due=due)
+    set_paused(visit.actor, [dag_id], is_paused)
     return visit.done(urls.dag(dag_id))

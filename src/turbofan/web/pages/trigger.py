@@ -28,7 +28,7 @@ def trigger(visit: Operator, dag_id: str) -> Response:
                 if view.dag.is_paused and form.flag("unpause"):
                     dags.set_paused(visit.actor, [dag_id], False)
                 return visit.done(urls.run(Ref(dag_id, run_id)))
-    return visit.page("forms/trigger.html", dag=view.dag, fields=fields)
+    return visit.page("forms/trigger.html", dag=view.dag, fields=fields, due=view.catch_up())
 
 
 def _command(visit: Visit, dag_id: str, fields: list[ParamField]) -> TriggerRun:

@@ -13,8 +13,9 @@ const problemIn = (page) =>
 const reveal = (field) => field.closest("details")?.setAttribute("open", "");
 const isPlain = (event) => !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
 
-async function open(url) {
-  const page = await parse(await request(url));
+const open = async (url) => show(await parse(await request(url)));
+
+function show(page) {
   const sheet = page.querySelector(".sheet");
   if (!sheet) return toast(problemIn(page), "bad");
   dialog.replaceChildren(sheet);
@@ -37,8 +38,10 @@ async function send(form, submitter) {
     return refresh();
   }
   const page = await parse(response);
+  // A switch or a button may be answered with a question.
+  if (!form.matches(".sheet")) return show(page);
   const sheet = page.querySelector(".sheet");
-  if (!sheet || !form.matches(".sheet")) return toast(problemIn(page), "bad");
+  if (!sheet) return toast(problemIn(page), "bad");
   // What was typed stays in the fields, so the server never has to send a password back.
   morph(form, sheet);
   const wrong = form.querySelector("[aria-invalid=true]");

@@ -106,20 +106,24 @@ def _in_code(code: CodeType) -> Iterator[tuple[int | None, str]]:
             owner = None
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and name in _GONE.get(str(owner), ()):
             yield line, f"uses {owner}.{name}, {_NOT_HERE}"
-        elif step.opname == "IMPORT_NAME" and name.startswith("airflow.") and not _exists(name):
-            yield (
-                line,
-                f"imports {name}. {remedies.for_error(ModuleNotFoundError(repr(name), name=name))}",
-            )
+        elif step.opname == "IMPORT_NAME" and name.startswith("airflow.") and _missing(name):
+            error = ModuleNotFoundError(repr(name), name=_missing(name))
+            yield line, f"imports {name}. {remedies.for_error(error)}"
         if step.opname != "BINARY_SUBSCR":
             is_variable = step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CONST"))
             owner = name if is_variable else None
 
 
 @cache
+def _missing(module: str) -> str | None:
+    """The first part of this name that cannot be imported."""
+    parts = table.MODULES.get(module, module).split(".")
+    names = (".".join(parts[:count]) for count in range(2, len(parts) + 1))
+    return next((name for name in names if not _exists(name)), None)
+
+
 def _exists(module: str) -> bool:
     """A provider is looked for on disk, since the import was put in a function to save its time."""
-    module = table.MODULES.get(module, module)
     if module.startswith("airflow.providers."):
         paths = (Path(folder, *module.split(".")[2:]) for folder in airflow.providers.__path__)
         return any(path.is_dir() or path.with_suffix(".py").is_file() for path in paths)
