@@ -58,6 +58,7 @@ def test_a_secret_can_be_removed_or_the_whole_text_written_anew():
         (CONFIG, {"choice0": "replace", "new0": "new\n"}, "line break"),
         (CONFIG, {"choice0": "replace", "new0": "***"}, "is the mask"),
         (CONFIG, {"anew": "on", "all": '{"password": "***"}'}, "is the mask"),
+        (CONFIG, {"anew": "on"}, "Enter the new text"),
         (CONFIG, {"text1": ", n: 2}"}, "not valid JSON"),
         (CONFIG, {"text0": '{"in_view": '}, "bring it into view"),
         ("token=old", {"text0": "token=NEW"}, "would change a secret"),

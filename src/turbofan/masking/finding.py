@@ -26,6 +26,8 @@ def in_variable(sensitive: Sensitive, key: str, value: str | None) -> Iterator[s
         return
     if sensitive.matches(key):
         yield value
+    # As the JSON spells them too, since the text may be escaped further as a whole.
+    yield from _in_text(sensitive, value)
     try:
         decoded = json.loads(value)
     except (ValueError, RecursionError):

@@ -17,6 +17,9 @@ def spellings(secret: str) -> frozenset[str]:
     if _NEVER_ESCAPED.fullmatch(secret):
         return frozenset([secret])
     forms = {twice for once in _in_literals(secret) for twice in _escaped(once)}
+    # A Connection's URI, which may hold JSON, as a part of another URL.
+    in_urls = {form for form in forms if "%" in form and form.isascii() and " " not in form}
+    forms |= {quote(form, safe=safe) for form in in_urls for safe in ("", "/")}
     # Output is masked line by line, and a private key has many.
     lines = map(str.strip, secret.splitlines())
     return frozenset(forms | {line for line in lines if len(line) >= SHORTEST_MASKED_LINE})

@@ -61,6 +61,8 @@ class SecretText:
             return self._stored
         if form.flag(f"{self.name}.anew"):
             text = form[f"{self.name}.all"]
+            if not text:
+                form.reject(self.name, "Enter the new text, or untick “Write all of it anew”.")
         elif (text := self._joined(form)) == self._stored:
             return text
         if any(text[place.start : place.end].strip('" \n') == MASK for place in self._find(text)):
