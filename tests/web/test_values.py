@@ -1,7 +1,8 @@
 from collections import OrderedDict
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from http import HTTPStatus
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -19,7 +20,10 @@ from turbofan.web.text import abridged
         ({"plain": [1, None]}, {"plain": [1, None]}),
         ([2**70, float("nan"), HTTPStatus.OK], ["1180591620717411303424", "nan", 200]),
         (Decimal("7.50"), "decimal.Decimal(7.50)"),
-        (datetime(2025, 1, 2, tzinfo=UTC), "datetime.datetime(2025-01-02T00:00:00+00:00)"),
+        (
+            datetime(2025, 1, 2, tzinfo=ZoneInfo("UTC")),
+            "datetime.datetime(2025-01-02T00:00:00+00:00)",
+        ),
         ({1: "a", "1": "b", 2: ("c",)}, {"1 (not text)": "a", "1": "b", "2": "(c)"}),
         (OrderedDict(a=np.eye(2)), {"a": "<numpy.ndarray>"}),
     ],

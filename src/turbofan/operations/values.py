@@ -9,6 +9,7 @@ _DICTS = ("builtins.dict", "collections.OrderedDict")
 _COLLECTIONS = ("builtins.tuple", "builtins.set", "builtins.frozenset")
 _SHOWN_BARE = ("builtins.int", "builtins.float", "builtins.str", "builtins.list", "enum.Enum")
 _PACKED = ("pandas.DataFrame", "pandas.Series", "numpy.ndarray")
+_TIMES = ("datetime.datetime", "datetime.time")
 _EXACT_VERSION = 100
 
 
@@ -30,6 +31,8 @@ def readable(value: Any, *, as_airflow: bool = False) -> Any:
             return _as_dict(data)
         if name in _SHOWN_BARE:
             return data
+        if name in _TIMES and isinstance(data, list):
+            data = data[:1]  # the text, without the zone's own form
         if isinstance(data, dict):
             inside = ", ".join(f"{field}={each!r}" for field, each in data.items())
         else:

@@ -27,6 +27,7 @@ def manifests(generation="g", **more):
         ([DAY], (DAY,)),
         ({1}, frozenset({1})),
         (1, 1.0),
+        (memoryview(b"a"), memoryview(b"b")),
         (0.0, -0.0),
         (StreamXComs(manifests(), "a"), StreamXComs(manifests(), "b")),
         (StreamResults(manifests("first")), StreamResults(manifests("second"))),

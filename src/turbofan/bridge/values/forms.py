@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import msgspec
+
 EXACT_VERSION = 100
 """In an envelope, says that the data is in one of these forms and not in Airflow's."""
 
@@ -85,7 +87,7 @@ def _filled(base: Any, fill: Callable[[Any, Any], None]) -> Callable[[Any, Any],
 def is_unicode(text: str) -> bool:
     """Not if it has half a surrogate pair, as the name of a file may."""
     try:
-        text.encode()
+        msgspec.msgpack.encode(text)  # the string keeps its UTF-8, which sending it needs next
     except UnicodeEncodeError:
         return False
     return True

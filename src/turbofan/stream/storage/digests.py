@@ -87,6 +87,8 @@ def _simplify(value: Any, version: int) -> Any:
         return [Manifest, (value.chunks, value.share, value.blocks, value.multiple_outputs)]
     if isinstance(value, LazyXComSequence):
         return value[:]
+    if isinstance(value, memoryview) and version > 1:
+        return value.tobytes()
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, functools.partial):
