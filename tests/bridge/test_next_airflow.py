@@ -31,7 +31,7 @@ def install_with_newest_airflow(folder):
     version = re.search(r"\((.+?)\)", listing.decode())[1]
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     others = [name for name in wanted if not name.startswith("apache-airflow>")]
-    packages = [f"apache-airflow=={version}", *others, "pytest", "pytest-timeout"]
+    packages = [f"apache-airflow=={version}", *others, "pytest", "pytest-timeout", "psycopg[binary]", "hypothesis"]
     subprocess.run([*pip, "install", "--quiet", *packages], check=True)
     subprocess.run([*pip, "install", "--quiet", "--no-deps", ROOT], check=True)
     return version
