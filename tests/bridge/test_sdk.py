@@ -7,9 +7,11 @@ import pkgutil
 import re
 import sys
 from importlib import _bootstrap
+from pathlib import Path
 
 import pytest
 
+import turbofan
 from turbofan.bridge import sdk
 from turbofan.masking.names import Sensitive
 from turbofan.protocol import control
@@ -299,3 +301,15 @@ def private_names_in(source):
 )
 def test_each_way_to_spell_a_private_name_is_found(source):
     assert list(private_names_in(source))
+
+
+def test_no_other_module_uses_a_private_name():
+    root = Path(turbofan.__file__).parent
+    found = {
+        f"{path.relative_to(root)}: {name}"
+        for package in ("bridge", "stream")
+        for path in (root / package).rglob("*.py")
+        if path != Path(sdk.__file__)
+        for name in private_names_in(path.read_text())
+    }
+    assert not found, "Add these to bridge/sdk.py, and take them from there."

@@ -34,9 +34,9 @@ from turbofan.worker.parses import spans
 from turbofan.worker.parses.host import Host
 from turbofan.worker.parses.hosts import Hosts, Need
 from turbofan.worker.process.outcomes import HITL_REQUESTS, HUMAN_IN_THE_LOOP, outcome_of
-from turbofan.worker.process.pacer import Turn
 from turbofan.worker.process.process import Process, describe_exit, to_own_log
 from turbofan.worker.process.sdk_server import Body, refuse
+from turbofan.worker.process.start_gate import Permit
 from turbofan.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -74,13 +74,14 @@ class AttemptRunner:
         self._account = Account(order.source, order.key.dag_id, self._queued_s())
         self._need: Need | None = None
         self._process: Process | None = None
-        self._turn: Turn | None = None
+        self._permit: Permit | None = None
         self._log = TryLog(
             self._account if self.is_task else None,
             lambda startup: shared.link.post(Started(id, startup), lazy=True),
         )
         self._job: control.Job | None = None
         self._hold_timer: asyncio.TimerHandle | None = None
+        self._time_limit: asyncio.TimerHandle | None = None
         self._preparing: asyncio.Task[None] | None = None
         self._timers: list[asyncio.TimerHandle] = []
         self._kill_cause: str | None = None
@@ -180,7 +181,7 @@ class AttemptRunner:
             account.failed_phase = "parse"
             raise Invalid(host.parse.failure)
 
-        self._process, self._turn = await host.take(reuse)
+        self._process, self._permit = await host.take(reuse)
         try:
             await self._process.born()
         except Unavailable as error:
@@ -211,8 +212,8 @@ class AttemptRunner:
         if not self.is_task:
             setting = "[dag_processor] dag_file_processor_timeout"
             self._limit_hooks(self._shared.callback_timeout_s, setting)
-        if self._turn and self._need and self._need.host:
-            self._turn.follow(process.pid)
+        if self._permit and self._need and self._need.host:
+            self._permit.follow(process.pid)
             self._need.host.fork_ahead()
 
     async def _claim(self, process: ProcessId | None) -> Grant:
@@ -301,6 +302,9 @@ class AttemptRunner:
         if kind in control.UNANSWERED:
             self._link.post(Request(self.id, body), lazy=True)
             return None
+        if kind == "SetTimeLimit":
+            self._set_time_limit(body["seconds"], body["cause"])
+            return None
         if kind in HITL_REQUESTS:
             raise Invalid(HUMAN_IN_THE_LOOP)
         if kind in control.ENDINGS and (self._kill_cause or self._finished):
@@ -322,8 +326,8 @@ class AttemptRunner:
         # Whoever hears of the end may read the log at once.
         self._process.output.drain()
         self._log.flush()
-        if self._turn:
-            self._turn.end()
+        if self._permit:
+            self._permit.end()
         label, result = body.get("rendered_map_index"), body.get(control.RESULT_FIELD)
         return self._report(Finish(self.id, outcome, label, ran_hooks, result))
 
@@ -343,6 +347,16 @@ class AttemptRunner:
             logs.open_for_run(order.key) if of_run else logs.open(order.key, order.try_number)
         )
 
+    def _set_time_limit(self, seconds: float | None, cause: str) -> None:
+        """See `bridge.patches.timeouts`. The task first gets the grace to end by itself."""
+        if self._time_limit:
+            self._time_limit.cancel()
+            self._timers.remove(self._time_limit)
+            self._time_limit = None
+        if seconds is not None:
+            delay_s = seconds + self._shared.kill_grace_s
+            self._time_limit = self._later(delay_s, lambda: self.kill(cause))
+
     def _limit_hooks(self, limit_s: float, setting: str) -> None:
         cause = f"its callbacks and listeners took over {limit_s:g} s ({setting})"
         self._later(limit_s, lambda: self.kill(cause))
@@ -354,13 +368,13 @@ class AttemptRunner:
     def _tidy(self) -> None:
         while self._timers:
             self._timers.pop().cancel()
-        if self._turn:
-            self._turn.end()
+        if self._permit:
+            self._permit.end()
         if self._process:
             self._process.kill()
         if self._need and self._need.host:
             self._shared.hosts.release(self._need.host)
-        self._turn = self._process = self._need = None
+        self._permit = self._process = self._need = self._time_limit = None
 
     def _queued_s(self) -> float:
         order = self._order

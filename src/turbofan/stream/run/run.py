@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from turbofan.bridge.patches import stream as patches
+from turbofan.bridge.patches.timeouts import set_limit
 from turbofan.stream.inputs.sources import digest_of_input, wait_for_producers
 from turbofan.stream.item.as_operator import Operators
 from turbofan.stream.item.item import current_contexts
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 COMMIT_INTERVAL_S = 0.09
 CANCEL_WAIT_S = 30
+WAKE_S = 0.5
 
 
 class StreamRun:
@@ -49,9 +51,7 @@ class StreamRun:
             self._assemble()
             with patches.contexts_from(current_contexts), lines_by_item():
                 self._conductor = self._thread("stream", self._conduct)
-                self._conductor.start()
-                while self._conductor.is_alive():
-                    self._conductor.join(0.5)  # a signal that another thread caught wakes nobody
+                self._run_to_end(self._conductor)
             if self._fault:
                 raise self._fault
             if self._is_cancelled:
@@ -74,6 +74,26 @@ class StreamRun:
             self._lanes.is_stopping = self._watch.is_cancelled = True
             if self._conductor.is_alive():
                 self._conductor.join(CANCEL_WAIT_S)
+
+    def _run_to_end(self, conductor: threading.Thread) -> None:
+        """An item in native code can keep every thread here from running, and from timing it out.
+
+        So the worker holds a time limit for the process, which this thread keeps moving on.
+        """
+        timeout = self._task.item_timeout if patches.on_turbofan() else None
+
+        def renew_limit() -> None:
+            if timeout:
+                cause = "an item blocked the whole process for longer than its execution_timeout"
+                set_limit(timeout.total_seconds() + WAKE_S, cause)
+
+        renew_limit()
+        conductor.start()
+        while conductor.is_alive():
+            conductor.join(WAKE_S)  # a signal that another thread caught wakes nobody
+            renew_limit()
+        if timeout:
+            set_limit(None)
 
     def _assemble(self) -> None:
         task, ti = self._task, self._context["ti"]

@@ -20,9 +20,9 @@ from turbofan.worker.logs.sink import Event, event
 from turbofan.worker.parses import spans
 from turbofan.worker.parses.inputs import Inputs, Lookup
 from turbofan.worker.parses.seeds import Parent
-from turbofan.worker.process.pacer import Pacer, Turn
 from turbofan.worker.process.process import Process, Spares, describe_exit
 from turbofan.worker.process.sdk_server import Body
+from turbofan.worker.process.start_gate import Permit, StartGate
 
 MAX_PARSE_EVENTS = 1000
 MAX_PARSE_CHARS = 4 * 1024 * 1024
@@ -77,7 +77,7 @@ class Host:
         self._asking = 0
         self._lookups: dict[str, Lookup] = {}
         self._spares: Spares | None = None
-        self._pacer = Pacer(START_PATIENCE_S)
+        self._gate = StartGate(START_PATIENCE_S)
         self._reusable: dict[Process, asyncio.TimerHandle] = {}
 
     @property
@@ -154,21 +154,21 @@ class Host:
             self._described[dag_id] = self._masked(process, file)
         return self._described[dag_id]
 
-    async def take(self, reuse: bool) -> tuple[Process, Turn | None]:
-        """A process for one attempt, and the turn that it must end when it is done."""
+    async def take(self, reuse: bool) -> tuple[Process, Permit | None]:
+        """A process for one attempt, and the permit that it must end when it is done."""
         assert self.process
         if reuse and (process := self._take_reusable()):
             return process, None
         if not self._spares:
             return self.process, None
-        turn = await self._pacer.turn()
+        permit = await self._gate.permit()
         if reuse and (process := self._take_reusable()):
-            turn.end()
+            permit.end()
             return process, None
         try:
-            return self._spares.take(), turn
+            return self._spares.take(), permit
         except Unavailable:
-            turn.end()
+            permit.end()
             raise
 
     def fork_ahead(self) -> None:

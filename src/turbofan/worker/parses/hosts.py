@@ -17,7 +17,7 @@ from turbofan.protocol.work import InstanceKey, WorkerInfo
 from turbofan.worker.bundles.bundles import Bundles
 from turbofan.worker.parses.host import Host, Parse, WrongSeed
 from turbofan.worker.parses.seeds import MAX_REMEMBERED, Parent, Seeds
-from turbofan.worker.process.pacer import Pacer
+from turbofan.worker.process.start_gate import StartGate
 from turbofan.worker.process.zygote import Zygote
 
 __all__ = ["Hosts", "Need", "Parse"]
@@ -64,7 +64,7 @@ class Hosts:
         self._bundles = bundles
         self._max_idle = max_idle
         self._seeds = Seeds(zygote)
-        self._pacer = Pacer(PARSE_PATIENCE_S)
+        self._gate = StartGate(PARSE_PATIENCE_S)
         self._current: dict[DagSource, Host] = {}
         """The newest parse of each file, which may still be going on."""
         self._loads: dict[Host, asyncio.Task[Parse]] = {}
@@ -188,14 +188,14 @@ class Hosts:
         return parse
 
     async def _load_from(self, host: Host, parent: Parent) -> Parse:
-        turn = await self._pacer.turn()
+        permit = await self._gate.permit()
         try:
             host.process = process = parent.spares.take()
             await process.born()
-            turn.follow(process.pid)
+            permit.follow(process.pid)
             return await host.load(process, parent)
         finally:
-            turn.end()
+            permit.end()
             # Later, so that the host's first task does not share the cores with this fork.
             delay_s = 0 if host.order.describe else 0.02
             asyncio.get_running_loop().call_later(delay_s, parent.spares.refill)

@@ -6,23 +6,23 @@ import sys
 import time
 
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-GLANCE_S = 0.01
+CHECK_S = 0.01
 
 
-class Pacer:
-    """Hands out turns in order. A turn also ends when its process sleeps or takes long, so the
-    pacer delays tasks that wait or compute, and never limits how many of them run."""
+class StartGate:
+    """Hands out permits in order. A permit also ends when its process sleeps or takes long, so the
+    gate delays tasks that wait or compute, and never limits how many of them run."""
 
     def __init__(self, patience_s: float) -> None:
         self._room = asyncio.Semaphore(CORES + 1)
         self._patience_s = patience_s
 
-    async def turn(self) -> "Turn":
+    async def permit(self) -> "Permit":
         await self._room.acquire()
-        return Turn(self._room, self._patience_s)
+        return Permit(self._room, self._patience_s)
 
 
-class Turn:
+class Permit:
     def __init__(self, room: asyncio.Semaphore, patience_s: float) -> None:
         self._room: asyncio.Semaphore | None = room
         self._ends_at = time.monotonic() + patience_s
@@ -32,7 +32,7 @@ class Turn:
     def follow(self, pid: int) -> None:
         if self._room:
             self._timer.cancel()
-            self._timer = self._loop.call_later(GLANCE_S, self._glance, pid)
+            self._timer = self._loop.call_later(CHECK_S, self._check, pid)
 
     def end(self) -> None:
         if self._room:
@@ -40,7 +40,7 @@ class Turn:
             self._room.release()
             self._room = None
 
-    def _glance(self, pid: int) -> None:
+    def _check(self, pid: int) -> None:
         if time.monotonic() < self._ends_at and _wants_cpu(pid):
             self.follow(pid)
         else:
