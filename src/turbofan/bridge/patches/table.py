@@ -25,6 +25,7 @@ from turbofan.bridge.patches import (
     sources,
     steering,
     stream,
+    timeouts,
     triggering,
     values,
 )
@@ -105,6 +106,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     PATHS["handle_handler_failure"]: [causes.of_handler],
     PATHS["prepare_task"]: [runner.announcing_preparation],
     PATHS["execute_task"]: [runner.announcing_execution],
+    PATHS["run_execute_callable"]: [timeouts.enforcing],
     PATHS["push_xcom_if_needed"]: [steering.counting_groups_as_maps, runner.noting_return],
     f"{_RUNNER}:TypeAdapter": [runner.cached],
     "airflow.sdk.configuration:conf.get": [runner.remembering_settings],
