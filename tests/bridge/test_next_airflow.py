@@ -31,7 +31,8 @@ def install_with_newest_airflow(folder):
     version = re.search(r"\((.+?)\)", listing.decode())[1]
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     others = [name for name in wanted if not name.startswith("apache-airflow>")]
-    packages = [f"apache-airflow=={version}", *others, "pytest", "pytest-timeout", "psycopg[binary]", "hypothesis"]
+    for_tests = ["hypothesis", "psycopg[binary]", "pytest", "pytest-timeout"]
+    packages = [f"apache-airflow=={version}", *others, *for_tests]
     subprocess.run([*pip, "install", "--quiet", *packages], check=True)
     subprocess.run([*pip, "install", "--quiet", "--no-deps", ROOT], check=True)
     return version

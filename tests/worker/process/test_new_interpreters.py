@@ -106,6 +106,26 @@ def test_a_task_of_another_user_gets_on_kill_and_leaves_nothing(open_bench):
     assert is_dead(int(said.split()[1]))
 
 
+@pytest.mark.slow
+def test_a_task_of_another_user_is_killed_when_it_overruns_its_timeout(open_bench):
+    run = open_bench.dag("""
+        import signal
+        from datetime import timedelta
+        with DAG("d"):
+            @task(execution_timeout=timedelta(seconds=0.2))
+            def t():
+                print("pid", os.getpid())
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM, signal.SIGTERM])
+                time.sleep(600)
+            t()
+    """)
+    attempt = open_bench.do(run)
+
+    assert "execution_timeout" in attempt.cause
+    (said,) = [line["event"] for line in attempt.log if line["event"].startswith("pid ")]
+    assert is_dead(int(said.split()[1]))
+
+
 def test_a_task_never_runs_as_the_wrong_user(open_bench):
     run = open_bench.dag(f"""
         from airflow.providers.standard.operators.bash import BashOperator as Bash
