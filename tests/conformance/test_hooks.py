@@ -100,6 +100,9 @@ DAGS = """
     ):
         Endless(task_id="endless") >> succeeds()
 
+    with hooked("corrected"):
+        succeeds()
+
     with DAG("marked", schedule=None, on_failure_callback=lambda _: note("marked", "run failure")):
         Endless(task_id="endless")
 """
@@ -244,3 +247,21 @@ def test_a_run_that_is_marked_by_hand_tells_its_listeners_and_not_its_callback(p
     engine.call("PATCH", run, {"state": "failed"})
     wait_for(lambda: "run failed" in engine.notes("marked.heard"), 120, "the listener")
     assert "run failure" not in engine.notes("marked")
+
+
+def test_a_task_that_is_marked_by_hand_tells_its_listeners_and_no_callback(project):
+    engine, mailbox, _ = project
+    run = engine.trigger("corrected")
+    engine.finish(run)
+
+    def of_task(subject):
+        return [note for note in engine.notes(subject) if note.startswith("succeeds")]
+
+    heard = ["succeeds running", "succeeds success"]
+    wait_for(lambda: of_task("corrected.heard") == heard, 120, "the listener")
+    for state in ("failed", "skipped", "success"):
+        engine.call("PATCH", f"{run}/taskInstances/succeeds", {"new_state": state})
+        heard.append(f"succeeds {state}")
+        wait_for(lambda: of_task("corrected.heard") == heard, 120, "the listener")
+    assert of_task("corrected") == ["succeeds execute", "succeeds success"]
+    assert mailbox.count("corrected") == 0

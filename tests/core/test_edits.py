@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support.core import ERROR, Core, at, states, task
+from tests.support.core import DEFER, ERROR, Core, at, states, task
 from turbofan.core import edits
+from turbofan.core.effects import Notify
 from turbofan.core.outcomes import Skipped
 from turbofan.core.states import RunState, TaskState
 
@@ -138,3 +139,25 @@ def test_the_preview_of_a_second_mark_lists_the_teardown_that_it_ends(state):
     assert edits.marking(run, state) == [at(run, "tidy")]
     core.engine.mark_run(run, state, "marked")
     assert at(run, "tidy").state.value == run.state.value == state.value
+
+
+@pytest.mark.parametrize("state", ["success", "failed"])
+@pytest.mark.parametrize("subject", ["tasks", "run"])
+def test_each_marked_task_is_announced_once(subject, state):
+    core, hooks = Core(), {"has_success_hooks": True, "has_failure_hooks": True}
+    heard = [task(each, **hooks) for each in ("running", "deferred", "queued")]
+    run = core.run(*heard, task("without_hooks"))
+    core.start(at(run, "running"))
+    core.end(at(run, "deferred"), DEFER)
+    if subject == "run":
+        core.engine.mark_run(run, RunState(state), "marked")
+    else:
+        core.engine.mark(run, run.instances(), TaskState(state), "marked")
+    stop_processes(core)
+    told = [(c.instance.task_id, c.state, c.is_mark) for c in core.commands if type(c) is Notify]
+    expected = [
+        ("deferred", state, True),
+        ("queued", state, True),
+        ("running", state, state == "success"),
+    ]
+    assert sorted(told) == [each for each in expected if subject == "tasks" or each[0] != "queued"]

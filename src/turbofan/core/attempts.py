@@ -175,6 +175,13 @@ def impose(
     world.move(instance, state, cause, halted)
 
 
+def announce_mark(world: World, instance: Instance) -> None:
+    """A running task that is failed is announced by `gone` instead, with all its callbacks."""
+    attempt = instance.attempt
+    if not (instance.state is TaskState.FAILED and attempt and not attempt.ran_hooks):
+        _notify(world, instance, is_mark=True)
+
+
 def reset(world: World, instance: Instance, cause: str) -> None:
     """Make an instance run again, with its retries renewed."""
     was_running = instance.state in (TaskState.RUNNING, TaskState.RESTARTING)
@@ -314,10 +321,12 @@ def _archive_try(world: World, instance: Instance, state: TaskState, cause: str)
     )
 
 
-def _notify(world: World, instance: Instance) -> None:
+def _notify(world: World, instance: Instance, is_mark: bool = False) -> None:
     task = instance.spec
     failed = instance.state in (TaskState.FAILED, TaskState.UP_FOR_RETRY)
     if task.has_failure_hooks if failed else task.has_success_hooks:
         world.effects.commands.append(
-            Notify(instance.run, instance, instance.state, instance.cause, instance.try_number)
+            Notify(
+                instance.run, instance, instance.state, instance.cause, instance.try_number, is_mark
+            )
         )

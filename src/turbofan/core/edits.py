@@ -126,6 +126,7 @@ def mark(
     clear(world, run, blocked, cause)
     for instance in instances:
         attempts.impose(world, instance, state, cause)
+        attempts.announce_mark(world, instance)
     runs.reconsider(world, run, cause)
 
 
@@ -149,10 +150,15 @@ def marking(run: Run, state: RunState) -> list[Instance]:
 def mark_run(world: World, run: Run, state: RunState, cause: str) -> None:
     """End a run. One that is running first runs its teardowns, unless it is marked twice."""
     spare_teardowns = _spares_teardowns(run)
+    started = [instance for instance in run.instances() if instance.state in attempts.IN_FLIGHT]
     if state is RunState.SUCCESS:
         for instance in marking(run, state):
             attempts.impose(world, instance, TaskState.SUCCESS, cause)
     attempts.halt(world, run, cause, teardowns=not spare_teardowns)
+    # As in Airflow, listeners hear only of the tasks that were stopped.
+    for instance in started:
+        if instance.state in FINISHED:
+            attempts.announce_mark(world, instance)
     if any(count for left, count in run.counts.items() if left not in FINISHED):
         run.verdict, run.cause_code, run.cause = state, RunCause.MARKED, cause
         world.effects.runs[run] = None

@@ -41,6 +41,7 @@ class Notify:
     cause: str
     try_number: int = 0
     """The try that ended. With no retry delay, the instance has gone on to the next."""
+    is_mark: bool = False
 
 
 Command = LaunchAttempt | KillAttempt | RunTrigger | CancelTrigger | Notify

@@ -99,6 +99,7 @@ class Hooks(Struct, frozen=True):
     of_run: bool
     state: str
     cause: str
+    is_mark: bool = False
 
 
 class Job(Control):

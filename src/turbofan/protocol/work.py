@@ -207,6 +207,8 @@ class RunCallback(Order):
     of_run: bool
     state: str
     cause: str
+    is_mark: bool = False
+    """Someone set the task's state. As in Airflow, only listeners hear of that."""
 
 
 MAX_DUE_SLOTS = 10_000

@@ -224,7 +224,7 @@ class AttemptRunner:
         order = self._order
         if isinstance(order, Start):
             return control.Job(order.key, grant, reuse=order.reuse_process)
-        hooks = control.Hooks(order.of_run, order.state, order.cause)
+        hooks = control.Hooks(order.of_run, order.state, order.cause, order.is_mark)
         return control.Job(order.key, grant, hooks=hooks)
 
     async def _supervise(self, process: Process) -> str:

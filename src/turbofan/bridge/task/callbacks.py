@@ -29,11 +29,15 @@ _RUN_CALLBACKS = {"success": "on_success_callback", "failed": "on_failure_callba
 def of_task(ti: RuntimeTaskInstance, hooks: control.Hooks) -> None:
     callbacks, event, wants_email = _TASK_HOOKS[hooks.state]
     ti.state, ti.end_date = TaskInstanceState(hooks.state), clock.now()
+    error = AirflowException(hooks.cause) if wants_email else None
+    told = {"task_instance": ti, "error": error} if error else {"task_instance": ti}
+    if hooks.is_mark:
+        _tell_listeners(event, told | {"previous_state": None})
+        return
     context = ti.get_template_context()
-    context["exception"] = error = AirflowException(hooks.cause) if wants_email else None
+    context["exception"] = error
     _call(callbacks, getattr(ti.task, callbacks), context)
-    told = {"previous_state": TaskInstanceState.RUNNING, "task_instance": ti}
-    _tell_listeners(event, told | {"error": error} if error else told)
+    _tell_listeners(event, told | {"previous_state": TaskInstanceState.RUNNING})
     if wants_email and getattr(ti.task, wants_email):
         sdk.send_error_email(ti.task, ti, context, error, log)
 

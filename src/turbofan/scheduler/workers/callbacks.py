@@ -62,6 +62,7 @@ class Callbacks:
             of_run=notify.instance is None,
             state=str(notify.state),
             cause=notify.cause,
+            is_mark=notify.is_mark,
         )
         self.pending[callback_id] = Callback(order, grant, run)
         callbacks.put(tx.connection, callback_id, run.id, (order, grant, None))
