@@ -196,6 +196,7 @@ JSON = st.recursive(
 @example({"__classname__": "builtins.tuple", "__version__": 1, "__data__": []})
 @example(datetime(2025, 10, 26, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Rome")))
 @example(pytz.timezone("Europe/Rome").localize(datetime(2025, 10, 26, 2, 30), is_dst=True))
+@example(pytz.timezone("America/St_Johns").localize(datetime(1933, 10, 29, 22)))
 def test_a_value_comes_back_equal_and_of_the_same_type(value):
     assert identity(carried(value)) == identity(value)
 

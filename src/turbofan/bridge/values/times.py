@@ -75,36 +75,37 @@ def build_zone(parts: list[Any] | None) -> Any:
 
 
 def _reading(base: Any, value: Any) -> Any:
-    """ISO text, with the zone and the fold beside it if the text does not say all."""
+    """ISO text, with the zone, the fold and the offset's name if the text does not say all."""
     text, zone, offset = base.isoformat(value), value.tzinfo, base.utcoffset(value)
     is_offset = type(zone) is timezone and not offset.microseconds
     if not value.fold and (zone is None or (is_offset and len(zone.__getinitargs__()) == 1)):
         return text
-    return [text, zone_parts(zone, offset), value.fold]
+    return [text, zone_parts(zone, offset), value.fold, base.tzname(value)]
 
 
 def _build_datetime(kind: Any, data: Any) -> Any:
     if isinstance(data, str):
         at = datetime.fromisoformat(data)
     else:
-        at = _in_zone(datetime.fromisoformat(data[0]).replace(fold=data[2]), build_zone(data[1]))
+        text, zone, fold, name = data
+        at = _in_zone(datetime.fromisoformat(text).replace(fold=fold), build_zone(zone), name)
     if kind is datetime:
         return at
     return datetime.__new__(kind, *at.timetuple()[:6], at.microsecond, at.tzinfo, fold=at.fold)
 
 
-def _in_zone(at: datetime, zone: Any) -> Any:
+def _in_zone(at: datetime, zone: Any, name: str | None) -> Any:
     """The same moment in any case, even if this machine has other rules for the zone."""
-    placed = at.replace(tzinfo=zone)
-    if zone is None or type(zone) is timezone or placed.utcoffset() == at.utcoffset():
-        return placed
-    if hasattr(zone, "localize"):  # pytz has an object for each offset that a zone has had
+    candidates = [at.replace(tzinfo=zone)]
+    if zone is None or type(zone) is timezone:
+        return candidates[0]
+    if hasattr(zone, "localize"):  # pytz has an object for each offset and name that a zone has had
         with suppress(OverflowError):
             for is_dst in (False, True):
-                placed = zone.localize(at.replace(tzinfo=None), is_dst).replace(fold=at.fold)
-                if placed.utcoffset() == at.utcoffset():
-                    return placed
-    return at
+                placed = zone.localize(at.replace(tzinfo=None), is_dst)
+                candidates.append(placed.replace(fold=at.fold))
+    same = [each for each in candidates if each.utcoffset() == at.utcoffset()]
+    return min(same, key=lambda each: each.tzname() != name, default=at)
 
 
 def _build_time(kind: Any, data: Any) -> Any:
