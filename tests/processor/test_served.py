@@ -11,7 +11,7 @@ from turbofan.processor.served import HOUR_S, ServedFile
 from turbofan.protocol.dags import ParsedFile, Problem
 from turbofan.protocol.reads import PathRead
 from turbofan.worker.parses.hosts import Parse
-from turbofan.worker.parses.inputs import Inputs
+from turbofan.worker.parses.inputs import ParseInputs
 
 SOURCE = DagSource("b", "dag.py")
 INTERVAL_S = 30
@@ -28,7 +28,7 @@ def waits(*parses):
 
 def test_what_cannot_be_watched_is_parsed_on_a_timer():
     plain = ParsedFile(SOURCE, code="from airflow import DAG")
-    assert waits(*[Parse(plain, Inputs(unchecked="the network"))] * 3) == [30, 30, 30]
+    assert waits(*[Parse(plain, ParseInputs(unchecked="the network"))] * 3) == [30, 30, 30]
     assert waits(Parse(ParsedFile(SOURCE, problems=(Problem("broken"),)))) == [30]
 
 
@@ -42,7 +42,7 @@ def test_every_file_is_parsed_again_on_the_hour(monkeypatch, zone_offset_s, wait
 def test_a_file_that_changes_its_own_input_is_not_parsed_in_a_loop(tmp_path):
     file, generated, rests = ServedFile(SOURCE, None), tmp_path / "generated.py", []
     for number in range(1, 10):
-        inputs = Inputs((PathRead.take(str(generated)),))
+        inputs = ParseInputs((PathRead.take(str(generated)),))
         generated.write_text("#" * number)
         file.record(Parse(ParsedFile(SOURCE, code=str(number)), inputs), INTERVAL_S)
         rests.append(max(0, round(file.rests_until(str(generated), INTERVAL_S) - file.parsed_at)))

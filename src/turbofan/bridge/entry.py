@@ -1,12 +1,11 @@
 """Loaded by Airflow while it is imported, through the `airflow.policy` entry point.
 
-Stock Airflow gains `.stream()` and nothing else. An interpreter that one of Turbofan's tasks
-starts, such as that of `@task.external_python`, also gets Airflow 2's modules and names.
+Stock Airflow gains nothing from this module. An interpreter that one of Turbofan's tasks
+starts, such as that of `@task.external_python`, gets Airflow 2's modules and names.
 """
 
 import os
 
-import turbofan.stream.entry  # noqa: F401
 from turbofan.bridge import patches
 
 if os.environ.get(patches.MARKER):

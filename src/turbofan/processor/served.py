@@ -12,7 +12,7 @@ from turbofan.core.spec import DagSource
 from turbofan.core.versions import digest
 from turbofan.protocol.reads import PathRead, Read
 from turbofan.worker.parses.hosts import Parse
-from turbofan.worker.parses.inputs import Inputs
+from turbofan.worker.parses.inputs import ParseInputs
 
 HOUR_S = 3600
 
@@ -32,7 +32,7 @@ class ServedFile:
     source: DagSource
     stamp: Stamp | None
     dag_ids: frozenset[str] = frozenset()
-    inputs: Inputs | None = None
+    inputs: ParseInputs | None = None
     watched: frozenset[str] = frozenset()
     """The inputs' paths as a watcher names them."""
     folders: frozenset[str] = frozenset()

@@ -19,7 +19,7 @@ from turbofan.worker.attempt import AttemptRunner, SharedParts
 from turbofan.worker.bundles.bundles import Bundles
 from turbofan.worker.logs.sink import Logs
 from turbofan.worker.parses.hosts import Hosts, Parse
-from turbofan.worker.parses.inputs import Inputs
+from turbofan.worker.parses.inputs import ParseInputs
 from turbofan.worker.planner import Planner
 from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.triggers import TriggerSupervisor
@@ -140,7 +140,7 @@ class Worker:
                 root = await self.bundles.prepare(source)
             except TurbofanError as error:
                 file = ParsedFile(source, problems=(Problem(str(error)),))
-                return Parse(file, Inputs(unchecked="its bundle failed"), failure=str(error))
+                return Parse(file, ParseInputs(unchecked="its bundle failed"), failure=str(error))
             return await self._hosts.parse(source, root, keep=keep)
 
     async def drain(self, grace_s: float) -> None:

@@ -17,11 +17,11 @@ from airflow.sdk.plugins_manager import integrate_macros_plugins
 from turbofan.bridge import sdk
 from turbofan.bridge.parse import preloading
 from turbofan.bridge.parse.describe import LoadedFile, describe, load_file
-from turbofan.bridge.parse.own_code import OwnCode, Place
+from turbofan.bridge.parse.own_code import CodeLocation, OwnCode
 from turbofan.bridge.parse.timeline import Timeline
 from turbofan.bridge.parse.watch import chance
 from turbofan.bridge.parse.watch.hazards import SECRETS_BACKEND
-from turbofan.bridge.parse.watch.watch import Watch
+from turbofan.bridge.parse.watch.watch import ParseWatch
 from turbofan.bridge.process import child, fork_server, memory
 from turbofan.bridge.process.comms import COMMS
 from turbofan.bridge.task import runner
@@ -62,12 +62,12 @@ def parse(order: control.ParseFile) -> tuple[LoadedFile, control.Parsed]:
     timeline = Timeline(own, _mask)
     child.send(control.Parsing(timeline.began, timeout_s))
 
-    def time_out(place: Place | None) -> None:
+    def time_out(place: CodeLocation | None) -> None:
         file, line = place.inner[:2] if place else (None, None)
         child.send(control.ParseTimedOut(timeout_s, file, line, timeline.spans()))
 
     hidden = preloading.Hidden(own, _give_up)
-    watch = Watch(own, timeline, hidden, order.suspects)
+    watch = ParseWatch(own, timeline, hidden, order.suspects)
     ids = (order.key.dag_id, order.key.task_id or None) if order.key else ()
     environ = set(os.environ)
     with timeline.sampling(timeout_s, time_out), sdk.parsing_context(*ids), watch.active():
@@ -99,7 +99,7 @@ def parse(order: control.ParseFile) -> tuple[LoadedFile, control.Parsed]:
     return loaded, report
 
 
-def _conclude(watch: Watch) -> str | None:
+def _conclude(watch: ParseWatch) -> str | None:
     """Make the process ready to be forked. Returns why it must not be, if so."""
     if sdk.secrets_backend_cache:
         watch.note(SECRETS_BACKEND, None)
@@ -122,7 +122,7 @@ def _become_seed(imports: tuple[control.Import, ...]) -> None:
     child.set_title(f"seed {' '.join(step.module for step in imports[-3:])}")
     own = OwnCode("")
     timeline = Timeline(own, _mask)
-    watch = Watch(own, Timeline(own, _mask))
+    watch = ParseWatch(own, Timeline(own, _mask))
     with preloading.surroundings_restored(), watch.active():
         for step in imports:
             with timeline.importing(step):

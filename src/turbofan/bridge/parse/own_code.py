@@ -10,7 +10,7 @@ from turbofan.bridge.parse import public
 MAX_SOURCE_CHARS = 80
 
 
-class Line(NamedTuple):
+class SourceLine(NamedTuple):
     file: str
     number: int
     package: str
@@ -24,10 +24,10 @@ class Line(NamedTuple):
         return f"{self} {source}".strip()
 
 
-class Place(NamedTuple):
-    outer: Line
+class CodeLocation(NamedTuple):
+    outer: SourceLine
     """The line of the DAG file or plugin that led here."""
-    inner: Line
+    inner: SourceLine
     importing: str | None
     """The team's module that `outer` is importing."""
 
@@ -55,7 +55,7 @@ class OwnCode:
     def defines(self, namespace: dict[str, Any]) -> bool:
         return isinstance(file := namespace.get("__file__"), str) and self.has(file)
 
-    def place(self, frame: FrameType | None) -> Place | None:
+    def place(self, frame: FrameType | None) -> CodeLocation | None:
         frames = []
         while frame:
             if self.has(frame.f_code.co_filename):
@@ -65,9 +65,9 @@ class OwnCode:
             return None
         imported = frames[-2] if frames[1:] and frames[-2].f_code.co_name == "<module>" else None
         name = imported.f_globals.get("__name__") if imported else None
-        return Place(_line(frames[-1]), _line(frames[0]), name)
+        return CodeLocation(_line(frames[-1]), _line(frames[0]), name)
 
 
-def _line(frame: FrameType) -> Line:
+def _line(frame: FrameType) -> SourceLine:
     package = frame.f_globals.get("__package__") or ""
-    return Line(frame.f_code.co_filename, frame.f_lineno or 0, package)
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno or 0, package)

@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from turbofan.bridge.parse import public
-from turbofan.bridge.parse.own_code import OwnCode, Place
+from turbofan.bridge.parse.own_code import CodeLocation, OwnCode
 from turbofan.protocol.control import Import, Span
 
 SAMPLE_S = 0.01
@@ -22,7 +22,7 @@ SAMPLE_S = 0.01
 
 class _Mark(NamedTuple):
     at: float
-    doing: Place | Import | None
+    doing: CodeLocation | Import | None
     """What went on until then."""
 
 
@@ -37,7 +37,7 @@ class Timeline:
 
     @contextmanager
     def sampling(
-        self, timeout_s: float, on_timeout: Callable[[Place | None], None]
+        self, timeout_s: float, on_timeout: Callable[[CodeLocation | None], None]
     ) -> Iterator[None]:
         done = threading.Event()
 
@@ -77,10 +77,10 @@ class Timeline:
             began = ended
         return tuple(spans)
 
-    def _place(self) -> Place | None:
+    def _place(self) -> CodeLocation | None:
         return self._own.place(sys._current_frames().get(self._parser))
 
-    def _span(self, began: float, ended: float, doing: Place | Import | None) -> Span:
+    def _span(self, began: float, ended: float, doing: CodeLocation | Import | None) -> Span:
         if doing is None:
             return Span(began, ended)
         if isinstance(doing, Import):

@@ -18,7 +18,7 @@ from turbofan.protocol.reads import PathRead
 from turbofan.protocol.work import Request
 from turbofan.worker.logs.sink import Event, event
 from turbofan.worker.parses import spans
-from turbofan.worker.parses.inputs import Inputs, Lookup
+from turbofan.worker.parses.inputs import Lookup, ParseInputs
 from turbofan.worker.parses.seeds import Parent
 from turbofan.worker.process.process import Process, Spares, describe_exit
 from turbofan.worker.process.sdk_server import Body
@@ -36,7 +36,7 @@ DESCRIBE_TIMEOUT_S = 120
 @dataclass(frozen=True, slots=True)
 class Parse:
     file: ParsedFile
-    inputs: Inputs = field(default_factory=Inputs)
+    inputs: ParseInputs = field(default_factory=ParseInputs)
     spans: tuple[control.Span, ...] = ()
     """The DAG file's time, with what it waited for of its seed's imports."""
     unshared: str | None = None
@@ -116,7 +116,7 @@ class Host:
         timed = spans.since((*parent.spans, *control.spans_of(parsing, report)), self.began_at)
         process.output.drain(whole=True)
         if isinstance(report, control.Parsed):
-            inputs = Inputs(
+            inputs = ParseInputs(
                 (*parent.reads, *report.reads), tuple(self._lookups.values()), report.unchecked
             )
             return Parse(self._accept(process, report), inputs, timed, report.unshared)
@@ -239,7 +239,7 @@ class Host:
             )
         file = ParsedFile(self.source, problems=(problem,), parse_ms=spans.total_s(timed) * 1000)
         cause = "it did not come to its end"
-        return Parse(file, Inputs((own_file,), (), cause), timed, cause, problem.message)
+        return Parse(file, ParseInputs((own_file,), (), cause), timed, cause, problem.message)
 
     def _keep(self, events: list[Event]) -> None:
         for each in events:

@@ -32,7 +32,7 @@ class Lookup:
 
 
 @dataclass(frozen=True, slots=True)
-class Inputs:
+class ParseInputs:
     reads: tuple[Read, ...] = ()
     lookups: tuple[Lookup, ...] = ()
     unchecked: str | None = None

@@ -21,7 +21,7 @@ from types import FrameType
 from typing import Any
 
 from turbofan.bridge.parse import public
-from turbofan.bridge.parse.own_code import OwnCode, Place
+from turbofan.bridge.parse.own_code import CodeLocation, OwnCode
 from turbofan.bridge.parse.preloading import Hidden
 from turbofan.bridge.parse.timeline import Timeline
 from turbofan.bridge.parse.watch import chance, hazards, native, spies
@@ -52,7 +52,7 @@ class _Thread(threading.local):
     is_in_public_import = False
 
 
-class Watch:
+class ParseWatch:
     def __init__(
         self,
         own: OwnCode,
@@ -67,11 +67,11 @@ class Watch:
         self._suspects = suspects
         self._thread = _Thread()
         self._expected = Holdings.now()
-        self._opened: dict[str | None, Place | None] = {}
+        self._opened: dict[str | None, CodeLocation | None] = {}
         """Where each file was opened, and under "" where a thread was started."""
         self._generators = chance.state()
-        self._hazards: dict[Hazard, Place | None] = {}
-        self._last_line: Place | None = None
+        self._hazards: dict[Hazard, CodeLocation | None] = {}
+        self._last_line: CodeLocation | None = None
         self._importing = ""
         self.files = Files(own)
         self.signs: list[str] = []
@@ -236,7 +236,9 @@ class Watch:
 
     # Signs.
 
-    def _look_for_signs(self, place: Place | None, among: Collection[str] | None = None) -> None:
+    def _look_for_signs(
+        self, place: CodeLocation | None, among: Collection[str] | None = None
+    ) -> None:
         signs = native.used(among)
         if (among is None or _DRAWS in among) and chance.state() != self._generators:
             signs.append(_DRAWS)
@@ -264,7 +266,7 @@ class Watch:
             sys.settrace(None)
 
     @staticmethod
-    def _first(found: dict[Hazard, Place | None]) -> tuple[Hazard, Place | None]:
+    def _first(found: dict[Hazard, CodeLocation | None]) -> tuple[Hazard, CodeLocation | None]:
         """At the first line that has any, the last: `mkdtemp` draws a name, then makes a folder."""
         place = next(filter(None, found.values()), None)
         return [hazard for hazard, at in found.items() if at == place][-1 if place else 0], place
@@ -278,7 +280,7 @@ class Watch:
             self._thread.is_in_watch = was_in_watch
 
 
-def _sentence(hazard: Hazard, place: Place | None) -> str:
+def _sentence(hazard: Hazard, place: CodeLocation | None) -> str:
     return f"it {hazard.deed}" + (f" ({place})" if place else "")
 
 
