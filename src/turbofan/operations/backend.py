@@ -11,7 +11,6 @@ from sqlalchemy import Connection
 from turbofan.core.spec import DagSpec, TaskSpec
 from turbofan.errors import NotFound
 from turbofan.masking.names import Sensitive
-from turbofan.operations.known_secrets import KnownSecrets
 from turbofan.protocol.messages import Repeatable
 from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import Database
@@ -19,6 +18,7 @@ from turbofan.store.queries.dags import VERSIONS, VersionRecord, get_version
 from turbofan.store.queries.runs import get_run
 
 if TYPE_CHECKING:
+    from turbofan.operations.known_secrets import KnownSecrets
     from turbofan.scheduler.client import Client, Fallback
 
 R = TypeVar("R")
@@ -62,10 +62,16 @@ class Backend:
         self.database = database
         self.config = database.settings.airflow
         self.sensitive = Sensitive.load(self.config)
-        self.secrets = KnownSecrets(database)
         # A version never changes, and its id is never used again.
         self.definition: Callable[[int], Definition] = lru_cache(CACHED_VERSIONS)(self._load)
         self._fallback = fallback
+
+    @cached_property
+    def secrets(self) -> "KnownSecrets":
+        """Imported late, since most commands mask nothing."""
+        from turbofan.operations.known_secrets import KnownSecrets
+
+        return KnownSecrets(self.database)
 
     @cached_property
     def scheduler(self) -> "Client":

@@ -96,7 +96,7 @@ def delete(conn_id: ConnId, color: Color = "auto") -> None:
 @app.command("test")
 def try_out(conn_id: ConnId) -> None:
     """Connect with the provider's hook. The exit status is 1 if that fails."""
-    from turbofan.cli.local import launch
+    from turbofan.cli.local.launch import launch
 
     if store.settings().airflow.get("core", "test_connection").lower() != "enabled":
         raise Invalid("Testing Connections is off. Set AIRFLOW__CORE__TEST_CONNECTION=Enabled.")

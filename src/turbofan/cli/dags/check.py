@@ -46,7 +46,7 @@ def check(
 
 
 def _survey(path: Path, settings: Settings) -> "CheckReport":
-    from turbofan.cli.local import INTERRUPTED, launch
+    from turbofan.cli.local.launch import INTERRUPTED, launch
 
     if not path.exists():
         raise NotFound(f"There is no file or folder {path}. Give a DAG file or a folder of them.")

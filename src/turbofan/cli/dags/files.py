@@ -52,7 +52,7 @@ def report(bundles: Bundles = None, folder: Folder = None, output: Output = Form
 def parse_bundles(
     names: list[str] | None, folder: Path | None, serve: bool = False
 ) -> list[ParsedFile]:
-    from turbofan.cli.local import launch
+    from turbofan.cli.local.launch import launch
 
     use_path(folder)
     with launch(store.settings()) as launched:

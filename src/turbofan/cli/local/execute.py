@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from turbofan import clock
-from turbofan.cli.local import INTERRUPTED, Launch
 from turbofan.cli.local.dagfiles import DagFiles, DagOrigin, require_task
+from turbofan.cli.local.launch import INTERRUPTED, Launch
 from turbofan.cli.local.report import Report
 from turbofan.cli.local.session import Session
 from turbofan.cli.local.views import View

@@ -44,7 +44,7 @@ def test_dag(
     use_executor: Annotated[bool, typer.Option("--use-executor", hidden=True)] = False,
 ) -> None:
     """Run a DAG once in this terminal, with its logs. The exit status is as for `turbofan run`."""
-    from turbofan.cli.local import launch
+    from turbofan.cli.local.launch import launch
 
     trigger = TriggerRun(
         dag_id,
@@ -91,7 +91,7 @@ def test_task(
     map_index: MapIndex = -1,
 ) -> None:
     """Run one task in this terminal, whatever its dependencies, and keep no record of it."""
-    from turbofan.cli.local import launch
+    from turbofan.cli.local.launch import launch
 
     conf = options.json_object(params, "--task-params")
     environ = {"AIRFLOW_TEST_MODE": "True"} | options.json_object(env_vars, "--env-vars")
@@ -136,7 +136,7 @@ def render(
     map_index: MapIndex = -1,
 ) -> None:
     """Print a task's template fields as they would be in a run, with secrets masked."""
-    from turbofan.cli.local import launch
+    from turbofan.cli.local.launch import launch
 
     use_path(file)
     with launch(store.settings()) as launched:

@@ -42,7 +42,7 @@ def run(
     is_undated = (logical_date or "").lower() == "none"
     date = None if is_undated else options.moment(logical_date, "--logical-date", settings)
 
-    from turbofan.cli.local import launch
+    from turbofan.cli.local.launch import launch
 
     with launch(settings) as launched:
         from turbofan.cli.local.dagfiles import AtPath

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from turbofan.cli import options
-from turbofan.cli.local import Launch, stop_signals
+from turbofan.cli.local.launch import Launch, stop_signals
 from turbofan.core.spec import DagSource
 from turbofan.errors import TurbofanError
 from turbofan.processor.parses import parse_width

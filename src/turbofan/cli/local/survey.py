@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
-from turbofan.cli.local import Launch
+from turbofan.cli.local.launch import Launch
 from turbofan.cli.local.session import Session
 from turbofan.core.spec import DagSource
 from turbofan.errors import NotFound

@@ -5,8 +5,8 @@ from datetime import datetime
 import msgspec
 
 from turbofan import clock
-from turbofan.cli.local import Launch
 from turbofan.cli.local.dagfiles import DagFiles, DagOrigin, require_task
+from turbofan.cli.local.launch import Launch
 from turbofan.cli.local.session import Session
 from turbofan.cli.lookup import slot_of
 from turbofan.core.spec import DagSpec, RunSlot

@@ -76,7 +76,7 @@ class _Task(Struct):
     state: str | None = None
 
 
-class _Page(Struct):
+class _AirflowPage(Struct):
     total_entries: int
 
 
@@ -201,7 +201,7 @@ class AirflowApi:
         )
 
     def _items(self, path: str, member: str, kind: type[T], **query: Any) -> Iterator[T]:
-        shape = msgspec.defstruct("Page", [(member, list[kind])], bases=(_Page,))  # type: ignore[valid-type]
+        shape = msgspec.defstruct("Page", [(member, list[kind])], bases=(_AirflowPage,))  # type: ignore[valid-type]
         offset = 0
         while True:
             params = {"limit": PAGE, "offset": offset, **query}
