@@ -19,7 +19,7 @@ from tests.support.core import ERROR, OK, START, task
 from tests.support.stepped import SteppedScheduler
 from turbofan.core import advance, edits
 from turbofan.core.outcomes import Failed, Skipped
-from turbofan.core.spec import Output, RunSlot, ScheduleSpec
+from turbofan.core.spec import Output, RunSlot, ScheduleSpec, StreamSpec
 from turbofan.core.world import World
 from turbofan.errors import Conflict, NotFound, TurbofanError
 from turbofan.protocol import work
@@ -39,8 +39,10 @@ from turbofan.settings import Settings
 from turbofan.store.database import Database
 from turbofan.store.queries.runs import BACKFILLS
 from turbofan.store.runs import state_writes
+from turbofan.store.tasks import streams
 
 SLOTS = tuple(RunSlot(*[START + timedelta(hours=hours)] * 4) for hours in range(-4, 3))
+CHECKPOINT = f"{work.STREAM_PREFIX}checkpoint"
 RULES = ["all_success"] * 3 + ["all_done", "none_failed"]
 
 
@@ -61,6 +63,8 @@ def random_tasks(rng):
             shape["mapped_group"] = rng.choice([None, f"group{number}"])
         elif roll < 0.45:
             shape = {"is_teardown": True}
+        elif roll < 0.65:
+            shape = {"stream": StreamSpec(1)}
         if isinstance(length := shape.get("length"), Output):
             upstream.append(length.task_id)
         options = {"trigger_rule": rng.choice(RULES), "retries": rng.randint(0, 1), **shape}
@@ -116,6 +120,8 @@ class Simulation(SteppedScheduler):
         for attempt, key, result in reported:
             if attempt not in self.killed:
                 self.books.note(key, result)
+                if result == "skipped":
+                    self.books.start_over(key)
         # After a crash, the worker has yet to hear which of its results were committed.
         if not crash:
             with self.database.read() as connection:
@@ -143,6 +149,12 @@ class Simulation(SteppedScheduler):
         self.stages[attempt] = "waiting"
         if stage is None:
             self.post(work.Claim(attempt), partial(self.on_claim, attempt, key))
+        elif stage == "resuming":
+            request = work.Request(attempt, {"type": "GetTaskStateStore", "key": CHECKPOINT})
+            self.post(request, partial(self.on_checkpoint_read, attempt, key))
+        elif stage == "streaming":
+            report = {"type": "ReportStream", "checkpoints": {CHECKPOINT: "some items"}}
+            self.post(work.Request(attempt, report), partial(self.on_checkpoint, attempt, key))
         elif stage == "running":
             outcome = (
                 OK if self.is_calm else self.rng.choice([OK] * 9 + [ERROR, Failed(), Skipped()])
@@ -161,6 +173,18 @@ class Simulation(SteppedScheduler):
         self.stages[attempt] = "over" if isinstance(reply, TurbofanError) else "running"
         if self.stages[attempt] == "running":
             self.books.note_start(key)
+            if any(each.stream and each.task_id == key.task_id for each in self.tasks):
+                self.stages[attempt] = "resuming"
+
+    def on_checkpoint_read(self, attempt, key, reply):
+        self.stages[attempt] = "over" if isinstance(reply, TurbofanError) else "streaming"
+        if self.stages[attempt] == "streaming":
+            self.books.check_resumption(key, has_checkpoint="value" in reply)
+
+    def on_checkpoint(self, attempt, key, reply):
+        self.stages[attempt] = "over" if isinstance(reply, TurbofanError) else "running"
+        if self.stages[attempt] == "running":
+            self.books.note_checkpoint(key)
 
     def on_finish(self, attempt, key, outcome, reply):
         self.stages[attempt] = "over"
@@ -181,18 +205,27 @@ class Simulation(SteppedScheduler):
     # The user
 
     def apply(self, command, result=None):
-        """Preview a command, enter in the books what the preview lists, and then send it."""
-        while self.scheduler.state.engine.world.growing:
-            self.step()
+        """Preview a command and send it. What it lists is entered in the books."""
         preview = self.call(replace(command, dry_run=True))
-        is_of_run = isinstance(command, MarkRun)
-        self.books.edited.update([command.run_id] if is_of_run else command.selection.run_ids)
-        for each in preview:
-            self.books.forget(each.ref)
-            self.books.note_event(each.ref, "marked" if result else "stopped")
-            if result:
-                self.books.note(each.ref, result)
-        assert self.call(command) == preview, "the command did other than its preview said"
+        # A map that grows, or a backfill that starts a run, may outdate the preview.
+        is_at_rest = not self._unanswered and self.scheduler.idle_s() > 0
+
+        def on_reply(reply):
+            assert reply == preview or not is_at_rest, f"previewed {preview}, and then did {reply}"
+            if isinstance(reply, TurbofanError):
+                return
+            is_of_run = isinstance(command, MarkRun)
+            self.books.edited.update([command.run_id] if is_of_run else command.selection.run_ids)
+            for each in reply:
+                self.books.forget(each.ref)
+                self.books.note_event(each.ref, "marked" if result else "stopped")
+                if result:
+                    self.books.note(each.ref, result)
+                if isinstance(command, ClearTasks) and not command.only_failed:
+                    self.books.start_over(each.ref)
+
+        self.post(command, on_reply)
+        self.catch_up()
 
     def some_run(self):
         if not self.books.runs:
@@ -317,6 +350,10 @@ def clear_more_than_the_preview_lists(monkeypatch):
     monkeypatch.setattr(edits, "clear", clear)
 
 
+def keep_the_checkpoints_of_a_cleared_stream(monkeypatch):
+    monkeypatch.setattr(streams, "start_over", lambda *_: None)
+
+
 def let_a_backfill_repeat_whatever_has_ended(monkeypatch):
     def start_run(self, tx, backfill, entry, start=backfills.Backfills._start_run):
         backfill.command = replace(backfill.command, reprocess_behavior="completed")
@@ -331,6 +368,7 @@ def let_a_backfill_repeat_whatever_has_ended(monkeypatch):
         (forget_that_a_stop_left_work_undone, "work undone"),
         (lose_that_in_the_store, "work undone"),
         (clear_more_than_the_preview_lists, "finished work repeats"),
+        (keep_the_checkpoints_of_a_cleared_stream, "passes over items"),
         (let_a_backfill_repeat_whatever_has_ended, "no preview listed"),
     ],
 )

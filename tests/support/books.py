@@ -26,6 +26,7 @@ class Books:
         """The runs that a command has named since the last check."""
         self.runs = {}
         self._output_length = output_length
+        self._checkpoints = defaultdict(set)
         self._history = defaultdict(set)
         self._started_by_backfills = set()
         self._ancestors = {}
@@ -36,6 +37,8 @@ class Books:
     def note(self, key, result):
         self.results[key.run_id][key.task_id, key.map_index] = result
         self.note_event(key, result)
+        if result == "success":
+            self.start_over(key)
 
     def note_event(self, key, event):
         """Remember what may explain why the tasks after this one never ran."""
@@ -46,6 +49,18 @@ class Books:
 
     def note_start(self, key):
         assert self.forget(key) in (None, "failed"), f"finished work repeats: {key}"
+
+    def note_checkpoint(self, key):
+        self._checkpoints[key.run_id].add(key.task_id)
+
+    def start_over(self, key):
+        self._checkpoints[key.run_id].discard(key.task_id)
+
+    def check_resumption(self, key, has_checkpoint):
+        if key.task_id in self._checkpoints[key.run_id]:
+            assert has_checkpoint, f"finished work repeats: the committed items of {key}"
+        else:
+            assert not has_checkpoint, f"work undone: {key} passes over items that were cleared"
 
     def check(self, connection):
         rows = {row.id: row for row in connection.execute(runs.select())}
@@ -70,6 +85,7 @@ class Books:
                 f"finished work repeats: no preview listed {run.run_id}"
             )
             self.results[run.run_id].clear()
+            self._checkpoints[run.run_id].clear()
             self.edited.add(run.run_id)
         self._started_by_backfills = started
 
@@ -78,6 +94,7 @@ class Books:
         for row in connection.execute(task_instances.select().filter_by(run=run.id)):
             if row.state == "removed":
                 self.results[run.run_id].pop((row.task_id, row.map_index), None)
+                self._checkpoints[run.run_id].discard(row.task_id)
             else:
                 states[row.task_id][row.map_index] = row.state
         if run.state != "success":
