@@ -7,6 +7,7 @@ import re
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from sqlalchemy import select
@@ -20,12 +21,15 @@ from turbofan.service.app import create_app
 from turbofan.store.access import users
 from turbofan.store.access.users import Role
 from turbofan.store.queries.instances import INSTANCES
+from turbofan.store.queries.runs import get_run
 from turbofan.store.queries.taskdata import XCOM_ENTRIES
 from turbofan.store.secrets import connections, variables
 from turbofan.store.secrets.connections import Conn
 from turbofan.store.secrets.variables import Variable
 from turbofan.store.tables import metadata
 from turbofan.store.tables.taskdata import rendered_fields
+from turbofan.store.tasks.logs import log_file
+from turbofan.store.tasks.taskdata import Owner, put_rendered_fields
 from turbofan.web import pages, urls
 
 MARK = "HUSH"
@@ -182,6 +186,25 @@ def test_an_admins_pages_show_no_secret_either(site):
         assert leaks(admin.get(path)) == []
     for path in ("/variables/edit?key=harmless", "/connections/edit?conn_id=db"):
         assert leaks(admin.get(path)) == []
+
+
+def test_what_the_first_release_stored_unmasked_is_masked_when_it_is_shown(site):
+    """It knew neither a password's URL-encoded spelling nor one inside a JSON Variable."""
+    text = f"generic:{quote(secret('db'), safe='')} {json.dumps(secret('json'))}"
+    database = site.product.database
+    with database.write() as connection:
+        run = get_run(connection, "careless", "planted").id
+        put_rendered_fields(connection, Owner(run, "hands_on", -1), {"old": text})
+    with log_file(database, "careless", "planted", "hands_on", -1, 1).open("a") as log:
+        print(json.dumps({"event": f"old {text}"}), file=log)
+    shown, viewer = 'generic:*** "***"', Visitor.of(site, "viewer")
+    assert site.admin.get(f"{RUN}/taskInstances/hands_on")["rendered_fields"] == {"old": shown}
+    page = "/dags/careless/runs/planted/tasks/hands_on"
+    assert (
+        json.loads(viewer.get(f"{page}/log/download").splitlines()[-1])["event"] == f"old {shown}"
+    )
+    assert "generic:" in viewer.get(f"{page}/log?q=generic:")
+    assert "generic:" not in viewer.get(f"{page}/log?q=generic:{MARK}")
 
 
 def test_no_page_or_route_shows_a_secret_to_a_viewer_or_an_operator(site):

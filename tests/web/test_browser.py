@@ -12,7 +12,7 @@ from tests.support.waiting import wait_for
 from tests.support.web import Visitor, chromium, serve_dags, tab
 from turbofan.protocol.commands import AwaitRun, GetPools, PoolSettings, PutPools, TriggerRun, Why
 from turbofan.store.queries.runs import RUNS, get_run
-from turbofan.store.secrets import connections
+from turbofan.store.secrets import connections, variables
 
 DAGS = """
 import logging, time
@@ -383,6 +383,27 @@ def test_a_password_survives_a_refused_form_without_coming_back(page, shared_pro
     database = shared_product.database
     with database.read() as connection:
         assert connections.get(connection, database.cipher, "crm").password == "hunter2"
+
+
+def test_a_variables_secrets_are_kept_or_replaced_on_purpose(page, shared_product):
+    stored = '[\n{"host": "Zürich", "token": "one"},\r\n{"n": 1.10, "token": "two"}\n]'
+    database = shared_product.database
+    with database.write() as connection:
+        variables.put(connection, database.cipher, [variables.Variable("hosts", stored)])
+    page.goto("/variables")
+    page.get_by_label("Edit hosts").click()
+    second = dialog(page).get_by_role("radiogroup").nth(1)
+    expect(second.get_by_label("New token")).to_be_hidden()
+    second.get_by_label("Replace").check()
+    second.get_by_label("New token").fill('t"3\n')
+    press(dialog(page), "Save")
+    expect(dialog(page)).to_contain_text("ends with a line break")
+    second.get_by_label("New token").press("Backspace")
+    press(dialog(page), "Save")
+    expect(dialog(page)).to_be_hidden()
+    with database.read() as connection:
+        saved = variables.get(connection, database.cipher, "hosts").value
+    assert saved == stored.replace("two", 't\\"3')
 
 
 def test_a_backfill_shows_its_runs_before_it_creates_them(page, shared_product):

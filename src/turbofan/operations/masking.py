@@ -10,10 +10,11 @@ from typing import Any
 from turbofan.core.spec import ParamSpec
 from turbofan.masking import finding
 from turbofan.masking.masker import Masker
-from turbofan.masking.names import MASK
+from turbofan.masking.names import MASK, Sensitive
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
 from turbofan.store.access.users import Role
+from turbofan.store.queries.dags import DAGS, VersionRecord
 from turbofan.store.queries.runs import RUNS, RunRecord
 from turbofan.store.secrets import carried
 
@@ -50,6 +51,19 @@ class Visible:
         self._masker.learn(finding.in_params(self._masker.sensitive, params, conf))
         shown: dict[str, Any] = self._masker.value(conf | secret)
         return shown
+
+    def code(self, code: str, version: VersionRecord) -> str:
+        """A DAG file may spell out a URL's password, or a secret default of any of its DAGs."""
+        if self.is_unmasked:
+            return code
+        backend, source = self._backend, version.source
+        with backend.read() as connection:
+            dags = DAGS.where(bundle_name=source.bundle_name, file=source.file).fetch(connection)
+        masker = Masker(Sensitive(()))
+        for version_id in {version.id, *(dag.version_id for dag in dags if dag.version_id)}:
+            params = backend.definition(version_id).spec.params
+            masker.learn(finding.in_params(backend.sensitive, params, {}))
+        return masker.text(code)
 
     def conf_of(self, run: RunRecord) -> dict[str, Any]:
         return self.conf(run.conf, _params(self._backend, run))

@@ -43,7 +43,7 @@ class Waits(BaseOperator):
         return event
 
 
-with DAG("careless", params={"pin": Param("", format="password"), "api_key": ""}):
+with DAG("careless", params={"pin": Param("", format="password"), "api_key": "HUSH-by-default"}):
 
     @task(outlets=[ASSET])
     def source(values, ti, outlet_events, task_state_store):

@@ -6,10 +6,11 @@ from fastapi import Depends, Header, Response
 from fastapi.responses import PlainTextResponse
 
 from turbofan.api.bodies import ANY, Integer, unless_any
-from turbofan.api.context import Api
+from turbofan.api.context import Api, Asker
 from turbofan.api.documents import version_document
 from turbofan.api.routing import V2, Document, Router, negotiate
 from turbofan.api.search import Filter, Query, Search, patterns, sortable
+from turbofan.operations.masking import Visible
 from turbofan.store.queries.dags import (
     IMPORT_ERRORS,
     VERSIONS,
@@ -45,6 +46,7 @@ _ERRORS = Search(
 @router.get("/dagSources/{dag_id}")
 def show_source(
     api: Api,
+    actor: Asker,
     dag_id: str,
     version_number: Integer | None = None,
     accept: Annotated[str, Header()] = "*/*",
@@ -53,6 +55,7 @@ def show_source(
     with api.read() as connection:
         version = get_version(connection, dag_id, version_number)
         code = load_code(connection, version.id)
+    code = Visible(actor).code(code, version)
     if as_text:
         return PlainTextResponse(code)
     return {

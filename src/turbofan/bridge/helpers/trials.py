@@ -13,7 +13,10 @@ from msgspec.structs import asdict
 from turbofan import clock
 from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import load_file
+from turbofan.bridge.process.comms import COMMS
+from turbofan.bridge.process.masks import masker
 from turbofan.bridge.sdk import DagRun, TIRunContext
+from turbofan.masking import finding
 from turbofan.protocol.trials import Connect, Render, Verdict
 
 
@@ -53,6 +56,7 @@ def _render(order: Render) -> Verdict:
         **{sdk.RUN_CONTEXT_ARGUMENT: TIRunContext(dag_run=run, max_tries=task.retries or 0)},
     )
     context = instance.get_template_context()
+    COMMS.mask(finding.in_data(masker().sensitive, [context["params"], order.conf]))
     with set_current_context(context):
         instance.render_templates(context)
     # For a mapped task, this is now the operator of the one instance.

@@ -11,7 +11,7 @@ from airflow.sdk.execution_time.secrets import ExecutionAPISecretsBackend
 from airflow.sdk.log import mask_secret
 
 from turbofan.bridge import sdk
-from turbofan.bridge.process.masks import masker
+from turbofan.bridge.process.masks import in_xcom, masker
 from turbofan.masking import finding
 from turbofan.masking.names import MASK
 from turbofan.protocol.secrets import carry
@@ -49,7 +49,7 @@ def carrying_into_backend(serialize: Any) -> Any:
 
     @functools.wraps(serialize)
     def serialize_value(value: Any, **owner: Any) -> Any:
-        if named := finding.in_data(masker().sensitive, value, owner.get("key")):
+        if named := in_xcom(value, owner.get("key"), owner.get("task_id")):
             mask_secret(list(named))
         if secrets := masker().known_in(value):
             run = {name: owner.get(name) for name in ("dag_id", "run_id")}

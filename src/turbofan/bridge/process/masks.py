@@ -16,6 +16,8 @@ from turbofan.masking.masker import Masker
 from turbofan.protocol import control
 from turbofan.settings import Settings
 
+_DATA_FIELDS = ("value", "root", "values", "conf", "dag_run", "asset_events")
+
 _seen_patterns: set[str] = set()
 
 
@@ -38,10 +40,10 @@ def in_data(body: dict[str, Any], name: str | None) -> list[str]:
     if result := body.get(control.RESULT_FIELD):
         body, name = result, result["key"]
     value = next((body[field] for field in _DATA_FIELDS if field in body), None)
-    # A task such as `get_token` names the word that it returns.
-    if name == "return_value" and isinstance(value, str) and " " not in value:
-        name = body.get("task_id")
-    return [] if value is None else finding.in_data(masker().sensitive, value, name)
+    return [] if value is None else in_xcom(value, name, body.get("task_id"))
 
 
-_DATA_FIELDS = ("value", "root", "values", "conf", "dag_run", "asset_events")
+def in_xcom(value: Any, key: str | None, task_id: str | None) -> list[str]:
+    """A task such as `get_token` names the single word that it returns."""
+    is_word = key == "return_value" and isinstance(value, str) and " " not in value
+    return finding.in_data(masker().sensitive, value, task_id if is_word else key)

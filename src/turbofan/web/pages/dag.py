@@ -12,6 +12,7 @@ from turbofan.core.spec import DagSpec, TaskSpec
 from turbofan.operations import dags
 from turbofan.operations.backend import Definition
 from turbofan.operations.dags import runs_to_catch_up
+from turbofan.operations.masking import Visible
 from turbofan.protocol.commands import Why
 from turbofan.protocol.work import MAX_DUE_SLOTS
 from turbofan.store.queries import overview
@@ -134,6 +135,8 @@ def code(visit: Viewer, dag_id: str) -> Response:
             shown = versions.where(number=number).require(connection, problem)
         offered = versions.fetch(connection, VERSIONS_OFFERED)
         text = load_code(connection, shown.id) if shown else None
+    if shown and text:
+        text = Visible(visit.actor).code(text, shown)
     return view.page("dag/code.html", shown=shown, versions=offered, code=text)
 
 
