@@ -197,7 +197,7 @@ def test_clearing_and_marking_keep_history_and_move_only_their_run_to_the_new_co
     service.write("edited", EDITED.format(fails=False, last="d"))
     wait_for(lambda: service.fetch(DAGS.where(dag_id="edited"))[0].version_id != version)
     command = ClearTasks(Selection("edited", (cleared,)), only_failed=True, dry_run=True)
-    assert [touched.ref.task_id for touched in service.call(command)] == ["b", "c"]
+    assert [touched.ref.task_id for touched in service.call(command)] == ["b", "c", "d"]
     assert service.runs("edited", run_id=cleared)[0].state == "failed"
     service.call(ClearTasks(command.selection, only_failed=True))
     assert service.await_run("edited", cleared) == "success"
