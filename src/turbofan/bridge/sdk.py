@@ -61,6 +61,7 @@ PATHS = {
     "run_execute_callable": f"{_RUNNER}:_run_execute_callable",
     "run_task_and_map_outcome": f"{_RUNNER}:_run_task_and_map_outcome",
     "send_error_email": f"{_RUNNER}:_send_error_email_notification",
+    "set_skipped": "airflow.sdk.bases.skipmixin:SkipMixin._set_state_to_skipped",
     "xcom_push": f"{_RUNNER}:_xcom_push",
     # The supervisor's protocol
     "RequestFrame": f"{_EXECUTION}.comms:_RequestFrame",

@@ -37,6 +37,7 @@ from turbofan.bridge.patches.airflow2 import (
     queries,
     schedules,
     secrets,
+    skips,
     xcoms,
 )
 from turbofan.bridge.patches.airflow2.table import POD_OPERATOR
@@ -122,6 +123,8 @@ PATCHES: dict[str, list[Wrapper]] = {
     "airflow.models.variable:Variable.update": [secrets.updating_only_what_exists],
     "airflow.dag_processing.dagbag:DagBag.__init__": [arguments.of_dag_bag],
     f"{POD_OPERATOR}.__init__": [arguments.of_pod_operator],
+    f"{_BASES}.skipmixin:SkipMixin.skip": [skips.taking_a_run],
+    PATHS["set_skipped"]: [skips.going_on],
     PATHS["get_connection"]: [secrets.with_defaults],
     PATHS["get_variable"]: [secrets.raising_key_error],
     **{
