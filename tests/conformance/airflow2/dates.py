@@ -24,7 +24,7 @@ TEXTS = ("ds", "ts_nodash", "prev_ds", "next_ds_nodash", "yesterday_ds", "tomorr
 
 @task
 def dates(**context):
-    return [*(iso(context[key]) for key in DATES), *(context[key] for key in TEXTS)]
+    return [*(iso(context[key]) for key in DATES), *(str(context[key]) for key in TEXTS)]
 
 
 @task

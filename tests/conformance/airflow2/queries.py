@@ -54,7 +54,7 @@ with case("queries_one_instance", **ONCE):
     def one_instance(dag_run):
         found = dag_run.get_task_instance("good")
         return [
-            [found.state, found.current_state(), found.try_number, found.operator, found.pool],
+            [found.state, found.current_state(), found.try_number, found.queue, found.pool],
             [found.duration >= 0, found.start_date <= found.end_date, iso(found.execution_date)],
             [found.xcom_pull(task_ids="good"), found.dag_id, "good" in found.log_url],
             dag_run.get_task_instance("unknown"),
@@ -98,8 +98,8 @@ with case("queries_last_run", **TWO_DAYS):
 
 with case("queries_previous_run", **TWO_DAYS):
 
-    def previous(dag_run):
-        run = dag_run.get_previous_dagrun()
+    def previous(ti):
+        run = ti.get_previous_dagrun()
         return run and [days([run]), states(run.get_task_instances())]
 
     good() >> ask(previous)
@@ -144,8 +144,12 @@ with case("queries_retry_callback", **ONCE):
 
     flaky()
 
-with case("queries_pull_in_callback", **ONCE) as dag:
-    dag.on_success_callback = lambda context: note(context["dag"].dag_id, context["ti"].xcom_pull())
+
+def page_with_result(context):
+    note(context["dag"].dag_id, context["ti"].xcom_pull())
+
+
+with case("queries_pull_in_callback", on_success_callback=page_with_result, **ONCE):
     good()
 
 with case("queries_final_status", **ONCE):

@@ -7,7 +7,7 @@ from airflow.contrib.sensors.file_sensor import FileSensor
 from airflow.decorators import task
 from airflow.exceptions import AirflowNotFoundException
 from airflow.hooks.base_hook import BaseHook
-from airflow.models import Connection, Variable
+from airflow.models import BaseOperator, Connection, SkipMixin, Variable
 from airflow.operators.bash_operator import BashOperator
 from airflow.operators.dummy_operator import DummyOperator
 from airflow.operators.python_operator import BranchPythonOperator
@@ -183,3 +183,13 @@ with case("values_context", **ONCE):
         ]
 
     look()
+
+
+class Gate(BaseOperator, SkipMixin):
+    def execute(self, context):
+        self.skip(context["dag_run"], context["execution_date"], self.downstream_list)
+        return "went on"
+
+
+with case("values_own_gate", **ONCE):
+    Gate(task_id="gate") >> DummyOperator(task_id="after")
