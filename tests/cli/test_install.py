@@ -57,3 +57,11 @@ def test_the_example_runs_when_triggered_under_a_server(product):
     state = ("dags", "state", "orders_pipeline", "r")
     wait_for(lambda: turbofan(*state).strip() in ("success", "failed"), timeout=180)
     assert "2,143 orders" in turbofan("tasks", "logs", "orders_pipeline", "load_and_report", "r")
+
+
+@pytest.mark.timeout(3600)
+def test_the_constraints_allow_recent_releases_of_the_common_providers():
+    least = {"amazon": 9, "cncf-kubernetes": 10, "databricks": 7, "google": 22, "snowflake": 6}
+    providers = [f"apache-airflow-providers-{name}>={major}" for name, major in least.items()]
+    options = ["--quiet", "--dry-run", "-c", ROOT / "constraints.txt"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, *providers], check=True)
