@@ -18,7 +18,7 @@ from tests.support.stock_airflow import PASSWORD, USER
 from tests.support.waiting import free_port, wait_for
 
 # Airflow 2 sets an attribute on its Fernet, which later releases of cryptography do not allow.
-REQUIREMENTS = ("apache-airflow==2.11.2", "cryptography<46")
+REQUIREMENTS = ("apache-airflow==2.11.2", "cryptography<46", "psycopg2-binary")
 
 
 def install(venv):
