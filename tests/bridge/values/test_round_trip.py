@@ -32,6 +32,7 @@ from airflow.sdk import serde
 from dateutil import relativedelta, tz
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from multidict import istr
 from psycopg.types.range import Range
 from psycopg2.extras import NumericRange, RealDictRow
 
@@ -244,6 +245,7 @@ NOW = pendulum.datetime(2025, 1, 31, tz="Europe/Rome")
             pd.Timestamp("2025").as_unit("s"),
         ),
         *(pd.Categorical(["a", None]), pd.date_range("2025", periods=2, tz="Asia/Tokyo")),
+        {istr("Content-Type"): "text/plain"},
         Shelf([Book(Book(Decimal("1.0")))]),
         *(Crate(Crate((1,))), Converting(3, 100), Model(price="1.50")),
         Loose(anything=(date(2025, 1, 2), Model(price=1)), Renamed=1),

@@ -21,7 +21,7 @@ import pydantic
 from turbofan.bridge import sdk
 
 _TRUSTED_MODULES = (
-    *("collections.", "http.", "markupsafe.", "pendulum."),
+    *("collections.", "http.", "markupsafe.", "multidict.", "pendulum."),
     *("bson.int64.", "google.api_core.datetime_helpers.", "proto.datetime_helpers."),
     "psycopg2.extras.",
 )

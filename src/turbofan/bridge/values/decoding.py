@@ -60,7 +60,7 @@ def _build(form: Form, envelope: dict[str, Any]) -> Any:
         _warn_of_missing(name)
         return form.build(base, decode(data))
     attributes = decode(envelope.get("__attributes__", {}))
-    return classes.set_attributes(form.build(kind, decode(data)), attributes)
+    return classes.set_attributes(form.build_subclass(kind, decode(data)), attributes)
 
 
 def _build_member(envelope: dict[str, Any]) -> Any:

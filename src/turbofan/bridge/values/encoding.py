@@ -121,26 +121,35 @@ def _encode_subclass(form: Form, value: Any) -> dict[str, Any]:
     if (fields := classes.field_names(kind)) is not None:
         envelope |= {"__subclass__": classes.name_of(kind), "__fields__": fields}
     else:
-        envelope["__subclass__"] = _findable_name(kind, form)
+        envelope["__subclass__"] = _findable_name(kind)
+        try:
+            form.build(kind, form.take_apart(value))
+        except TypeError:
+            _check_rebuilding(form, value)
     if attributes := classes.attributes_of(value):
         envelope["__attributes__"] = _encode(attributes)
     return envelope
 
 
 @functools.lru_cache(1024)
-def _findable_name(kind: type, form: Form | None = None) -> str:
+def _findable_name(kind: type) -> str:
     name = classes.name_of(kind)
     if classes.find_loaded(name) is not kind:
         raise Unsendable(
             "no other task could find its class. Define that at the top of a module, or send a "
             "plain value"
         )
-    if form and form.name == "builtins.tuple":
-        try:
-            form.build(kind, [])
-        except TypeError:  # such as `os.stat_result`, which holds more than its elements
-            raise Unsendable("its class cannot be rebuilt. Convert it with tuple()") from None
     return name
+
+
+def _check_rebuilding(form: Form, value: Any) -> None:
+    """A class that is written in C may hold more than its base does, as `os.stat_result` does."""
+    with suppress(TypeError, ValueError):
+        rebuilt = form.build_subclass(type(value), form.take_apart(value))
+        if rebuilt.__reduce_ex__(4)[1] == value.__reduce_ex__(4)[1]:
+            return
+    base = form.name.rpartition(".")[2]
+    raise Unsendable(f"its class cannot be rebuilt. Convert it with {base}()")
 
 
 def _encode_member(member: enum.Enum) -> dict[str, Any]:

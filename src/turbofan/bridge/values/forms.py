@@ -59,6 +59,12 @@ class Form:
     is_packed: bool = False
     """The encoded data is compressed."""
 
+    def build_subclass(self, kind: Any, data: Any) -> Any:
+        try:
+            return self.build(kind, data)
+        except TypeError:  # a class that is written in C must make its instances itself
+            return kind(self.build(pkgutil.resolve_name(self.name), data))
+
 
 def to_base64(data: Any) -> str:
     return base64.b64encode(data).decode()
