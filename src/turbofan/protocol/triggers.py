@@ -15,7 +15,7 @@ class Message(Struct, frozen=True, tag=True):
     """The trigger's `trigger_id`, which Airflow's triggers know as an integer."""
 
 
-class Run(Message, frozen=True):
+class BeginTrigger(Message, frozen=True):
     order: StartTrigger
     root: str | None
     """The bundle's folder, if the trigger needs modules from it."""
@@ -46,5 +46,5 @@ class Blocking(Message, frozen=True):
 
 
 encode = msgspec.msgpack.Encoder().encode
-decode_order = msgspec.msgpack.Decoder(Run | Cancel).decode
+decode_order = msgspec.msgpack.Decoder(BeginTrigger | Cancel).decode
 decode_report = msgspec.msgpack.Decoder(Ended | Done | Outdated | Blocking).decode

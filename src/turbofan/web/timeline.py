@@ -13,7 +13,7 @@ from turbofan import clock
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.operations.rollup import RunRollup
 from turbofan.store.queries.instances import EARLIER_TRIES, INSTANCES, Try
-from turbofan.store.queries.overview import Span, mapped_spans
+from turbofan.store.queries.overview import MapSpan, mapped_spans
 from turbofan.store.queries.runs import RunRecord
 
 _STEPS_S = (
@@ -90,7 +90,7 @@ def _first_line(each: Try) -> datetime | None:
 
 
 def _bars(
-    span: Try | Span, state: TaskState, first_line: datetime | None, now: datetime
+    span: Try | MapSpan, state: TaskState, first_line: datetime | None, now: datetime
 ) -> Iterator[Bar]:
     end = span.end_date or (None if state in FINISHED else now)
     if end is None:

@@ -331,7 +331,7 @@ class TriggerSupervisor:
 
 
 def _send_run(child: HelperProcess, trigger: _Trigger) -> None:
-    child.channel.send(wire.encode(wire.Run(trigger.number, trigger.order, trigger.root)))
+    child.channel.send(wire.encode(wire.BeginTrigger(trigger.number, trigger.order, trigger.root)))
 
 
 def _needs_bundle(spec: TriggerSpec, root: Path) -> bool:

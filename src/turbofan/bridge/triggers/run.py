@@ -40,7 +40,10 @@ _classes: dict[str, asyncio.Future[type[BaseTrigger]]] = {}
 
 class RunningTrigger:
     def __init__(
-        self, run: wire.Run, send: Callable[[wire.Message], None], on_loaded: Callable[[], None]
+        self,
+        run: wire.BeginTrigger,
+        send: Callable[[wire.Message], None],
+        on_loaded: Callable[[], None],
     ) -> None:
         self._number = run.number
         self._order = run.order

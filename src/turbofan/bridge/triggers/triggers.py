@@ -69,7 +69,7 @@ class _Process:
         finally:
             os._exit(0)
 
-    def _obey(self, order: wire.Run | wire.Cancel) -> None:
+    def _obey(self, order: wire.BeginTrigger | wire.Cancel) -> None:
         if isinstance(order, wire.Cancel):
             if run := self._runs.get(order.number):
                 run.cancel(order.kill)

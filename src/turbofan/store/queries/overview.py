@@ -23,7 +23,7 @@ class RecentRun(NamedTuple):
     end_date: datetime | None
 
 
-class Span(NamedTuple):
+class MapSpan(NamedTuple):
     """From the first of a mapped task's instances to the last."""
 
     task_id: str
@@ -93,7 +93,7 @@ def task_counts(connection: Connection, run: int) -> dict[str, dict[TaskState, i
     return counts
 
 
-def mapped_spans(connection: Connection, run: int, task_ids: Collection[str]) -> list[Span]:
+def mapped_spans(connection: Connection, run: int, task_ids: Collection[str]) -> list[MapSpan]:
     column = task_instances.c
     firsts = map(sa.func.min, (column.scheduled_at, column.queued_at, column.start_date))
     query = (
@@ -101,7 +101,7 @@ def mapped_spans(connection: Connection, run: int, task_ids: Collection[str]) ->
         .where(column.run == run, column.task_id.in_(task_ids), column.map_index >= 0)
         .group_by(column.task_id)
     )
-    return [Span._make(row) for row in connection.execute(query)]
+    return [MapSpan._make(row) for row in connection.execute(query)]
 
 
 def pool_users(connection: Connection, pool: str | None = None) -> dict[str, list[PoolUser]]:

@@ -36,7 +36,7 @@ from turbofan.stream.item.children import own_socket
 from turbofan.stream.item.context import item_context
 from turbofan.stream.item.item import Item, Steps
 from turbofan.stream.item.templates import Templates
-from turbofan.stream.item.triggers import Deferral, Resumption, Triggers
+from turbofan.stream.item.triggers import ItemDeferral, Resumption, Triggers
 from turbofan.stream.storage.digests import describe, digest
 from turbofan.stream.storage.generators import listing_yields
 
@@ -89,7 +89,7 @@ class Operators:
             try:
                 return (yield from self._execute(operator, context, resumption))
             except TaskDeferred as deferred:
-                deferral = Deferral.of(deferred)
+                deferral = ItemDeferral.of(deferred)
             except AirflowRescheduleException as reschedule:
                 item.release()
                 item.deadline = item.xcoms = resumption = None

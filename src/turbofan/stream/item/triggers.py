@@ -23,14 +23,14 @@ log = structlog.get_logger(logger_name="task")
 
 
 @dataclass(frozen=True)
-class Deferral:
+class ItemDeferral:
     trigger: Any
     method: str
     kwargs: dict[str, Any]
     timeout: timedelta | None
 
     @classmethod
-    def of(cls, deferred: TaskDeferred) -> "Deferral":
+    def of(cls, deferred: TaskDeferred) -> "ItemDeferral":
         """The trigger is built again from what it serialises, which is all that Airflow keeps."""
         classpath, arguments = deferred.trigger.serialize()
         kind = type(deferred.trigger)
@@ -51,7 +51,7 @@ class Triggers:
     def __init__(self) -> None:
         self._warmed_up: asyncio.Event | None = None
 
-    async def wait_for(self, deferral: Deferral, item: Item, ti: Any) -> Resumption | None:
+    async def wait_for(self, deferral: ItemDeferral, item: Item, ti: Any) -> Resumption | None:
         """How the item goes on; `None` if the trigger itself ended it with success.
 
         The first trigger gets a head start. Hooks cache a client once they have built one, and
@@ -70,7 +70,7 @@ class Triggers:
             self._warmed_up.set()
 
 
-async def _run(deferral: Deferral, ti: Any) -> Resumption | None:
+async def _run(deferral: ItemDeferral, ti: Any) -> Resumption | None:
     trigger = deferral.trigger
     trigger.task_instance = ti
     trigger.trigger_id = ti.map_index
