@@ -201,6 +201,11 @@ def _window(path: Path, offset: int | None) -> tuple[int, bytes]:
         return 0, b""
 
 
+def parse_lines(text: str, masker: Masker | None = None) -> list[LogLine]:
+    """For a piece of a log that is kept outside its file."""
+    return [_parse(raw, 0, masker) for raw in text.encode().splitlines(keepends=True)]
+
+
 def _parse(raw: bytes, offset: int, masker: Masker | None) -> LogLine:
     raw = raw if masker is None else _masked(raw, masker)
     try:

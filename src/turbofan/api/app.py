@@ -5,6 +5,7 @@ from starlette.routing import Match
 
 from turbofan.api import failures, workers
 from turbofan.api.routes import (
+    alerts,
     assets,
     backfills,
     clearing,
@@ -51,6 +52,7 @@ ROUTERS = (
     backfills.router,
     event_logs.router,
     tokens.router,
+    alerts.router,
     insight.router,
     streams.router,
     logs.router,

@@ -48,6 +48,7 @@ PATHS = {
     "TriggerRule": f"{_MODELS}:TriggerRule",
     # The task runner
     "context_stack": f"{_INTERNAL}.contextmanager:_CURRENT_CONTEXT",
+    "default_email_backend": f"{_RUNNER}:_DEFAULT_EMAIL_BACKEND",
     "execute_task": f"{_RUNNER}:_execute_task",
     "get_worker_state_store_backend": f"{_RUNNER}:_get_worker_state_store_backend",
     "handle_current_task_failed": f"{_RUNNER}:_handle_current_task_failed",
@@ -59,6 +60,7 @@ PATHS = {
     "push_xcom_if_needed": f"{_RUNNER}:_push_xcom_if_needed",
     "register_allowed_classes": f"{_RUNNER}:_register_deserialization_allowed_classes",
     "run_execute_callable": f"{_RUNNER}:_run_execute_callable",
+    "run_task_callbacks": f"{_RUNNER}:_run_task_state_change_callbacks",
     "run_task_and_map_outcome": f"{_RUNNER}:_run_task_and_map_outcome",
     "send_error_email": f"{_RUNNER}:_send_error_email_notification",
     "set_skipped": "airflow.sdk.bases.skipmixin:SkipMixin._set_state_to_skipped",
@@ -84,6 +86,7 @@ PATHS = {
     "secrets_masker": f"{_SHARED}.secrets_masker:_secrets_masker",
     # Plugins, modules and metrics
     "NoStatsLogger": f"{_SHARED}.observability.metrics.base_stats_logger:NoStatsLogger",
+    "after_listener_call": f"{_SHARED}.listeners.listener:_after_hookcall",
     "entry_points_with_dist": f"{_SHARED}.module_loading:entry_points_with_dist",
     "get_plugins": "airflow.sdk.plugins_manager:_get_plugins",
     "get_stats_backend": f"{_SHARED}.observability.metrics.stats:_get_backend",
@@ -99,6 +102,10 @@ PATHS = {
 }
 """Our name for each, and where Airflow has it, as `module:attribute`."""
 
+LINEAGE_EVENTS_PATH = (
+    "airflow.providers.openlineage.utils.utils:_get_eagerly_loaded_dagrun_consumed_asset_events"
+)
+"""In a provider that may not be installed. Only the slow tests of lineage see it move."""
 WITHOUT_DATABASE_VARIABLE = "_AIRFLOW__REEXECUTED_PROCESS"
 """In the environment, keeps Airflow from setting up a database engine."""
 SUPERVISOR_SOCKET_VARIABLE = "__AIRFLOW_SUPERVISOR_FD"

@@ -49,6 +49,13 @@ def run(dag_id: str, name: str) -> RunRecord:
     )
 
 
+def scope(dag_id: str | None, run_name: str | None) -> dict[str, str | None]:
+    """The filters for everything, for one DAG or for one of its runs."""
+    if dag_id is not None:
+        dag_ids(dag_id, is_pattern=False)
+    return {"dag_id": dag_id, "run_id": dag_id and run_name and run(dag_id, run_name).run_id}
+
+
 def slot_of(run: RunRecord) -> RunSlot:
     return RunSlot(run.run_after, run.logical_date, run.data_interval_start, run.data_interval_end)
 

@@ -98,6 +98,7 @@ async def check(
         *unsupported.in_settings(settings),
         *await unsupported.in_plugins(zygote, link),
         *unsupported.in_dags(dag for _, dag in found),
+        *await unsupported.in_email((dag for _, dag in found), zygote, link),
     ]
     warnings = list(_warnings(found))
     ok = not problems and not warnings and not any(pool.remedy for pool in pools)

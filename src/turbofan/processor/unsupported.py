@@ -12,7 +12,7 @@ from turbofan.protocol.link import Link
 from turbofan.settings import Settings
 from turbofan.worker.process.zygote import Zygote
 
-PLUGINS_TIMEOUT_S = 60
+REPORT_TIMEOUT_S = 60
 MAX_NAMED = 5
 
 _OFF = ("false", "f", "0")
@@ -107,19 +107,30 @@ def _listed(names: Sequence[str]) -> str:
 
 
 async def in_plugins(zygote: Zygote, link: Link) -> list[Unsupported]:
+    return await _report(zygote, link, "plugins_report", "plugins")
+
+
+async def in_email(dags: Iterable[DagSpec], zygote: Zygote, link: Link) -> list[Unsupported]:
+    """Why the e-mail that these DAGs send about failed tasks would not arrive."""
+    names = [dag.dag_id for dag in dags if dag.details.get("sends_email")]
+    found = await _report(zygote, link, "mail_report", "e-mail") if names else []
+    return [Unsupported(f"e-mail from {_listed(names)}", each.message) for each in found]
+
+
+async def _report(zygote: Zygote, link: Link, helper: str, subject: str) -> list[Unsupported]:
     try:
         child = await zygote.spawn(
-            "turbofan.bridge.helpers.plugins_report:main", link=link, log=lambda events: None
+            f"turbofan.bridge.helpers.{helper}:main", link=link, log=lambda events: None
         )
     except TurbofanError as error:
-        return [Unsupported("plugins", str(error))]
+        return [Unsupported(subject, str(error))]
     try:
-        async with asyncio.timeout(PLUGINS_TIMEOUT_S):
+        async with asyncio.timeout(REPORT_TIMEOUT_S):
             found = msgspec.msgpack.decode(await child.channel.receive())
     except TimeoutError:
-        return [Unsupported("plugins", f"They did not load within {PLUGINS_TIMEOUT_S} s.")]
+        return [Unsupported(subject, f"The check gave no answer within {REPORT_TIMEOUT_S} s.")]
     except ConnectionError:
-        return [Unsupported("plugins", "Loading them ended the process.")]
+        return [Unsupported(subject, "The check ended its process.")]
     finally:
         child.close()
     return [Unsupported(name, child.masker.text(message)) for name, message in found]

@@ -227,6 +227,8 @@ class Stats(Struct, frozen=True):
     finished_runs: dict[str, int]
     histograms: dict[str, Histogram]
     """task_wait, task_duration, run_wait, run_duration and startup_PHASE."""
+    callback_failures: dict[str, int] = {}
+    """By their kind."""
 
 
 class GetStats(Repeatable[Stats]):

@@ -100,6 +100,7 @@ class Hooks(Struct, frozen=True):
     state: str
     cause: str
     is_mark: bool = False
+    facts: dict[str, Any] = {}
 
 
 class Job(Control):

@@ -161,6 +161,8 @@ class Gone(Repeatable[None]):
 
     attempt: str
     cause: str = "its process ended without a result"
+    is_returned: bool = False
+    """A callback was stopped before it began, so it is due again even if it was claimed."""
 
 
 class Kill(Order):
@@ -209,6 +211,8 @@ class RunCallback(Order):
     cause: str
     is_mark: bool = False
     """Someone set the task's state. As in Airflow, only listeners hear of that."""
+    facts: dict[str, Any] = {}
+    """More about a run than its grant holds. See `bridge.task.run_model`."""
 
 
 MAX_DUE_SLOTS = 10_000

@@ -28,6 +28,7 @@ from turbofan.scheduler.sdk.carried import CarriedSecrets
 from turbofan.scheduler.sdk.registry import SdkRequests
 from turbofan.scheduler.sdk.xcom_cache import XComCache
 from turbofan.scheduler.transaction import SchedulerOptions
+from turbofan.scheduler.workers.callback_failures import CallbackFailures
 from turbofan.scheduler.workers.callbacks import Callbacks
 from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.dispatch import Dispatcher
@@ -71,7 +72,8 @@ class SchedulerState:
         self.roster = Roster()
         self.dispatcher = Dispatcher(self.roster, executor)
         self.triggers = TriggerPlacement(self.roster, self.secrets)
-        self.callbacks = Callbacks(self.roster, self.inbox)
+        self.callback_failures = CallbackFailures()
+        self.callbacks = Callbacks(self.roster, self.inbox, self.callback_failures)
         self.timetables = Timetables(self.roster, self.inbox, new_planner)
         self.schedules = Schedules(self.timetables)
         self.versions = Versions(self.roster)
@@ -84,6 +86,7 @@ class SchedulerState:
             self.dispatcher,
             self.triggers,
             self.callbacks,
+            self.callback_failures,
             self.timetables,
             self.schedules,
         )

@@ -15,6 +15,7 @@ from turbofan.core.outcomes import Failed, Outcome
 from turbofan.errors import Invalid, TurbofanError, Unavailable
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol import control
+from turbofan.protocol.callbacks import CallbackFailed, Failure, cut_short
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import (
     CheckGraph,
@@ -44,6 +45,8 @@ log = logging.getLogger(__name__)
 HOLD_LOG_S = 0.25
 """The start-up line opens the log, and waits this long at most for the task's first line."""
 PROCESS_ATTEMPTS = 3
+MAX_CALLBACK_FAILURES = 20
+MAX_ERROR_CHARS = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +89,14 @@ class AttemptRunner:
         self._timers: list[asyncio.TimerHandle] = []
         self._kill_cause: str | None = None
         self._finished = False
+        self._has_ended_well = False
+        self._failures = 0
         self.is_claimed = False
         """Set when the claim is sent, since the scheduler may grant it from then on."""
+
+    @property
+    def is_returned(self) -> bool:
+        return not self.is_task and self._kill_cause is not None and self._job is None
 
     def kill(self, cause: str) -> None:
         if self._kill_cause:
@@ -105,16 +114,20 @@ class AttemptRunner:
         """Returns how the attempt ended, once none of its processes is left."""
         try:
             with self._shared.bundles.in_use(self._order.source):
-                return await self._run()
+                cause = await self._run()
         except Exception as error:
             log.exception("The worker failed to supervise %s", self._order.key)
             if self._job and self._process:
                 self._process.kill()
                 await self._process.wait()
-            return f"its worker failed: {error!r}"
+            cause = f"its worker failed: {error!r}"
         finally:
             self._tidy()
             await self._log.close()
+        had_callbacks_to_run = self._finished if self.is_task else self.is_claimed
+        if had_callbacks_to_run and not (self._has_ended_well or self.is_returned):
+            self._report_failure(cut_short(cause, self._log.tail()))
+        return cause
 
     async def _run(self) -> str:
         if self._kill_cause:
@@ -224,7 +237,7 @@ class AttemptRunner:
         order = self._order
         if isinstance(order, Start):
             return control.Job(order.key, grant, reuse=order.reuse_process)
-        hooks = control.Hooks(order.of_run, order.state, order.cause, order.is_mark)
+        hooks = control.Hooks(order.of_run, order.state, order.cause, order.is_mark, order.facts)
         return control.Job(order.key, grant, hooks=hooks)
 
     async def _supervise(self, process: Process) -> str:
@@ -246,7 +259,7 @@ class AttemptRunner:
                     process.output.drain(whole=True)
                     process.output.sink, process.requests.handler = to_own_log, refuse
                     host.take_back(process)
-                    self._process = None
+                    self._process, self._has_ended_well = None, True
                     return "its process went on to another task"
                 case control.Idle():
                     process.kill()
@@ -286,6 +299,7 @@ class AttemptRunner:
         ):
             cause = "its worker lost contact with the scheduler"
             self._log.say(f"The task was killed: {cause}.")
+        self._has_ended_well = code == 0 and not (self._kill_cause or cause)
         ending = self._kill_cause or cause or f"its process {describe_exit(code)}"
         if self._finished or self._kill_cause or cause:
             return ending
@@ -304,6 +318,12 @@ class AttemptRunner:
             return None
         if kind == "SetTimeLimit":
             self._set_time_limit(body["seconds"], body["cause"])
+            return None
+        if kind == "CallbackFailed" and self._process:
+            output = self._process.output
+            output.drain()
+            name, error = (output.masker.text(body[field]) for field in ("name", "error"))
+            self._report_failure(Failure(body["kind"], name, error, self._log.tail()))
             return None
         if kind in HITL_REQUESTS:
             raise Invalid(HUMAN_IN_THE_LOOP)
@@ -339,6 +359,13 @@ class AttemptRunner:
             raise
         if self._process:
             self._limit_hooks(self._shared.overtime_s, "[core] task_success_overtime")
+
+    def _report_failure(self, failure: Failure) -> None:
+        self._failures += 1
+        if self._failures <= MAX_CALLBACK_FAILURES:
+            error = failure.error[:MAX_ERROR_CHARS].replace("\0", "\\0")
+            short = msgspec.structs.replace(failure, error=error)
+            self._link.post(CallbackFailed(self.id, self._failures, short))
 
     def _open_log(self) -> None:
         order, logs = self._order, self._shared.logs

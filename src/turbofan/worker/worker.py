@@ -184,14 +184,14 @@ class Worker:
     async def _run_attempt(self, attempt: AttemptRunner) -> None:
         cause = await attempt.run()
         del self._attempts[attempt.id]
-        self._report_gone(attempt.id, cause)
+        self._report_gone(attempt.id, cause, attempt.is_returned)
 
-    def _report_gone(self, attempt: str, cause: str) -> None:
+    def _report_gone(self, attempt: str, cause: str, is_returned: bool = False) -> None:
         self._unacknowledged.add(attempt)
         forget = functools.partial(self._unacknowledged.discard, attempt)
         # While attempts wait here, a claim is about to come, and freed slots would only add more.
         has_backlog = any(not other.is_claimed for other in reversed(self._attempts.values()))
-        self._link.post(work.Gone(attempt, cause), lazy=has_backlog, on_ack=forget)
+        self._link.post(work.Gone(attempt, cause, is_returned), lazy=has_backlog, on_ack=forget)
 
     async def _plan(self, order: work.Plan) -> None:
         self._link.post(await self._planner.plan(order))

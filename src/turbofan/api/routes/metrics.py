@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import accumulate
+from typing import get_args
 
 from fastapi import Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -18,6 +19,7 @@ from turbofan.api.routing import Router
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
 from turbofan.errors import Unavailable
 from turbofan.operations.backend import Backend
+from turbofan.protocol.callbacks import CallbackKind
 from turbofan.protocol.commands import GetPools, GetStats, Histogram, PoolUse, Stats
 
 # A token expires, and Prometheus cannot log in again, so it may send a password instead.
@@ -59,6 +61,7 @@ class _Scheduler(Collector):
         yield GaugeMetricFamily(*up, 1)
         yield from _pools(pools)
         yield from _counts(stats)
+        yield _callback_failures(stats)
         yield from _histograms(stats.histograms)
 
 
@@ -92,6 +95,15 @@ def _counts(stats: Stats) -> Iterator[Metric]:
                 gauge.add_metric([state.value], live.get(state, 0))
         yield gauge
         yield counter
+
+
+def _callback_failures(stats: Stats) -> Metric:
+    counter = CounterMetricFamily(
+        "turbofan_callback_failures", "Failed callbacks, e-mails and listeners.", labels=["kind"]
+    )
+    for kind in get_args(CallbackKind):
+        counter.add_metric([kind], stats.callback_failures.get(kind, 0))
+    return counter
 
 
 def _histograms(histograms: dict[str, Histogram]) -> Iterator[Metric]:

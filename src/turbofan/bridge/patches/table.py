@@ -9,12 +9,15 @@ To patch something, write the wrapper in the module for its subject, and add it 
 
 from turbofan.bridge.patches import (
     allowed_classes,
+    callback_failures,
     causes,
     cron,
     dags,
     groups,
     items,
+    lineage,
     log_text,
+    mail,
     params,
     partitions,
     pulls,
@@ -42,7 +45,7 @@ from turbofan.bridge.patches.airflow2 import (
 )
 from turbofan.bridge.patches.airflow2.table import POD_OPERATOR
 from turbofan.bridge.patches.hooks import Wrapper, patch
-from turbofan.bridge.sdk import PATHS
+from turbofan.bridge.sdk import LINEAGE_EVENTS_PATH, PATHS
 
 _BASES = "airflow.sdk.bases"
 _DEFINITIONS = "airflow.sdk.definitions"
@@ -113,6 +116,13 @@ PATCHES: dict[str, list[Wrapper]] = {
     "airflow.sdk.configuration:conf.get": [runner.remembering_settings],
     f"{_EXECUTION}.context:OutletEventAccessor.add_partitions": [partitions.refused],
     "structlog.processors:JSONRenderer.__call__": [log_text.accepting_any_text],
+    # Callbacks, e-mail and listeners
+    PATHS["run_task_callbacks"]: [callback_failures.of_task_callbacks],
+    PATHS["send_error_email"]: [callback_failures.of_email, mail.through_smtp_settings],
+    PATHS["after_listener_call"]: [callback_failures.of_listeners],
+    "airflow.providers.openlineage.plugins.listener:ProcessPoolExecutor": [lineage.on_a_thread],
+    LINEAGE_EVENTS_PATH: [lineage.with_consumed_events],
+    "airflow.models.dagrun:DagRun.fetch_task_instances": [lineage.fetching_instances],
     # The rest of Airflow 2
     f"{_DEFINITIONS}.dag:DAG": [imports.with_methods(schedules.DagMethods, queries.DagMethods)],
     f"{_DEFINITIONS}.dag:DAG.__setattr__": [schedules.noting_assignments],

@@ -1,18 +1,22 @@
 """Callbacks, e-mail and listeners for a state that no task's process saw."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowException
 from airflow.sdk.execution_time.context import set_current_context
-from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance, TaskRunnerMarker
 from airflow.sdk.listener import get_listener_manager
 
 from turbofan import clock
 from turbofan.bridge import sdk
+from turbofan.bridge.parse.describe import listeners
 from turbofan.bridge.patches.airflow2 import dialect, sla
+from turbofan.bridge.patches.callback_failures import name_of, report
 from turbofan.bridge.sdk import DagRun, TaskInstanceState
+from turbofan.bridge.task import run_model
 from turbofan.bridge.task.instance import log
 from turbofan.protocol import control
 
@@ -58,7 +62,13 @@ def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:
             context = ti.get_template_context()
         context["reason"] = reason
         _call(callbacks, getattr(dag, callbacks), context)
-    _tell_listeners(f"on_dag_run_{state}", {"dag_run": run, "msg": reason})
+    if listeners.wanted(event := f"on_dag_run_{state}"):
+        # A listener may hand its work to a thread, and wait for that when it is told to stop.
+        component = {"component": TaskRunnerMarker()}
+        _tell_listeners("on_starting", component)
+        message = "started" if state == "running" else reason
+        _tell_listeners(event, {"dag_run": run_model.of(dag, job), "msg": message})
+        _tell_listeners("before_stopping", component)
 
 
 def _report_sla_miss(dag: DAG, run: Any, cause: str) -> None:
@@ -69,8 +79,12 @@ def _report_sla_miss(dag: DAG, run: Any, cause: str) -> None:
     for callback in callbacks:
         try:
             callback(*arguments)
-        except Exception:
+        except Exception as error:
             log.exception("Reporting the SLA miss failed")
+            if callback is sla.send_email:
+                report("email", "e-mail of an SLA miss", error)
+            else:
+                report("callback", f"sla_miss_callback {name_of(callback)}", error)
 
 
 def _call(kind: str, callbacks: Any, context: Any) -> None:
@@ -79,14 +93,13 @@ def _call(kind: str, callbacks: Any, context: Any) -> None:
         try:
             with set_current_context(context):
                 callback(context)
-        except Exception:
+        except Exception as error:
             log.exception(f"{kind} failed")
+            report("callback", f"{kind} {name_of(callback)}", error)
 
 
 def _tell_listeners(event: str, arguments: dict[str, Any]) -> None:
     # The SDK declares no run events, so such a hook exists only if some listener has it.
     if hook := getattr(get_listener_manager().hook, event, None):
-        try:
+        with suppress(Exception):  # `patches.callback_failures` has logged and reported it.
             hook(**arguments)
-        except Exception:
-            log.exception("A listener failed")

@@ -14,6 +14,7 @@ from airflow.sdk.observability.metrics import stats_utils
 
 from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import LoadedFile, describe
+from turbofan.bridge.patches import callback_failures
 from turbofan.bridge.patches.runner import Supervision
 from turbofan.bridge.process import child, memory
 from turbofan.bridge.process.comms import COMMS
@@ -34,6 +35,7 @@ def prepare(loaded: LoadedFile) -> None:
 def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> None:
     child.set_title(f"spare {order.source.file}")
     COMMS.open_ahead()
+    callback_failures.is_watching = True
     sdk.initialize_stats(
         factory=stats_utils.get_stats_factory(),
         export_legacy_names=conf.getboolean("metrics", "legacy_names_on"),

@@ -8,8 +8,8 @@ import typer
 
 from turbofan import clock
 from turbofan.cli import lookup, options, store
+from turbofan.cli.dags import alerts, runs, schedules
 from turbofan.cli.dags import files as dag_files
-from turbofan.cli.dags import runs, schedules
 from turbofan.cli.local import rehearse
 from turbofan.cli.options import Bundles, DagId, Format, Output, Yes
 from turbofan.cli.output import plural, say, show, warn
@@ -141,6 +141,7 @@ def delete(dag_id: DagId, yes: Yes = False) -> None:
 app.command()(schedules.next_execution)
 app.command("test")(rehearse.test_dag)
 app.add_typer(runs.app)
+app.add_typer(alerts.app)
 app.add_typer(dag_files.app)
 
 

@@ -1,5 +1,6 @@
 """How a run ended: a document for scripts, and a summary for people."""
 
+import shlex
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,6 +23,7 @@ from turbofan.store.database import Database
 from turbofan.store.queries.instances import INSTANCES, InstanceRecord
 from turbofan.store.queries.runs import RunRecord, get_run
 from turbofan.store.queries.taskdata import XCOMS
+from turbofan.store.runs.callback_failures import CALLBACK_FAILURES, CallbackFailure
 
 MAX_ROWS = 30
 MAX_LOGS = 3
@@ -36,6 +38,7 @@ class Report:
     spec: DagSpec
     instances: list[InstanceRecord]
     progress: dict[str, StreamProgress]
+    callback_failures: list[CallbackFailure]
 
     @classmethod
     def read(cls, database: Database, dag_id: str, run_id: str) -> "Report":
@@ -44,9 +47,10 @@ class Report:
             spec = load_spec(connection, run.version_id) if run.version_id else DagSpec(dag_id)
             instances = INSTANCES.where(run=run.id).fetch(connection)
             progress = progress_in_run(connection, dag_id, run_id)
+            failures = CALLBACK_FAILURES.where(run=run.id).order_by("at").fetch(connection)
         # Sorted here, since a database's collation may put the ids in another order.
         instances.sort(key=lambda instance: (instance.task_id, instance.map_index))
-        return cls(database, run, spec, instances, progress)
+        return cls(database, run, spec, instances, progress, failures)
 
     def document(self) -> dict[str, Any]:
         with self.database.read() as connection:
@@ -85,7 +89,10 @@ class Report:
                 }
             tasks.append(task)
         run = self.run
-        return {"dag_id": run.dag_id, "run_id": run.run_id, "state": run.state, "tasks": tasks}
+        whole = {"dag_id": run.dag_id, "run_id": run.run_id, "state": run.state, "tasks": tasks}
+        names = ("task_id", "map_index", "try_number", "kind", "name", "error")
+        failures = [{n: getattr(each, n) for n in names} for each in self.callback_failures]
+        return whole | ({"callback_failures": failures} if failures else {})
 
     def summarize(self, file: TextIO, *, interrupted: bool = False, quote: bool = True) -> None:
         """With `quote`, also show the logs of failed tasks, or what the last task printed."""
@@ -94,6 +101,7 @@ class Report:
         console.print(self._headline(interrupted), soft_wrap=True)
         for line in draw(self._rows(), MAX_ROWS, console):
             console.print(line, soft_wrap=True)
+        self._list_callback_failures(console)
         failed = [instance for instance in self.instances if instance.state is TaskState.FAILED]
         if not quote or (not interrupted and self._quote_failures(console, failed)):
             return
@@ -102,6 +110,16 @@ class Report:
         folder = self.database.settings.home.run_logs(self.run.dag_id, self.run.run_id)
         if folder.exists():
             console.print(Text(f"\nLogs: {one_line(str(folder))}", style="dim"), soft_wrap=True)
+
+    def _list_callback_failures(self, console: Console) -> None:
+        if failures := self.callback_failures:
+            lines = [
+                one_line(f"{each.task_id or 'the run'}: {each.name}: {each.error}")
+                for each in failures[:MAX_ROWS]
+            ]
+            run = shlex.join((self.run.dag_id, self.run.run_id))
+            more = f"Their logs: turbofan dags list-callback-failures --log {run}"
+            _quote(console, f"{plural(len(failures), 'callback')} failed:", [*lines, more])
 
     def _headline(self, interrupted: bool) -> Text:
         run = self.run

@@ -3,6 +3,8 @@
 import time
 from datetime import timedelta
 
+from msgspec.structs import replace
+
 from turbofan.core.reasons import Blocker, Reason, Ref, Waiter
 from turbofan.core.states import RunState, RunType
 from turbofan.core.why import Explainer
@@ -25,6 +27,7 @@ from turbofan.scheduler.runs.create import run_id_for
 from turbofan.scheduler.runs.loading import find_run
 from turbofan.scheduler.runs.schedules import Schedules
 from turbofan.scheduler.transaction import Transaction
+from turbofan.scheduler.workers.callback_failures import CallbackFailures
 from turbofan.scheduler.workers.callbacks import Callbacks
 from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.roster import Roster, attempts_of
@@ -118,8 +121,10 @@ def _hold_if(tx: Transaction, inbox: Inbox, is_early: bool) -> None:
 
 
 @handles(GetStats, read_only=True)
-def get_stats(tx: Transaction, query: GetStats, *, statistics: Statistics) -> Stats:
-    return statistics.report(tx.engine.world)
+def get_stats(
+    tx: Transaction, query: GetStats, *, statistics: Statistics, failures: CallbackFailures
+) -> Stats:
+    return replace(statistics.report(tx.engine.world), callback_failures=failures.counts)
 
 
 @handles(GetWorkers, read_only=True)

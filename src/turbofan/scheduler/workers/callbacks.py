@@ -1,20 +1,31 @@
-"""Callbacks that no task process runs. Each is stored with its cause, and starts at most once."""
+"""Callbacks that no task process runs.
+
+Each is stored in the commit that causes it, and a worker claims it only once its process is ready.
+So one that has not begun outlives any restart, and one that has begun is never started again. If
+its worker is lost after the claim, that is recorded as its failure.
+"""
 
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from turbofan.core.effects import Notify
 from turbofan.core.model import UNMAPPED, Instance, Run
+from turbofan.core.reasons import Ref
 from turbofan.core.states import TaskState
+from turbofan.protocol.callbacks import Failure, cut_short
 from turbofan.protocol.work import Grant, InstanceKey, RunCallback
 from turbofan.scheduler.connections import KnownWorker
 from turbofan.scheduler.inbox import Inbox
 from turbofan.scheduler.transaction import Transaction
 from turbofan.scheduler.workers import grants
+from turbofan.scheduler.workers.callback_failures import CallbackFailures
 from turbofan.scheduler.workers.roster import Roster
+from turbofan.store.queries.dags import VERSIONS
+from turbofan.store.queries.runs import RUNS
 from turbofan.store.runs import callbacks
 
 MAX_AT_ONCE = 32
@@ -31,7 +42,8 @@ class Callback:
 
 
 class Callbacks:
-    def __init__(self, roster: Roster, inbox: Inbox) -> None:
+    def __init__(self, roster: Roster, inbox: Inbox, failures: CallbackFailures) -> None:
+        self._failures = failures
         self._roster = roster
         self._inbox = inbox
         self.pending: dict[str, Callback] = {}
@@ -63,6 +75,7 @@ class Callbacks:
             state=str(notify.state),
             cause=notify.cause,
             is_mark=notify.is_mark,
+            facts={} if notify.instance else _facts(tx, run),
         )
         self.pending[callback_id] = Callback(order, grant, run)
         callbacks.put(tx.connection, callback_id, run.id, (order, grant, None))
@@ -73,6 +86,7 @@ class Callbacks:
         for callback_id, callback in list(self.pending.items()):
             owner = callback.run.owner
             if owner and owner not in workers.workers:
+                self.fail(tx, callback_id, "lost", cut_short("its `turbofan run` has ended"))
                 self.end(tx, callback_id)
             elif callback.worker is None and room > 0 and (takers := workers.takers(owner)):
                 room -= 1
@@ -88,23 +102,35 @@ class Callbacks:
         callbacks.put(tx.connection, callback_id, callback.run.id, body)
         return callback.grant
 
-    def gone(self, tx: Transaction, callback_id: str, worker: KnownWorker) -> None:
+    def gone(
+        self, tx: Transaction, callback_id: str, worker: KnownWorker, is_returned: bool = False
+    ) -> None:
         callback = self.pending[callback_id]
         if callback.worker != worker.id:
             return
-        if callback.claimed:
+        if callback.claimed and not is_returned:
             self.end(tx, callback_id)
         else:
-            callback.worker = None
+            callback.worker, callback.claimed = None, False
+            body = (callback.order, callback.grant, None)
+            callbacks.put(tx.connection, callback_id, callback.run.id, body)
 
     def reconcile(self, tx: Transaction, worker: KnownWorker, held: set[str]) -> set[str]:
         """Settle the callbacks that a worker no longer has. Returns those that it rightly has."""
         for callback_id, callback in list(self.pending.items()):
             if callback_id not in held:
+                if callback.claimed and callback.worker == worker.id:
+                    self.fail(tx, callback_id, "lost", cut_short("their worker was lost"))
                 self.gone(tx, callback_id, worker)
             elif callback.worker is None:
                 callback.worker = worker.id
         return held & self.pending.keys()
+
+    def fail(self, tx: Transaction, callback_id: str, suffix: object, failure: Failure) -> None:
+        run, order = self.pending[callback_id].run, self.pending[callback_id].order
+        ref = run.ref if order.of_run else Ref(*msgspec.structs.astuple(order.key))
+        try_number = None if order.of_run else order.try_number
+        self._failures.add(tx, f"{callback_id}:{suffix}", run, ref, try_number, failure)
 
     def forget_runs(self, tx: Transaction, run_pks: set[int]) -> None:
         for callback_id, callback in list(self.pending.items()):
@@ -115,6 +141,20 @@ class Callbacks:
         del self.pending[callback_id]
         callbacks.delete(tx.connection, callback_id)
         self._inbox.release_held()
+
+
+def _facts(tx: Transaction, run: Run) -> dict[str, Any]:
+    """What Airflow's own `DagRun` has and the SDK's lacks."""
+    stored = RUNS.where(id=run.id).first(tx.connection)
+    version = VERSIONS.where(id=run.version.id).first(tx.connection)
+    return {
+        "queued_at": run.queued_at,
+        "triggered_by": stored and stored.triggered_by,
+        "note": stored and stored.note,
+        "version_number": version and version.number,
+        "bundle_name": run.version.source.bundle_name,
+        "bundle_version": run.version.source.bundle_version,
+    }
 
 
 def _context_instance(run: Run) -> Instance | None:

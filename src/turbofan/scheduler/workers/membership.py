@@ -10,12 +10,14 @@ import time
 from functools import partial
 from math import inf
 
+from turbofan.protocol.callbacks import cut_short
 from turbofan.protocol.work import Hello, Kill
 from turbofan.scheduler.connections import KnownWorker, Sender
 from turbofan.scheduler.inbox import Inbox
 from turbofan.scheduler.runs.schedules import Schedules
 from turbofan.scheduler.runs.timetables import Timetables
 from turbofan.scheduler.transaction import Transaction
+from turbofan.scheduler.workers.callback_failures import CallbackFailures
 from turbofan.scheduler.workers.callbacks import Callbacks
 from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.dispatch import Dispatcher
@@ -35,6 +37,7 @@ class Membership:
         dispatcher: Dispatcher,
         triggers: TriggerPlacement,
         callbacks: Callbacks,
+        failures: CallbackFailures,
         timetables: Timetables,
         schedules: Schedules,
     ) -> None:
@@ -45,6 +48,7 @@ class Membership:
         self._dispatcher = dispatcher
         self._triggers = triggers
         self._callbacks = callbacks
+        self._failures = failures
         self._timetables = timetables
         self._schedules = schedules
         self._checked_at = 0.0
@@ -104,7 +108,8 @@ class Membership:
             worker.sender.worker = None
         workers.delete(tx.connection, worker.id)
         self.update_routes(tx)
-        for _, attempt in attempts_of(tx, worker):
+        for instance, attempt in attempts_of(tx, worker):
+            self._failures.add_of_task(tx, f"{attempt.id}:lost", instance, cut_short(cause))
             tx.engine.gone(attempt.id, cause)
         if worker.info.kind == "run":
             tx.engine.lose_owner(worker.id, "the `turbofan run` that executed it has ended")

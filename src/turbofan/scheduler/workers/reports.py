@@ -7,6 +7,7 @@ from turbofan.core.model import Instance
 from turbofan.core.outcomes import EndedTask, Succeeded
 from turbofan.core.states import TaskState
 from turbofan.errors import Invalid, Stale
+from turbofan.protocol.callbacks import CallbackFailed
 from turbofan.protocol.work import (
     Claim,
     Draining,
@@ -31,6 +32,7 @@ from turbofan.scheduler.sdk.registry import Caller, SdkRequests
 from turbofan.scheduler.sdk.xcom_cache import XComCache
 from turbofan.scheduler.transaction import Transaction
 from turbofan.scheduler.workers import grants
+from turbofan.scheduler.workers.callback_failures import CallbackFailures
 from turbofan.scheduler.workers.callbacks import Callbacks
 from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.membership import Membership
@@ -136,10 +138,21 @@ def finish(
         streams.forget_checkpoints(tx.connection, [instance.key])
 
 
+@handles(CallbackFailed, reads_runs=False)
+def callback_failed(
+    tx: Transaction, message: CallbackFailed, *, callbacks: Callbacks, failures: CallbackFailures
+) -> None:
+    callback = callbacks.pending.get(message.attempt)
+    if callback and callback.claimed and callback.worker == _worker(tx).id:
+        callbacks.fail(tx, message.attempt, message.number, message.failure)
+    elif instance := _own_instance(tx, message.attempt):
+        failures.add_of_task(tx, f"{message.attempt}:{message.number}", instance, message.failure)
+
+
 @handles(Gone, reads_runs=False)
 def gone(tx: Transaction, message: Gone, *, callbacks: Callbacks) -> None:
     if message.attempt in callbacks.pending:
-        callbacks.gone(tx, message.attempt, _worker(tx))
+        callbacks.gone(tx, message.attempt, _worker(tx), message.is_returned)
     elif _own_instance(tx, message.attempt):
         tx.engine.gone(message.attempt, message.cause)
 

@@ -130,13 +130,28 @@ tries = Table(
     *_try_columns(),
 )
 
-# Callbacks that are due and that no worker has claimed yet.
+# Callbacks that are due or running.
 callbacks = Table(
     "callbacks",
     metadata,
     Column("id", Text, primary_key=True),
     Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), nullable=False, index=True),
     Column("body", Json, nullable=False),
+)
+
+callback_failures = Table(
+    "callback_failures",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("task_id", Text),
+    Column("map_index", Integer, nullable=False),
+    Column("try_number", Integer),
+    Column("at", Instant, nullable=False, index=True),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("error", Text, nullable=False),
+    Column("log", Text, nullable=False),
 )
 
 backfills = Table(

@@ -7,12 +7,14 @@ from fastapi import APIRouter, Response
 
 from turbofan.core.reasons import Ref
 from turbofan.core.states import RUN_FINISHED
+from turbofan.operations import callbacks
 from turbofan.operations.backend import Definition
 from turbofan.operations.masking import Visible
 from turbofan.operations.streams import progress_in_run
 from turbofan.store.assets import events as asset_events
 from turbofan.store.queries.instances import INSTANCES
 from turbofan.store.queries.runs import RunRecord, get_run
+from turbofan.store.runs.callback_failures import CALLBACK_FAILURES
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import instance_table
 from turbofan.web.pages.dag import DagView, folds_of
@@ -22,6 +24,7 @@ from turbofan.web.visit import Viewer, Visit
 router = APIRouter()
 
 TIMELINE_ROWS = 200
+SHOWN_CALLBACK_FAILURES = 10
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,14 @@ class RunView:
 
     def page(self, template: str, **values: Any) -> Response:
         waiters = reasons.in_run(self.visit, self.run)
+        failures = CALLBACK_FAILURES.where(run=self.run.id).order_by("-at")
+        with self.visit.read() as connection:
+            latest = failures.fetch(connection, SHOWN_CALLBACK_FAILURES)
+            count = failures.count(connection) if latest else 0
         return self.visit.page(
             template,
+            callback_failures=callbacks.masked(self.visit.backend, latest),
+            callback_failure_count=count,
             run=self.run,
             ref=Ref(self.run.dag_id, self.run.run_id),
             definition=self.definition,

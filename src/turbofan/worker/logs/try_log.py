@@ -1,13 +1,16 @@
 """An attempt's log, which opens with the start-up line."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 
 from turbofan.protocol.work import Startup
 from turbofan.worker.logs.account import Account
-from turbofan.worker.logs.sink import Event, LogSink, event
+from turbofan.worker.logs.sink import Event, LogSink, encode, event
 
 MAX_HELD_EVENTS = 2000
+TAIL_EVENTS = 30
+TAIL_BYTES = 64 * 1024
 
 
 class TryLog:
@@ -19,6 +22,7 @@ class TryLog:
         self._sink: LogSink | None = None
         self._held: list[Event] | None = []
         self._marks: dict[str, str] = {}
+        self._tail: deque[Event] = deque(maxlen=TAIL_EVENTS)
 
     @property
     def has_begun(self) -> bool:
@@ -28,7 +32,15 @@ class TryLog:
         """Until now the attempt may turn out not to be ours, and its log is left alone."""
         self._sink = sink
 
+    def tail(self) -> str:
+        """The last events, as JSON lines."""
+        lines = encode(self._tail)
+        if len(lines) > TAIL_BYTES:
+            lines = lines[-TAIL_BYTES - 1 :].partition(b"\n")[2]
+        return lines.decode()
+
     def write(self, events: list[Event]) -> None:
+        self._tail += events
         if self._held is not None:
             self._held += events
             if len(self._held) > MAX_HELD_EVENTS:

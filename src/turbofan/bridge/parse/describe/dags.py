@@ -15,7 +15,7 @@ from turbofan.bridge.parse.describe import assets, late_failures, listeners, ref
 from turbofan.bridge.parse.describe.loading import LoadedFile
 from turbofan.bridge.parse.describe.problems import Refused, explain
 from turbofan.bridge.parse.describe.schedules import describe_schedule
-from turbofan.bridge.parse.describe.tasks import describe_tasks
+from turbofan.bridge.parse.describe.tasks import describe_tasks, sends_email
 from turbofan.bridge.parse.describe.values import plain, seconds
 from turbofan.bridge.patches.airflow2 import dialect, schedules, sla
 from turbofan.bridge.sdk import is_arg_set, redact
@@ -161,6 +161,7 @@ def _details(dag: DAG, schedule: ScheduleSpec, root: Path) -> dict[str, Any]:
         "default_args": {
             k: dag.default_args[k] for k in SHOWN_DEFAULT_ARGS if k in dag.default_args
         },
+        "sends_email": any(map(sends_email, dag.tasks)),
         "has_sla": _has_ignored_sla(dag),
         "ignored_executor_config": _ignored_executor_config(dag),
         "owner_links": dag.owner_links,

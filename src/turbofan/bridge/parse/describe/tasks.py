@@ -171,9 +171,12 @@ def _is_empty(task: Any) -> bool:
     return bool(task.inherits_from_empty_operator and not does_more)
 
 
+def sends_email(task: Any) -> bool:
+    return bool(task.email and (task.email_on_failure or task.email_on_retry))
+
+
 def _has_failure_hooks(task: Any) -> bool:
-    mails = task.email and (task.email_on_failure or task.email_on_retry)
-    return bool(task.on_failure_callback or task.on_retry_callback or mails)
+    return bool(task.on_failure_callback or task.on_retry_callback or sends_email(task))
 
 
 def _start_trigger(task: Any) -> TriggerSpec | None:
