@@ -27,6 +27,7 @@ def restored(edited, stored, key="cfg"):
         ),
         ('{"pass\\u0077ord": "x"}', '{"pass\\u0077ord": "***"}'),
         ('["https://me:pw@h", "https://h"]', '["***", "https://h"]'),
+        ('["https:\\/\\/me:pw@h"]', '["***"]'),
         ('{"cfg": "{\\"token\\": \\"x\\"}"}', '{"cfg": "***"}'),
         ('{"host": "h", "password": "x"y", "n": 1', '{"host": "h", "password": ***'),
         ('{"password" "x"}', '{"password" ***'),

@@ -67,7 +67,7 @@ def in_environment(sensitive: Sensitive, name: str, text: str) -> Iterator[str]:
 def in_data(sensitive: Sensitive, value: Any, name: str | None = None) -> list[str]:
     """In an XCom, a conf or the like."""
     whole = as_text(value)
-    if not (sensitive.matches(name) or sensitive.may_occur_in(whole) or "://" in whole):
+    if not (sensitive.matches(name) or sensitive.may_occur_in(whole) or places.may_have_url(whole)):
         return []
     found = (
         secret

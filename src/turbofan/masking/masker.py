@@ -112,8 +112,11 @@ class Masker:
         return "\\" in source or self._may_mask(source)
 
     def _may_mask(self, text: str) -> bool:
-        has_url = "://" in text and "@" in text
-        return has_url or self.sensitive.may_occur_in(text) or any(self._spellings_in(text))
+        return (
+            places.may_have_url(text)
+            or self.sensitive.may_occur_in(text)
+            or any(self._spellings_in(text))
+        )
 
     def _value(self, value: Any, is_hidden: bool, levels_left: int) -> Any:
         if isinstance(value, str):

@@ -31,8 +31,13 @@ class Place(NamedTuple):
 
 
 def may_have_any(sensitive: Sensitive, text: str) -> bool:
-    """A quick test. In JSON, an escape can spell a name."""
-    return sensitive.may_occur_in(text) or "://" in text or "\\u" in text
+    """A quick test. In JSON, an escape can spell a name or a slash."""
+    return sensitive.may_occur_in(text) or may_have_url(text) or "\\" in text
+
+
+def may_have_url(text: str) -> bool:
+    """One with a password."""
+    return "://" in text and "@" in text
 
 
 def in_setting(sensitive: Sensitive, text: str, name: str = "") -> list[Place]:
@@ -69,7 +74,7 @@ def in_host(sensitive: Sensitive, host: str) -> list[Place]:
 
 
 def in_urls(text: str) -> Iterator[Place]:
-    if "://" in text and "@" in text:
+    if may_have_url(text):
         yield from (Place(*url.span(1), "url", "password") for url in _URL_PASSWORD.finditer(text))
 
 
