@@ -226,6 +226,6 @@ def test_an_id_cannot_lead_to_another_file(rest, etl_run):
 
 
 def test_a_route_that_turbofan_lacks_says_so(rest, etl_run):
-    assert "has no route" in rest.get("eventLogs", 404)["detail"]
+    assert "has no route" in rest.get("plugins", 404)["detail"]
     assert "not support DELETE" in rest.delete(f"{etl_run}/taskInstances/flaky", 405)["detail"]
     rest.post("connections/test", {"connection_id": "c", "conn_type": "http"}, 403)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.commands import Commands
-from tests.support.product import PASSWORD
+from tests.support.product import PASSWORD, Product
 from tests.support.rest import Rest
 from tests.support.web import Visitor, serve_dags
 from turbofan import clock
@@ -20,6 +20,16 @@ DAGS = """
 """
 SECRET = "hunter2-of-the-audit"
 TOKENS = "/api/turbofan/tokens"
+
+
+@pytest.fixture(
+    scope="module", params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
+)
+def shared_product(request, tmp_path_factory):
+    url = "" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    with Product(tmp_path_factory.mktemp("audit")) as product:
+        product.env["TURBOFAN_DATABASE_URL"] = url
+        yield product
 
 
 @pytest.fixture(scope="module")

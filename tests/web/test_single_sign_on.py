@@ -188,8 +188,8 @@ def test_someone_in_no_mapped_group_gets_no_access(shared_product, page):
     [
         ({"iat": 1000, "exp": 2000}, "expired"),
         ({"key": "another"}, "signature"),
-        ({"aud": ["other"], "azp": "turbofan"}, "aud"),
-        ({"iss": "http://localhost:1"}, "iss"),
+        pytest.param({"aud": ["other"], "azp": "turbofan"}, "aud", marks=pytest.mark.slow),
+        pytest.param({"iss": "http://localhost:1"}, "iss", marks=pytest.mark.slow),
     ],
     ids=["expired", "wrongly signed", "for another client", "of another issuer"],
 )
