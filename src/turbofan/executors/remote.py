@@ -16,7 +16,7 @@ from turbofan.procs.identity import ProcessId
 from turbofan.protocol.link import Link
 from turbofan.protocol.remote import TOKEN_SETTING, Servers, worker_token
 from turbofan.protocol.work import Start, WorkerInfo
-from turbofan.settings import Settings
+from turbofan.settings import Settings, configured_dialect
 from turbofan.worker.bundles.bundles import configured
 from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.worker import Worker
@@ -43,7 +43,8 @@ async def work(
     grace_s = settings.number("TURBOFAN_SHUTDOWN_GRACE_S", 30)
     configured(settings)
     link, broker = Link(Servers(urls, token).dial), Broker(settings)
-    info = WorkerInfo(str(uuid.uuid4()), "remote", ProcessId.of(), queues, lease_s)
+    dialect = configured_dialect(settings.environ) or 3
+    info = WorkerInfo(str(uuid.uuid4()), "remote", ProcessId.of(), queues, lease_s, dialect)
 
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -37,6 +37,8 @@ class WorkerInfo(Struct, frozen=True):
     """A remote worker's queues."""
     lease_s: float = 30
     """After this long without contact, the scheduler takes the worker's attempts as lost."""
+    dialect: int = 3
+    """What a remote worker gives the DAG files that could be either Airflow's."""
 
 
 class Welcome(Struct, frozen=True):

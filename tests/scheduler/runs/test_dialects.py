@@ -7,7 +7,10 @@ import pytest
 from tests.support.core import START, task
 from tests.support.stepped import SteppedScheduler
 from turbofan.core.spec import RunSlot, ScheduleSpec
+from turbofan.errors import Invalid
+from turbofan.procs.identity import ProcessId
 from turbofan.protocol.commands import SetPaused, TriggerRun
+from turbofan.protocol.work import Hello, WorkerInfo
 from turbofan.store.queries.runs import RUNS
 
 TODAY = RunSlot(*[START - timedelta(hours=3)] * 4)
@@ -58,3 +61,8 @@ def test_runs_that_are_triggered_in_one_moment_each_get_a_logical_date(site):
     runs = site.fetch(RUNS)
     assert len({run.logical_date for run in runs if run.logical_date >= START}) == 3
     assert {run.data_interval_end for run in runs} == {TODAY.data_interval_end}
+
+
+def test_a_remote_worker_with_another_default_dialect_is_refused(site):
+    with pytest.raises(Invalid, match="TURBOFAN_DIALECT is 3, and this worker's is 2"):
+        site.call(Hello(WorkerInfo("far", "remote", ProcessId.of(), dialect=2)))

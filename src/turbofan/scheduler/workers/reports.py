@@ -36,6 +36,7 @@ from turbofan.scheduler.workers.callback_failures import CallbackFailures
 from turbofan.scheduler.workers.callbacks import Callbacks
 from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.membership import Membership
+from turbofan.settings import configured_dialect
 from turbofan.store.runs import state_writes
 from turbofan.store.tasks import streams
 
@@ -45,6 +46,12 @@ _NOT_WANTED = "This attempt has ended or been replaced."
 @handles(Hello)
 def hello(tx: Transaction, message: Hello, *, membership: Membership) -> Welcome:
     assert tx.envelope
+    dialect = configured_dialect(tx.settings.environ) or 3
+    if message.worker.kind == "remote" and message.worker.dialect != dialect:
+        raise Invalid(
+            f"The server's TURBOFAN_DIALECT is {dialect}, and this worker's is "
+            f"{message.worker.dialect}, so they would read DAG files differently. Set both alike."
+        )
     membership.greet(tx, tx.envelope.sender, message)
     return Welcome(clock.now())
 
