@@ -68,8 +68,9 @@ with DAG("careless", params={"pin": Param("", format="password"), "api_key": "HU
             raise OSError(f"cannot reach {value}")
         return value
 
-    @task
-    def gather(results):
+    @task(params={"own": Param("hush-of-the-task".upper(), format="password")})
+    def gather(results, params):
+        spill(params["own"])
         for result in results:
             spill(result)
 

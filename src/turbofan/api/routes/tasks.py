@@ -8,6 +8,7 @@ from turbofan.api.documents import display_name, params_document
 from turbofan.api.routing import V2, Document, Router
 from turbofan.core.spec import TaskSpec
 from turbofan.errors import Invalid
+from turbofan.masking.names import MASK
 from turbofan.operations.backend import Backend, Definition
 
 router = Router(V2 + "/dags/{dag_id}/tasks")
@@ -67,6 +68,14 @@ def _documents(api: Backend, definition: Definition, tasks: tuple[TaskSpec, ...]
     return [_document(task, sorted(downstream[task.task_id]), params) for task in tasks]
 
 
+def _own_params(task: TaskSpec) -> Document:
+    """The parse has masked them, but for those that only their format marks as secret."""
+    return {
+        name: param | {"value": MASK} if param["schema"].get("format") == "password" else param
+        for name, param in task.details.get("params", {}).items()
+    }
+
+
 def _document(task: TaskSpec, downstream: list[str], dag_params: Document) -> Document:
     details = task.details
     return {
@@ -93,7 +102,7 @@ def _document(task: TaskSpec, downstream: list[str], dag_params: Document) -> Do
         "downstream_task_ids": downstream,
         "doc_md": details.get("doc_md"),
         "operator_name": task.operator,
-        "params": dag_params | details.get("params", {}),
+        "params": dag_params | _own_params(task),
         "class_ref": details.get("class_ref"),
         "is_mapped": task.length is not None,
         "extra_links": details.get("extra_links", []),

@@ -12,6 +12,7 @@ from turbofan.bridge import sdk
 from turbofan.bridge.process.comms import COMMS
 from turbofan.bridge.process.masks import masker
 from turbofan.bridge.sdk import TaskInstanceState
+from turbofan.core.spec import ParamSpec
 from turbofan.masking import finding
 from turbofan.protocol.secrets import SECRETS_FIELD
 from turbofan.protocol.work import Grant
@@ -42,10 +43,16 @@ def details(grant: Grant, bundle: PreparedBundle, file: str) -> StartupDetails:
     )
 
 
+def _spec(param: Any) -> ParamSpec:
+    """The scheduler knows only the DAG's params, and a task may have its own."""
+    return ParamSpec(param.schema, default=param.value)
+
+
 def make(details: StartupDetails, task: Any, bundle: PreparedBundle) -> RuntimeTaskInstance:
-    if params := task.params:
-        defaults = {name: params.get_param(name).value for name in params}
-        COMMS.mask(finding.in_data(masker().sensitive, defaults))
+    if task.params:
+        params = {name: _spec(task.params.get_param(name)) for name in task.params}
+        conf = details.ti_context.dag_run.conf or {}
+        COMMS.mask(finding.in_params(masker().sensitive, params, conf))
     fields = details.ti.model_dump(exclude_unset=True)
     fields[sdk.RUN_CONTEXT_ARGUMENT] = details.ti_context
     return RuntimeTaskInstance.model_construct(
