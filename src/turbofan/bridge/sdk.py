@@ -162,6 +162,14 @@ def execute_hooks(operator: Any) -> tuple[Any, Any]:
     return operator._pre_execute_hook, operator._post_execute_hook
 
 
+def is_stored_path(backend: Any, value: Any) -> bool:
+    """Whether the object storage backend takes this for the path of one of its files."""
+    try:
+        return backend._get_full_path(value) is not None
+    except (TypeError, ValueError):
+        return False
+
+
 def can_skip_downstream(operator_class: Any) -> bool:
     return bool(operator_class._can_skip_downstream)
 

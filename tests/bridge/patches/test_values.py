@@ -178,6 +178,17 @@ def test_a_value_is_the_same_through_a_backend_that_uses_airflows_json_classes(p
         "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH": volume.as_uri(),
         "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_THRESHOLD": "100",
     }
-    run = product.run(f"{PRELUDE}{SHARED}\nwith DAG('stored'): are_odd([odd()])", env=env)
+    tasks = f"""
+import pathlib, shutil
+with DAG("stored"):
+    large = task(task_id="large")(lambda: "lost" * 100)()
+    lose = task(task_id="lose")(lambda: shutil.rmtree(next(volume.rglob("large"))))()
+    volume = pathlib.Path("{volume}")
+    large >> lose >> task(task_id="read")(lambda value: value)(large)
+    are_odd([odd()])
+"""
+    run = product.run(PRELUDE + SHARED + tasks, env=env)
+    assert run.task("read")["state"] == "failed"
+    assert "is missing or damaged" in str(run.log("read"))
     assert run.value("are_odd") == [True]
     assert any(path.is_file() for path in volume.rglob("*"))

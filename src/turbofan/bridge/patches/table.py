@@ -98,6 +98,9 @@ PATCHES: dict[str, list[Wrapper]] = {
     "airflow.sdk.serde:deserialize": [values.reading_exact_forms],
     PATHS["matches_allowed_glob"]: [allowed_classes.as_globs],
     PATHS["allowed_expressions"]: [allowed_classes.naming_the_setting],
+    "airflow.providers.common.io.xcom.backend:XComObjectStorageBackend": [
+        values.refusing_lost_files
+    ],
     "airflow.utils.json:XComEncoder": [values.encoding_first],
     "airflow.utils.json:XComDecoder": [values.decoding_last],
     PATHS["xcom_push"]: [steering.reporting_choice, runner.keeping_result],

@@ -9,6 +9,7 @@ import json
 import math
 from typing import Any
 
+from turbofan.bridge import sdk
 from turbofan.bridge.values.decoding import decode
 from turbofan.bridge.values.encoding import encode
 
@@ -24,6 +25,23 @@ def reading_exact_forms(deserialize: Any) -> Any:
         return decode(o) if is_usual else deserialize(o, full, type_hint)
 
     return deserialize_exactly
+
+
+def refusing_lost_files(backend: Any) -> Any:
+    """The object storage backend gives a file's path as the value when it cannot read the file."""
+    read = backend.deserialize_value
+
+    @functools.wraps(read)
+    def read_or_fail(result: Any) -> Any:
+        value = read(result)
+        if type(value) is str and value == result.value and sdk.is_stored_path(backend, value):
+            raise FileNotFoundError(
+                f"The XCom in {value} is missing or damaged. Clear the task that made it."
+            )
+        return value
+
+    backend.deserialize_value = staticmethod(read_or_fail)
+    return backend
 
 
 def showing_any_value(show: Any) -> Any:

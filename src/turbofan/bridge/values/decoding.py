@@ -13,7 +13,7 @@ import structlog
 from airflow.sdk.serde import deserialize as deserialize_as_airflow
 
 from turbofan.bridge.values import classes, forms, frames, times
-from turbofan.bridge.values.forms import ENUM, Form
+from turbofan.bridge.values.forms import ENUM, StoredForm
 
 _FORMS = {(form.name, form.version): form for form in (*forms.FORMS, *times.FORMS, *frames.FORMS)}
 _NESTED = (list, dict)
@@ -47,7 +47,7 @@ def _open(envelope: dict[str, Any]) -> Any:
     return deserialize_as_airflow(envelope)
 
 
-def _build(form: Form, envelope: dict[str, Any]) -> Any:
+def _build(form: StoredForm, envelope: dict[str, Any]) -> Any:
     data = envelope["__data__"]
     if form.is_packed:
         data = msgspec.json.decode(zlib.decompress(base64.b64decode(data)))

@@ -20,7 +20,7 @@ from turbofan.bridge.values.forms import (
     ENUM,
     ENVELOPE_KEYS,
     EXACT_VERSION,
-    Form,
+    StoredForm,
     Unsendable,
     is_unicode,
     to_base64,
@@ -108,14 +108,14 @@ def _encoder_for(kind: type) -> Callable[[Any], Any]:
     return _encode_other
 
 
-def _encode_form(form: Form, value: Any) -> dict[str, Any]:
+def _encode_form(form: StoredForm, value: Any) -> dict[str, Any]:
     data = _encode(form.take_apart(value))
     if form.is_packed:
         data = to_base64(zlib.compress(msgspec.json.encode(data), 1))
     return _envelope(form.name, form.version, data)
 
 
-def _encode_subclass(form: Form, value: Any) -> dict[str, Any]:
+def _encode_subclass(form: StoredForm, value: Any) -> dict[str, Any]:
     kind: type = type(value)
     envelope = _encode_form(form, value)
     if (fields := classes.field_names(kind)) is not None:
@@ -142,7 +142,7 @@ def _findable_name(kind: type) -> str:
     return name
 
 
-def _check_rebuilding(form: Form, value: Any) -> None:
+def _check_rebuilding(form: StoredForm, value: Any) -> None:
     """A class that is written in C may hold more than its base does, as `os.stat_result` does."""
     with suppress(TypeError, ValueError):
         rebuilt = form.build_subclass(type(value), form.take_apart(value))

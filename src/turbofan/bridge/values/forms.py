@@ -46,7 +46,7 @@ def _step(outer: Any, inner: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Form:
+class StoredForm:
     name: str
     """The public path of a class, which is imported only when a value of it arrives."""
     take_apart: Callable[[Any], Any]
@@ -165,66 +165,68 @@ def _build_decimal(kind: Any, data: Any) -> Any:
 
 
 FORMS = (
-    Form("builtins.int", _int_text, lambda kind, text: int.__new__(kind, text, 0), "named"),
-    Form("builtins.float", float.__repr__, float.__new__, "named"),
-    Form(
+    StoredForm("builtins.int", _int_text, lambda kind, text: int.__new__(kind, text, 0), "named"),
+    StoredForm("builtins.float", float.__repr__, float.__new__, "named"),
+    StoredForm(
         "builtins.str",
         lambda text: str.encode(text, "unicode_escape").decode(),
         lambda kind, text: str.__new__(kind, text.encode().decode("unicode_escape")),
         "named",
     ),
-    Form(
+    StoredForm(
         "builtins.bytes",
         to_base64,
         lambda kind, text: bytes.__new__(kind, base64.b64decode(text)),
         "named",
     ),
-    Form("builtins.bytearray", to_base64, lambda kind, text: kind(base64.b64decode(text))),
-    Form(
+    StoredForm("builtins.bytearray", to_base64, lambda kind, text: kind(base64.b64decode(text))),
+    StoredForm(
         "builtins.memoryview",
         lambda view: [to_base64(view.tobytes()), view.format, list(view.shape)],
         _build_memoryview,
     ),
-    Form("builtins.complex", lambda number: [number.real, number.imag], _from_parts),
-    Form("builtins.range", lambda span: [span.start, span.stop, span.step], _from_parts),
-    Form("builtins.list", list.copy, _filled(list, list.extend), "named"),
-    Form("builtins.tuple", list, tuple.__new__, "named", version=1),
-    Form("builtins.set", list, _filled(set, set.update), "named", version=1),
-    Form("builtins.frozenset", list, frozenset.__new__, "named", version=1),
-    Form("builtins.dict", _entries, _filled(dict, _fill_dict), "named"),
-    Form(
+    StoredForm("builtins.complex", lambda number: [number.real, number.imag], _from_parts),
+    StoredForm("builtins.range", lambda span: [span.start, span.stop, span.step], _from_parts),
+    StoredForm("builtins.list", list.copy, _filled(list, list.extend), "named"),
+    StoredForm("builtins.tuple", list, tuple.__new__, "named", version=1),
+    StoredForm("builtins.set", list, _filled(set, set.update), "named", version=1),
+    StoredForm("builtins.frozenset", list, frozenset.__new__, "named", version=1),
+    StoredForm("builtins.dict", _entries, _filled(dict, _fill_dict), "named"),
+    StoredForm(
         "collections.OrderedDict",
         _entries,
         _filled(collections.OrderedDict, _fill_ordered),
         "named",
     ),
-    Form(
+    StoredForm(
         "collections.defaultdict",
         _defaultdict_parts,
         _filled(collections.defaultdict, _fill_defaultdict),
         "named",
     ),
-    Form("collections.deque", lambda queue: [list(queue), queue.maxlen], _from_parts),
-    Form("decimal.Decimal", str, _build_decimal, "named", version=1),
-    Form("fractions.Fraction", lambda ratio: [ratio.numerator, ratio.denominator], _from_parts),
-    Form("uuid.UUID", str, version=1),
-    Form("pathlib.PosixPath", str),
-    Form("pathlib.PurePosixPath", str),
-    Form("pathlib.PureWindowsPath", str),
+    StoredForm("collections.deque", lambda queue: [list(queue), queue.maxlen], _from_parts),
+    StoredForm("decimal.Decimal", str, _build_decimal, "named", version=1),
+    StoredForm(
+        "fractions.Fraction", lambda ratio: [ratio.numerator, ratio.denominator], _from_parts
+    ),
+    StoredForm("uuid.UUID", str, version=1),
+    StoredForm("pathlib.PosixPath", str),
+    StoredForm("pathlib.PurePosixPath", str),
+    StoredForm("pathlib.PureWindowsPath", str),
     *(
-        Form(f"ipaddress.IPv{version}{name}", str)
+        StoredForm(f"ipaddress.IPv{version}{name}", str)
         for version in "46"
         for name in ("Address", "Interface", "Network")
     ),
     # What database drivers give.
-    Form("asyncpg.pgproto.pgproto.UUID", str),
-    Form("psycopg.types.range.Range", _state, _from_state),
+    StoredForm("asyncpg.pgproto.pgproto.UUID", str),
+    StoredForm("psycopg.types.range.Range", _state, _from_state),
     *(
-        Form(f"psycopg2.extras.{name}Range", _state, _from_state)
+        StoredForm(f"psycopg2.extras.{name}Range", _state, _from_state)
         for name in ("Numeric", "Date", "DateTime", "DateTimeTZ")
     ),
-    Form("sqlalchemy.engine.Row", lambda row: [list(row._fields), list(row)], _build_row),
-    Form(
+    StoredForm("sqlalchemy.engine.Row", lambda row: [list(row._fields), list(row)], _build_row),
+    StoredForm(
         "sqlalchemy.engine.RowMapping",
         lambda row: [list(row), list(row.values())],
         lambda kind, parts: _build_row(kind, parts)._mapping,

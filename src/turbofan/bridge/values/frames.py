@@ -8,7 +8,7 @@ import importlib
 import io
 from typing import Any
 
-from turbofan.bridge.values.forms import Form, Unsendable
+from turbofan.bridge.values.forms import StoredForm, Unsendable
 from turbofan.bridge.values.times import build_zone, zone_parts
 
 
@@ -172,32 +172,32 @@ def _build_frame(kind: Any, parts: Any) -> Any:
 
 
 FORMS = (
-    Form("numpy.generic", _scalar_parts, _build_scalar, "in the data"),
+    StoredForm("numpy.generic", _scalar_parts, _build_scalar, "in the data"),
     # These two have Python's class before NumPy's among their bases.
-    Form("numpy.str_", _scalar_parts, _build_scalar),
-    Form("numpy.bytes_", _scalar_parts, _build_scalar),
-    Form("numpy.ndarray", _array_parts, _build_array),
-    Form("pandas.api.typing.NaTType", str, lambda *_: _pandas().NaT),
-    Form("pandas.api.typing.NAType", str, lambda *_: _pandas().NA),
-    Form("pandas.Timestamp", _timestamp_parts, _build_timestamp),
-    Form("pandas.Timedelta", lambda span: span.asm8),
-    Form(
+    StoredForm("numpy.str_", _scalar_parts, _build_scalar),
+    StoredForm("numpy.bytes_", _scalar_parts, _build_scalar),
+    StoredForm("numpy.ndarray", _array_parts, _build_array),
+    StoredForm("pandas.api.typing.NaTType", str, lambda *_: _pandas().NaT),
+    StoredForm("pandas.api.typing.NAType", str, lambda *_: _pandas().NA),
+    StoredForm("pandas.Timestamp", _timestamp_parts, _build_timestamp),
+    StoredForm("pandas.Timedelta", lambda span: span.asm8),
+    StoredForm(
         "pandas.Period",
         lambda period: [period.ordinal, period.freqstr],
         lambda kind, parts: kind(ordinal=parts[0], freq=parts[1]),
     ),
-    Form(
+    StoredForm(
         "pandas.Interval",
         lambda span: [span.left, span.right, span.closed],
         lambda kind, parts: kind(*parts),
     ),
-    Form(
+    StoredForm(
         "pandas.api.extensions.ExtensionArray",
         _column_parts,
         lambda _, parts: _series(parts).array,
         "in the data",
     ),
-    Form("pandas.Index", _index_parts, _build_index, "in the data"),
-    Form("pandas.Series", _series_parts, _build_series, is_packed=True),
-    Form("pandas.DataFrame", _frame_parts, _build_frame, is_packed=True),
+    StoredForm("pandas.Index", _index_parts, _build_index, "in the data"),
+    StoredForm("pandas.Series", _series_parts, _build_series, is_packed=True),
+    StoredForm("pandas.DataFrame", _frame_parts, _build_frame, is_packed=True),
 )

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from typing import Any
 
-from turbofan.bridge.values.forms import Form, Unsendable
+from turbofan.bridge.values.forms import StoredForm, Unsendable
 
 _ZONE_MAKERS = frozenset(
     {"datetime.timezone", "zoneinfo.ZoneInfo", "pendulum.timezone", "pendulum.FixedTimezone"}
@@ -135,26 +135,26 @@ def _build_relativedelta(kind: Any, parts: Any) -> Any:
 
 
 FORMS = (
-    Form("datetime.datetime", lambda at: _reading(datetime, at), _build_datetime, "named"),
-    Form("datetime.time", lambda at: _reading(time, at), _build_time, "named"),
-    Form(
+    StoredForm("datetime.datetime", lambda at: _reading(datetime, at), _build_datetime, "named"),
+    StoredForm("datetime.time", lambda at: _reading(time, at), _build_time, "named"),
+    StoredForm(
         "datetime.date",
         date.isoformat,
         lambda kind, text: date.__new__(kind, *date.fromisoformat(text).timetuple()[:3]),
         "named",
         version=2,
     ),
-    Form(
+    StoredForm(
         "datetime.timedelta",
         _span_parts,
         lambda kind, parts: timedelta.__new__(kind, *parts),
         "named",
     ),
-    Form("datetime.tzinfo", _zone_alone, lambda _, parts: build_zone(parts), "in the data"),
-    Form(
+    StoredForm("datetime.tzinfo", _zone_alone, lambda _, parts: build_zone(parts), "in the data"),
+    StoredForm(
         "pendulum.Interval",
         _pickled,
         lambda kind, parts: kind(*parts),
     ),
-    Form("dateutil.relativedelta.relativedelta", _relativedelta_parts, _build_relativedelta),
+    StoredForm("dateutil.relativedelta.relativedelta", _relativedelta_parts, _build_relativedelta),
 )
