@@ -1,3 +1,4 @@
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -7,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 from cryptography.fernet import Fernet
 
-from tests.support.servers import PASSWORD, Postgres
+from tests.support.servers import PASSWORD, PgBouncer, Postgres
 from tests.support.waiting import free_port
 from turbofan.errors import Invalid, Unavailable
 from turbofan.settings import Settings
@@ -216,3 +217,40 @@ def test_a_frozen_writer_loses_its_lock_and_its_writes(postgres, tmp_path, insid
         assert writer.exception() is not None
     with frozen.read() as connection:
         assert term(connection) == 1
+
+
+def test_transactions_may_each_get_another_connection_from_a_pooler(postgres, tmp_path):
+    with PgBouncer(postgres) as pooler:
+        url = pooler.new_database()
+        databases = [open_store(tmp_path, url) for _ in range(2)]
+        for database in databases * 20:
+            add_to_term(database)
+        with database.read() as connection:
+            assert term(connection) == 40
+
+
+def test_of_several_hosts_the_one_that_answers_is_used(postgres, tmp_path):
+    url = postgres.new_database().replace("@", f"@127.0.0.1:{free_port()},")
+    database = open_store(tmp_path, f"{url}?sslmode=disable")
+    add_to_term(database)
+    assert database.name.startswith("postgresql://127.0.0.1,127.0.0.1/store")
+    assert database.engine.url.query["target_session_attrs"] == "read-write"
+
+
+def test_a_sqlite_that_is_too_old_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(Invalid, match=r"needs 3\.35 or newer"):
+        open_store(tmp_path, "")
+
+
+def test_nobody_writes_to_sqlite_until_a_commit_and_its_checkpoint_have_returned(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("turbofan.store.database.BUSY_TIMEOUT_S", 0.05)
+    first, second = open_store(tmp_path, ""), open_store(tmp_path, "")
+    with first.write() as connection:
+        # SQLite's own lock is now free, as it is during a checkpoint.
+        connection.connection.driver_connection.commit()
+        with pytest.raises(Unavailable, match=r"has held .*turbofan\.db-lock"):
+            add_to_term(second)
+    add_to_term(second)

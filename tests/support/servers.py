@@ -1,4 +1,4 @@
-"""PostgreSQL, Redis and RabbitMQ of a test's own, each on a free loopback port."""
+"""PostgreSQL, PgBouncer, Redis and RabbitMQ of a test's own, each on a free loopback port."""
 
 import itertools
 import os
@@ -117,6 +117,35 @@ class Postgres(_Server):
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+
+class PgBouncer(_Server):
+    """In transaction mode, using its connections in turn, so that state is soon missed."""
+
+    def __init__(self, postgres):
+        self._program = require_program("pgbouncer", f"/usr/sbin{os.pathsep}{os.environ['PATH']}")
+        super().__init__()
+        self._postgres = postgres
+
+    stop_signal = signal.SIGKILL
+
+    def create(self):
+        self.folder.chmod(0o755)
+        (self.folder / "users").write_text(f'"turbofan" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = plain\nauth_file = users\npool_mode = transaction\n"
+            "server_round_robin = 1\nserver_login_retry = 1\nserver_idle_timeout = 5\n"
+            "log_connections = 0\nlog_disconnections = 0\n"
+        )
+
+    def launch(self, **streams):
+        command = [self._program, "pgbouncer.ini"]
+        return subprocess.Popen(command, cwd=self.folder, **self._postgres._as_user, **streams)
+
+    def new_database(self):
+        return self._postgres.new_database().replace(f":{self._postgres.port}/", f":{self.port}/")
 
 
 class Redis(_Server):

@@ -1,8 +1,8 @@
-"""Fixtures that run a test once on SQLite and once on PostgreSQL."""
+"""Fixtures that run a test on SQLite, on PostgreSQL and, among the slow ones, through PgBouncer."""
 
 import pytest
 
-from tests.support.servers import Postgres
+from tests.support.servers import PgBouncer, Postgres
 from turbofan.settings import Settings
 from turbofan.store.database import Database
 
@@ -13,17 +13,23 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(
+    params=["sqlite", "postgresql", pytest.param("pgbouncer", marks=pytest.mark.slow)],
+)
 def store_settings(request, tmp_path):
     """The settings of a store that does not exist yet."""
-    is_sqlite = request.param == "sqlite"
+    url = ""
+    if request.param != "sqlite":
+        server = request.getfixturevalue("postgres")
+        if request.param == "pgbouncer":
+            server = PgBouncer(server).__enter__()
+            request.addfinalizer(server.__exit__)
+        url = server.new_database()
     return Settings.load(
         {
             "TURBOFAN_HOME": str(tmp_path / "home"),
             "AIRFLOW_HOME": str(tmp_path / "airflow"),
-            "TURBOFAN_DATABASE_URL": (
-                "" if is_sqlite else request.getfixturevalue("postgres").new_database()
-            ),
+            "TURBOFAN_DATABASE_URL": url,
         }
     )
 

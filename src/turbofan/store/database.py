@@ -1,5 +1,6 @@
 """Opening the store, and its transactions."""
 
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -24,6 +25,8 @@ PAST_A_LIMIT = "54"
 """PostgreSQL's class of errors for a statement or a value that is too large for it."""
 READ_ONLY = "25006"
 """What a PostgreSQL says after a fail-over to a replica, or a hosted one with a full disk."""
+
+_SEVERAL_HOSTS = re.compile(r"([^:]+://(?:[^@]*@)?)([^@/?]*,[^@/?]*)((?:[/?].*)?)")
 
 
 class Database:
@@ -61,10 +64,11 @@ class Database:
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Connection]:
         try:
-            with self.engine.connect() as connection:
-                self._backend.begin(connection, write, BUSY_TIMEOUT_S)
+            with (
+                self.engine.connect() as connection,
+                self._backend.transaction(connection, write, BUSY_TIMEOUT_S),
+            ):
                 yield connection
-                connection.commit()
         except sa.exc.TimeoutError:
             raise Unavailable(f"Every connection to the store {self.name} is busy.") from None
         except sa.exc.DBAPIError as error:
@@ -142,7 +146,7 @@ def _url(settings: Settings) -> sa.URL:
         "sqlite:////path/to/file.db. In a password, write @ as %40."
     )
     try:
-        url = sa.make_url(settings.database_url.strip())
+        url = _parse(settings.database_url.strip())
     except (sa.exc.ArgumentError, ValueError):
         raise malformed from None
     kind = url.drivername.lower().partition("+")[0]
@@ -153,9 +157,27 @@ def _url(settings: Settings) -> sa.URL:
     raise malformed
 
 
+def _parse(text: str) -> sa.URL:
+    """libpq takes `host1:5432,host2:5432`, which SQLAlchemy wants as two lists in the query."""
+    if not text.lower().startswith("postgres") or not (match := _SEVERAL_HOSTS.fullmatch(text)):
+        return sa.make_url(text)
+    before, hosts, after = match.groups()
+    url = sa.make_url(before + after)
+    addresses = [sa.make_url(f"postgresql://{host}") for host in hosts.split(",")]
+    query = {
+        "host": ",".join(address.host or "" for address in addresses),
+        "port": ",".join(str(address.port or 5432) for address in addresses),
+        # Otherwise libpq is content with the first that answers, even if that is a replica.
+        "target_session_attrs": "read-write",
+    }
+    return url.set(query={**query, **url.query})
+
+
 def _name(url: sa.URL) -> str:
     if url.drivername == "sqlite":
         return str(url.database)
+    if isinstance(hosts := url.query.get("host"), str):
+        return f"{url.drivername}://{hosts}/{url.database or ''}"
     return str(sa.URL.create(url.drivername, host=url.host, port=url.port, database=url.database))
 
 

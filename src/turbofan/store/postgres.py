@@ -2,9 +2,14 @@
 
 Writers take turns on one advisory lock, as they do on SQLite's file lock. So a transaction
 that reads and then writes means the same on both, and ids are committed in their order.
+
+Nothing outlasts a transaction on the server: no lock, setting or prepared statement. So a pooler
+such as PgBouncer may give each transaction another connection.
 """
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -62,10 +67,9 @@ class _TextDumper(StrDumperUnknown):
 
 def create_engine(url: sa.URL, wait_s: float) -> sa.Engine:
     url = url.set(drivername="postgresql+psycopg", query={**_CONNECTION_DEFAULTS, **url.query})
-    # With autocommit the driver sends no BEGIN of its own, which leaves that to `begin`.
-    engine = sa.create_engine(
-        url, connect_args={"autocommit": True}, max_overflow=15, pool_timeout=wait_s
-    )
+    # With autocommit the driver sends no BEGIN of its own, which leaves that to `_begin`.
+    arguments = {"autocommit": True, "prepare_threshold": None}
+    engine = sa.create_engine(url, connect_args=arguments, max_overflow=15, pool_timeout=wait_s)
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: psycopg.Connection[Any], _record: Any) -> None:
@@ -74,7 +78,14 @@ def create_engine(url: sa.URL, wait_s: float) -> sa.Engine:
     return engine
 
 
-def begin(connection: sa.Connection, write: bool, wait_s: float) -> None:
+@contextmanager
+def transaction(connection: sa.Connection, write: bool, wait_s: float) -> Iterator[None]:
+    _begin(connection, write, wait_s)
+    yield
+    connection.commit()
+
+
+def _begin(connection: sa.Connection, write: bool, wait_s: float) -> None:
     deadline = time.monotonic() + wait_s
     while True:
         try:
