@@ -90,6 +90,29 @@ def test_checkouts_outlast_an_outage_whose_error_has_no_credentials(runner, remo
     assert (checkout.folder / "dag.py").read_text() == "first"
 
 
+def test_a_failed_fetch_keeps_the_clone_and_a_damaged_clone_is_replaced(
+    runner, remote, new_bundles, product
+):
+    remote.commit({"dag.py": "first"})
+    bundles = new_bundles()
+    runner.run(bundles.refresh("repo"))
+    (clone,) = product.home.rglob("bare")
+    (mark := clone / "mark").touch()
+
+    second = remote.commit({"dag.py": "second"})
+    remote.is_down = True
+    with pytest.raises(Unavailable, match="503"):
+        runner.run(bundles.refresh("repo"))
+    remote.is_down = False
+    (clone / "refs/heads/main.lock").touch()
+    assert runner.run(bundles.refresh("repo")).version == second
+    assert mark.exists()
+
+    (clone / "refs/heads/main").write_text(f"{'1' * 40}\n")
+    assert runner.run(bundles.refresh("repo")).version == second
+    assert not mark.exists()
+
+
 def test_a_checkout_is_removed_only_when_nobody_uses_it(runner, remote, new_bundles):
     eager = {
         "AIRFLOW__DAG_PROCESSOR__STALE_BUNDLE_CLEANUP_MIN_VERSIONS": "0",

@@ -31,6 +31,8 @@ def _fetch(request: Fetch) -> Fetched:
     bundle_class = import_string(request.classpath)
     bundle = bundle_class(name=request.name, version=request.version, **request.kwargs)
     with bundle.lock():
+        if hasattr(bundle, "bare_repo_path"):
+            _protect_clone(bundle)
         if request.version is None or request.record is None:
             return _newest(bundle)
         record = Path(request.record)
@@ -42,14 +44,45 @@ def _fetch(request: Fetch) -> Fetched:
         return Fetched(folder, request.version)
 
 
+class _FetchFailed(Exception):
+    """The clone is sound, so the fault is with the remote or the way to it."""
+
+
+def _protect_clone(bundle: Any) -> None:
+    """Keep the git bundle's `initialize()` from deleting its clone when a fetch fails.
+
+    Airflow initializes once and then refreshes. Here each fetch has a process of its own, so that
+    it can be killed and gets the Connection of the moment, and so each must initialize.
+    """
+    from git import GitCommandError
+
+    # Left by a git that was killed. No other is running, since we hold the bundle's lock.
+    for git_folder in (bundle.bare_repo_path, bundle.base_dir / "tracking_repo" / ".git"):
+        for lock in (*git_folder.glob("*.lock"), *git_folder.glob("refs/**/*.lock")):
+            lock.unlink()
+    fetch = bundle._fetch_bare_repo
+
+    def fetch_or_keep() -> None:
+        try:
+            fetch()
+        except GitCommandError as error:
+            # If the clone is damaged this raises, and the bundle then makes a new one.
+            bundle.bare_repo.git.fsck("--connectivity-only", "--no-dangling")
+            raise _FetchFailed from error
+
+    bundle._fetch_bare_repo = fetch_or_keep
+
+
 def _newest(bundle: Any) -> Fetched:
     from airflow.dag_processing.bundles.base import unpack_bundle_version
 
     try:
         bundle.initialize()
         bundle.refresh()
+    except _FetchFailed:
+        raise
     except Exception:
-        # A git that was killed leaves lock files here, which would fail every later refresh.
+        # A git that was killed may have left half a checkout. It is made again without a fetch.
         shutil.rmtree(bundle.base_dir / "tracking_repo", ignore_errors=True)
         raise
     version = None
