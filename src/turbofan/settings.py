@@ -3,6 +3,7 @@
 import configparser
 import math
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,15 @@ from turbofan.home import Home
 EXECUTORS = ("local", "celery")
 _DIALECTS: dict[str, Literal[2, 3] | None] = {"": None, "2": 2, "3": 3}
 
+OLD_NAMES = {
+    ("api", "base_url"): ("webserver", "base_url"),
+    ("api", "fallback_page_limit"): ("api", "page_size"),
+    ("api", "ssl_cert"): ("webserver", "web_server_ssl_cert"),
+    ("dag_processor", "dag_file_processor_timeout"): ("core", "dag_file_processor_timeout"),
+    ("dag_processor", "refresh_interval"): ("scheduler", "dag_dir_list_interval"),
+}
+"""Of the settings that Turbofan reads, those for which Airflow still honours an earlier name."""
+
 
 class AirflowConfig:
     """`AIRFLOW__SECTION__KEY` over `$AIRFLOW_HOME/airflow.cfg`. The file is never written."""
@@ -23,17 +33,38 @@ class AirflowConfig:
         self._environ = environ
         self.home = Path(environ.get("AIRFLOW_HOME") or "~/airflow").expanduser().absolute()
         self.file = Path(environ.get("AIRFLOW_CONFIG") or self.home / "airflow.cfg").expanduser()
-        self._parser = configparser.ConfigParser(interpolation=None, strict=False)
+        self._parser = configparser.ConfigParser(strict=False)
         try:
             self._parser.read(self.file, encoding="utf-8-sig")
         except (configparser.Error, UnicodeDecodeError) as error:
             raise Invalid(f"Cannot read {self.file}: {error}") from None
 
     def get(self, section: str, key: str, default: str = "") -> str:
-        value = self._environ.get(f"AIRFLOW__{section}__{key}".upper())
-        if value is None:
-            value = self._parser.get(section, key, fallback=default)
+        names = [(section, key), OLD_NAMES.get((section, key), (section, key))]
+        found = (
+            read(*name) for read in (self._from_environment, self._from_file) for name in names
+        )
+        value = next((value for value in found if value is not None), default)
         return os.path.expanduser(os.path.expandvars(value.strip()))
+
+    def given(self) -> dict[tuple[str, str], str]:
+        """Every setting that the user has set, by its section and key of today."""
+        names = {(section, key) for section in self._parser for key in self._parser[section]}
+        for variable in self._environ:
+            if match := re.fullmatch(r"AIRFLOW__(\w+?)__(\w+)", variable):
+                names.add((match[1].lower(), match[2].lower()))
+        new_names = {old: new for new, old in OLD_NAMES.items()}
+        return {new_names.get(name, name): self.get(*name) for name in names}
+
+    def _from_environment(self, section: str, key: str) -> str | None:
+        return self._environ.get(f"AIRFLOW__{section}__{key}".upper())
+
+    def _from_file(self, section: str, key: str) -> str | None:
+        try:
+            return self._parser.get(section, key, fallback=None)
+        except configparser.InterpolationError:
+            # `%%` and `%(key)s` mean what they do in Airflow. Any other `%` stands for itself.
+            return self._parser.get(section, key, raw=True)
 
     def integer(self, section: str, key: str, default: int) -> int:
         value = self.get(section, key) or default

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from turbofan.core.spec import DagSpec
 from turbofan.errors import TurbofanError
+from turbofan.processor.airflow_settings import set_in_vain
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
 from turbofan.worker.process.zygote import Zygote
@@ -17,6 +18,7 @@ MAX_NAMED = 5
 
 _OFF = ("false", "f", "0")
 _METRICS = "The scheduler pushes no metrics. Scrape /metrics with Prometheus."
+_IDLE = "Airflow 3 has dropped this, or it is for a part of Airflow that does not run here."
 _TLS = "The server speaks plain HTTP. Put it behind a proxy that does TLS."
 
 # Each setting, the values with which nothing is missed, and what happens instead.
@@ -79,6 +81,12 @@ def in_settings(settings: Settings) -> Iterator[Unsupported]:
             f"Tasks run on the {settings.executor} executor. TURBOFAN_EXECUTOR chooses between "
             "local and celery; there are no others.",
         )
+    idle: dict[str, list[str]] = {}
+    for section, key in set_in_vain(settings.airflow):
+        if (section, key) not in (*SETTINGS, ("core", "executor")):
+            idle.setdefault(section, []).append(key)
+    for section, keys in idle.items():
+        yield Unsupported(f"[{section}] {', '.join(keys)}", _IDLE)
 
 
 def in_dags(given: Iterable[DagSpec]) -> Iterator[Unsupported]:

@@ -32,6 +32,9 @@ def for_user_code(settings: Settings) -> dict[str, str]:
             environ[f"AIRFLOW__{section}__{key}".upper()] = value
     # Turbofan has neither, and Airflow cannot be imported when what they need is missing.
     environ["AIRFLOW__LOGGING__REMOTE_LOGGING"] = environ["AIRFLOW__CORE__MULTI_TEAM"] = "False"
+    # Importing Airflow reads this setting, and would run a team's `sql_alchemy_conn_cmd` or load
+    # the driver of a database that is never used here. The value is Airflow's default.
+    environ["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = f"sqlite:///{settings.airflow.home}/airflow.db"
     # Under `run_as_user`, `~` is another folder.
     environ["AIRFLOW_HOME"] = str(settings.airflow.home)
     environ[START_METHOD] = start_method(settings)

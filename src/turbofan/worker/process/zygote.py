@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import uuid
 from collections import deque
+from collections.abc import Iterable
 
 from turbofan.errors import Unavailable
 from turbofan.masking.masker import Masker
@@ -195,7 +197,14 @@ class Zygote:
                 return process
             if process.code != -signal.SIGKILL:
                 break
-        cause = said[-1]["event"] if said else f"it {describe_exit(await process.wait())}"
+        cause = _last_error(said) or f"it {describe_exit(await process.wait())}"
         raise Unavailable(
             f"Airflow cannot be imported: {cause}. Check its installation and its settings."
         )
+
+
+def _last_error(said: Iterable[Event]) -> str:
+    """The end of a traceback. An exception's text can have several lines, and empty ones."""
+    lines = [line for each in said if (line := str(each["event"]).strip())]
+    starts = [n for n, line in enumerate(lines) if re.match(r"[\w.]*(Error|Exception): ", line)]
+    return " ".join(lines[starts[-1] if starts else -1 :]).rstrip(".")

@@ -1,0 +1,85 @@
+"""Which of Airflow's settings act here, so that those that a team has set in vain can be named."""
+
+import importlib.util
+from pathlib import Path
+
+import yaml
+
+from turbofan.settings import AirflowConfig
+
+_ACTING = {
+    "api": "base_url fallback_page_limit maximum_page_limit",
+    "api_auth": "jwt_expiration_time",
+    "celery": "worker_concurrency",
+    "core": """
+        allow_double_dot_in_ids allowed_deserialization_classes
+        allowed_deserialization_classes_regexp check_slas dag_discovery_safe_mode
+        dag_ignore_file_syntax dag_run_conf_overrides_params dagbag_import_timeout
+        dags_are_paused_at_creation dags_folder default_impersonation default_pool_task_slot_count
+        default_task_execution_timeout default_task_retries default_task_retry_delay
+        default_task_weight_rule default_timezone hide_sensitive_var_conn_fields hostname_callable
+        killed_task_cleanup_time lazy_discover_providers lazy_load_plugins load_examples
+        max_active_runs max_active_runs_per_dag max_active_tasks_per_dag
+        max_consecutive_failed_dag_runs_per_dag max_map_length max_task_retry_delay
+        max_templated_field_length might_contain_dag_callable parallelism plugins_folder
+        rerun_with_latest_version sensitive_var_conn_names task_success_overtime test_connection
+        xcom_backend
+    """,
+    "dag_processor": """
+        dag_bundle_config_list dag_bundle_storage_path dag_file_processor_timeout
+        min_file_process_interval parsing_processes refresh_interval
+        stale_bundle_cleanup_age_threshold stale_bundle_cleanup_interval
+        stale_bundle_cleanup_min_versions
+    """,
+    "database": "load_default_connections",
+    "logging": "logging_level min_length_masked_secret namespace_levels secret_mask_adapter",
+    "scheduler": """
+        allowed_run_id_pattern catchup_by_default create_cron_data_intervals
+        create_delta_data_intervals use_job_schedule
+    """,
+    "state_store": "clear_on_success default_retention_days max_value_storage_bytes",
+    "triggerer": "blocked_main_thread_warning_threshold on_kill_timeout",
+    "workers": """
+        secrets_backend secrets_backend_kwargs state_store_backend
+    """,
+    # These configure only processes of Airflow's that never run here.
+    **dict.fromkeys(
+        (
+            *("aws_batch_executor", "aws_ecs_executor", "aws_lambda_executor", "callbacks"),
+            *("celery_broker_transport_options", "celery_kubernetes_executor", "cli"),
+            *("celery_result_backend_transport_options", "connection_test", "edge"),
+            *("execution_api", "fab", "keycloak_auth_manager", "kubernetes_executor"),
+            *("local_kubernetes_executor", "profiling", "sdk", "webserver"),
+        ),
+        "",
+    ),
+}
+"""For each section that acts only in part, the keys that do. Any other section is read by the
+Task SDK, a provider or a team's own code, inside DAG files and tasks."""
+
+
+def acts(section: str, key: str) -> bool:
+    return section not in _ACTING or key in _ACTING[section].split()
+
+
+def set_in_vain(config: AirflowConfig) -> list[tuple[str, str]]:
+    """Those that do not act, unless they only repeat Airflow's default as generated files do."""
+    idle = {name: value for name, value in config.given().items() if value and not acts(*name)}
+    defaults = _defaults(config) if idle else {}
+    return sorted(name for name, value in idle.items() if value.lower() != defaults.get(name))
+
+
+def _defaults(config: AirflowConfig) -> dict[tuple[str, str], str]:
+    package = importlib.util.find_spec("airflow")
+    assert package and package.origin
+    reference = Path(package.origin).with_name("config_templates") / "config.yml"
+    sections = yaml.load(reference.read_bytes(), yaml.CSafeLoader)
+    return {
+        (section, key): str(option["default"])
+        .replace("{AIRFLOW_HOME}", str(config.home))
+        .replace("%%", "%")
+        .strip()
+        .lower()
+        for section, content in sections.items()
+        for key, option in content["options"].items()
+    }
