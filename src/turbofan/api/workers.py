@@ -81,7 +81,7 @@ def _refusal(worker: WebSocket, database: Database) -> str | None:
     return None
 
 
-async def _to_scheduler(worker: WebSocket, scheduler: Channel) -> None:
+async def _to_scheduler(worker: WebSocket, scheduler: TcpChannel) -> None:
     data, frame = await _receive(worker)
     try:
         hello = frame.message()
@@ -95,6 +95,7 @@ async def _to_scheduler(worker: WebSocket, scheduler: Channel) -> None:
         data, frame = await _receive(worker)
         if frame.kind in RELAYED:
             scheduler.send(data)
+            await scheduler.drain()
         else:
             refusal = Invalid(f"A remote worker may not send {frame.kind}.")
             await worker.send_bytes(wire.encode_error(frame.id, refusal))

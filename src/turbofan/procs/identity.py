@@ -2,6 +2,7 @@
 
 import os
 import socket
+import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,13 +19,19 @@ class ProcessId(Struct, frozen=True):
     """Equal for processes that can see each other's pids."""
 
     @classmethod
-    def of(cls, pid: int | None = None) -> "ProcessId":
+    def of(cls, pid: int | None = None, *, only_machine: bool = False) -> "ProcessId":
+        """Machines can share a host name and all else but the id of their boot.
+
+        Where there is only one, as with SQLite, that id is left out. So a process from before a
+        reboot is still local, and is known to be dead without waiting for its lease to end.
+        """
         pid = pid or os.getpid()
-        return cls(socket.gethostname(), pid, _started(pid) or "", _machine())
+        machine = _machine() if only_machine else _this_boot_of_machine()
+        return cls(socket.gethostname(), pid, _started(pid) or "", machine)
 
     @property
     def is_local(self) -> bool:
-        return self.machine == _machine()
+        return self.machine in (_machine(), _this_boot_of_machine())
 
     def is_known_dead(self) -> bool:
         """False for a process on another machine, whose fate cannot be seen from here."""
@@ -37,6 +44,10 @@ def _machine() -> str:
     with suppress(OSError):
         return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
     return socket.gethostname()
+
+
+def _this_boot_of_machine() -> str:
+    return f"{_machine()} {_boot() or uuid.getnode()}"
 
 
 @cache

@@ -1,6 +1,7 @@
 """Frames on a connection: a 4-byte length, then msgpack."""
 
 import asyncio
+import logging
 import socket
 from typing import Any, Protocol
 
@@ -10,7 +11,11 @@ from msgspec import Raw, Struct
 from turbofan import errors
 from turbofan.protocol.messages import REGISTRY, Message
 
+log = logging.getLogger(__name__)
+
 MAX_FRAME_BYTES = 256 * 1024 * 1024
+CONGESTED_BYTES = 16 * 1024 * 1024
+MAX_UNSENT_BYTES = 4 * MAX_FRAME_BYTES
 SILENCE_S = 8.0
 """A scheduler that is silent for this long may be frozen, so the lease is looked up again."""
 REPLY = ""
@@ -105,6 +110,13 @@ class TcpChannel:
         if not self._writer.is_closing():
             self._writer.write(sized(frame))
 
+    async def drain(self) -> None:
+        """Wait while much of what was sent has not left this process."""
+        try:
+            await self._writer.drain()
+        except OSError as error:
+            raise ConnectionError(str(error)) from None
+
     async def receive(self, limit: int = MAX_FRAME_BYTES) -> bytes:
         try:
             size = int.from_bytes(await self._reader.readexactly(4), "big")
@@ -116,3 +128,33 @@ class TcpChannel:
 
     def close(self) -> None:
         self._writer.close()
+
+
+class AcceptedChannel(TcpChannel):
+    """The scheduler's end, where a peer that does not read must not fill the memory.
+
+    Such a peer is first not listened to, and at last cut off. It loses nothing by that, since a
+    link sends again what was not answered.
+    """
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        super().__init__(reader, writer)
+        self._transport = writer.transport
+        self._transport.set_write_buffer_limits(CONGESTED_BYTES)
+
+    def send(self, frame: bytes) -> None:
+        super().send(frame)
+        if self._transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
+            peer = self._transport.get_extra_info("peername")
+            log.warning("The client at %s does not read its replies, so it is cut off", peer)
+            self._transport.abort()
+
+    async def receive(self, limit: int = MAX_FRAME_BYTES) -> bytes:
+        await self.drain()
+        return await super().receive(limit)
+
+    def close(self) -> None:
+        # An orderly close keeps what is unsent until the peer has read it.
+        if self._transport.get_write_buffer_size() > CONGESTED_BYTES:
+            self._transport.abort()
+        super().close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,8 @@ class Sender:
     channel: Channel
     worker: KnownWorker | None = None
     is_open: bool = True
+    caught_up: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the scheduler has reached the messages that made it stop reading."""
 
 
 @dataclass(eq=False)

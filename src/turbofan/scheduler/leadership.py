@@ -12,7 +12,7 @@ from turbofan import clock
 from turbofan.errors import Invalid, Unavailable
 from turbofan.executors.base import Executor
 from turbofan.procs.identity import ProcessId
-from turbofan.protocol.channel import Channel, TcpChannel
+from turbofan.protocol.channel import AcceptedChannel, Channel, TcpChannel
 from turbofan.scheduler.dialing import dial
 from turbofan.scheduler.faults import Fault, Faults
 from turbofan.scheduler.loop import Scheduler
@@ -69,7 +69,8 @@ class Candidate:
             raise Invalid(f"Cannot listen on TURBOFAN_SCHEDULER_HOST {host!r}: {error}") from None
         port = listener.sockets[0].getsockname()[1]
         key_id = self._database.cipher.key_id
-        holder = Holder(ProcessId.of(), self._serving, host, port, self._token, key_id)
+        process = ProcessId.of(only_machine=not self._database.settings.uses_postgres)
+        holder = Holder(process, self._serving, host, port, self._token, key_id)
         try:
             while True:
                 term = await self._take_lease(holder)
@@ -153,7 +154,7 @@ class Candidate:
         self._complaint = str(error)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        conversation = asyncio.create_task(self._converse(TcpChannel(reader, writer)))
+        conversation = asyncio.create_task(self._converse(AcceptedChannel(reader, writer)))
         self._conversations.add(conversation)
         conversation.add_done_callback(self._conversations.discard)
 

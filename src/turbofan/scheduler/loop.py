@@ -34,6 +34,10 @@ log = logging.getLogger(__name__)
 LAZY_S = 0.05
 BUDGET_S = 0.1
 """A transaction takes no more messages after this long, so a backlog is answered in steps."""
+WINDOW_MESSAGES = 1000
+WINDOW_BYTES = 16 * 1024 * 1024
+"""The most that one connection may have in the inbox. It is not read on until that is handled,
+which slows its sender and nobody else."""
 
 
 class Scheduler:
@@ -72,8 +76,8 @@ class Scheduler:
         self._senders.add(sender)
         try:
             with suppress(ConnectionError, msgspec.DecodeError):
-                while True:
-                    self.receive(sender, wire.decode(await channel.receive()))
+                while sender.is_open:
+                    await self._read_window(sender)
         finally:
             sender.is_open = False
             self._senders.discard(sender)
@@ -81,6 +85,17 @@ class Scheduler:
             self.state.inbox.drop_held(sender)
             if sender.worker:
                 self.state.inbox.submit(partial(self.state.membership.disconnect, sender=sender))
+
+    async def _read_window(self, sender: Sender) -> None:
+        messages = size = 0
+        while messages < WINDOW_MESSAGES and size < WINDOW_BYTES:
+            data = await sender.channel.receive()
+            self.receive(sender, wire.decode(data))
+            messages, size = messages + 1, size + len(data)
+        if sender.is_open:
+            sender.caught_up.clear()
+            self.state.inbox.submit(lambda _: sender.caught_up.set())
+            await sender.caught_up.wait()
 
     def receive(self, sender: Sender, frame: wire.Frame) -> None:
         if sender.worker:
@@ -188,4 +203,6 @@ class Scheduler:
             if isinstance(item, Envelope) and not item.message.repeatable:
                 item.sender.channel.send(wire.encode_error(item.id, refusal))
         for sender in self._senders:
+            sender.is_open = False
+            sender.caught_up.set()
             sender.channel.close()

@@ -63,7 +63,8 @@ async def work(settings: Settings, zygote: Zygote, dags: Path | None) -> None:
 
     link = Link(dial)
     lease_s = settings.number("TURBOFAN_WORKER_LEASE_S", 300)
-    info = WorkerInfo(str(uuid.uuid4()), "server", ProcessId.of(), lease_s=lease_s)
+    process = ProcessId.of(only_machine=not settings.uses_postgres)
+    info = WorkerInfo(str(uuid.uuid4()), "server", process, lease_s=lease_s)
     try:
         worker = Worker(settings, info, link, zygote)
         processor = Processor(settings, link, worker, zygote, dags)

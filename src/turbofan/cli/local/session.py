@@ -37,7 +37,8 @@ class Session:
     def __init__(self, launch: Launch, on_changes: Callable[[Changes], None] | None = None) -> None:
         self.settings = launch.settings
         self.database = Database(launch.settings)
-        self.info = WorkerInfo(uuid.uuid4().hex, "run", ProcessId.of())
+        process = ProcessId.of(only_machine=not self.settings.uses_postgres)
+        self.info = WorkerInfo(uuid.uuid4().hex, "run", process)
         self.author = Author(options.user(), "cli")
         self.own_run: tuple[str, str] | None = None
         """The DAG and id of the run that this session triggered."""
