@@ -12,7 +12,7 @@ from turbofan.core.effects import (
     Notify,
     RunTrigger,
 )
-from turbofan.core.model import Attempt, Deferral, Instance, Run, TaskNode
+from turbofan.core.model import Attempt, Deferral, Instance, Pause, Run, TaskNode
 from turbofan.core.outcomes import (
     Deferred,
     EndedTask,
@@ -28,6 +28,9 @@ from turbofan.core.states import FINISHED, RunCause, RunState, TaskState
 from turbofan.core.timers import after
 from turbofan.core.world import World
 
+MOST_PAUSES = 20
+"""Of a try that pauses more often, only the first ones and the latest are kept."""
+
 IN_FLIGHT = frozenset(
     {TaskState.RUNNING, TaskState.RESTARTING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE}
 )
@@ -35,7 +38,7 @@ IN_FLIGHT = frozenset(
 
 def schedule(world: World, instance: Instance, cause: str) -> None:
     instance.scheduled_at = world.now
-    instance.due = None
+    instance.due = instance.waited_for = None
     world.move(instance, TaskState.SCHEDULED, cause)
     world.gate.enqueue(instance)
 
@@ -109,7 +112,7 @@ def finish(world: World, attempt_id: str, outcome: Outcome, ran_hooks: bool) -> 
             instance.reschedules += 1
             instance.first_poke_at = instance.first_poke_at or instance.start_date
             instance.end_date = world.now
-            world.move(instance, TaskState.UP_FOR_RESCHEDULE, "the task asked to go on later")
+            _pause(world, instance, TaskState.UP_FOR_RESCHEDULE, "the task asked to go on later")
             world.set_due(instance, outcome.at)
     return instance
 
@@ -193,7 +196,7 @@ def reset(world: World, instance: Instance, cause: str) -> None:
     instance.try_open = False
     instance.scheduled_at = instance.queued_at = instance.start_date = instance.end_date = None
     instance.due = instance.first_poke_at = instance.skips = None
-    instance.reschedules = 0
+    instance.reschedules, instance.pauses = 0, ()
     world.move(instance, TaskState.RESTARTING if was_running else TaskState.NONE, cause)
     world.to_judge.append(instance)
 
@@ -205,6 +208,7 @@ def take_back(world: World, instance: Instance, cause: str) -> None:
     _interrupt(world, instance, cause)
     instance.try_open = False
     instance.scheduled_at = instance.queued_at = instance.start_date = instance.end_date = None
+    instance.pauses = ()
     world.move(instance, TaskState.NONE, cause)
 
 
@@ -252,6 +256,7 @@ def _open_try(instance: Instance) -> None:
         instance.try_open = True
         instance.try_number += 1
         instance.start_date = instance.end_date = None
+        instance.pauses = ()
 
 
 def _fail(world: World, instance: Instance, failure: Failed) -> None:
@@ -276,10 +281,16 @@ def _fail(world: World, instance: Instance, failure: Failed) -> None:
 def _defer(world: World, instance: Instance, trigger: TriggerSpec) -> None:
     instance.deferral = deferral = Deferral(world.new_id(), trigger)
     world.triggers[deferral.id] = instance
-    world.move(instance, TaskState.DEFERRED, f"it waits for {trigger.classpath}")
+    _pause(world, instance, TaskState.DEFERRED, f"it waits for {trigger.classpath}")
     if trigger.timeout_s is not None:
         world.set_due(instance, after(world.now, trigger.timeout_s))
     world.effects.commands.append(RunTrigger(instance, deferral))
+
+
+def _pause(world: World, instance: Instance, state: TaskState, cause: str) -> None:
+    pause = Pause(state, instance.scheduled_at, instance.queued_at, instance.waited_for, world.now)
+    instance.pauses = (*instance.pauses[: MOST_PAUSES - 1], pause)
+    world.move(instance, state, cause)
 
 
 def _interrupt(world: World, instance: Instance, cause: str) -> None:

@@ -49,6 +49,20 @@ class Deferral(Struct, omit_defaults=True):
         return self.timed_out or self.result is not None
 
 
+Stop = tuple[int, Blocker | None]
+"""When the gate last had to hold something back, in the order of its tickets, and why."""
+
+
+class Pause(Struct, frozen=True, array_like=True):
+    """An attempt that ended with its try deferred or rescheduled."""
+
+    state: TaskState
+    scheduled_at: datetime | None
+    queued_at: datetime | None
+    waited_for: Blocker | None
+    at: datetime
+
+
 @dataclass(slots=True, eq=False)
 class Instance:
     node: TaskNode
@@ -72,6 +86,10 @@ class Instance:
     process: Any = None
     """Where the latest attempt ran. The core only carries it."""
     deferral: Deferral | None = None
+    waited_for: Blocker | None = None
+    """What the gate last held the latest attempt back for."""
+    pauses: tuple[Pause, ...] = ()
+    """Those of the latest try."""
     reschedules: int = 0
     first_poke_at: datetime | None = None
     output_length: int | None = None
@@ -277,6 +295,7 @@ class Pool:
     """Every line that waits for it, wherever that is parked."""
     heap: list[Line] = field(default_factory=list)
     unfit: list[Line] = field(default_factory=list)
+    stop: Stop = (0, None)
     stalled_since: datetime | None = None
     """Since when the first in line has not fitted and no holder has ended."""
     overtakers: list[Line] = field(default_factory=list)
@@ -302,6 +321,7 @@ class Line:
     let_out_by: Limit | None = None
     """The limit that let it out to try again, and lets out its next line when this one leaves."""
     passes: int = 0
+    stop: Stop = (0, None)
     _order: list[int] = field(default_factory=list)
 
     def __lt__(self, other: Line) -> bool:

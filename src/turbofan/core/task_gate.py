@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from math import inf
 
-from turbofan.core.model import Dag, Instance, Limit, Line, Pool, Run, TaskNode
+from turbofan.core.model import Dag, Instance, Limit, Line, Pool, Run, Stop, TaskNode
 from turbofan.core.reasons import Blocker
 from turbofan.core.spec import TaskSpec
 
@@ -31,7 +31,8 @@ class TaskGate:
         self._owners: dict[str, Limit] = {}
         self._queues: dict[str, Limit] = {}
         self._every_queue = False
-        self._tickets = itertools.count()
+        self._tickets = itertools.count(1)
+        self._stop: Stop = (0, None)
 
     def pool(self, name: str) -> Pool:
         if name not in self.pools:
@@ -45,6 +46,7 @@ class TaskGate:
         pool.include_deferred = include_deferred
         unfit, pool.unfit = pool.unfit, []
         for line in unfit:
+            line.stop = self._stopped_by(Blocker.POOL_FULL)
             self._line_up(line)
 
     def delete_pool(self, name: str) -> None:
@@ -106,13 +108,17 @@ class TaskGate:
 
     def admit(self, now: datetime) -> Instance | None:
         """Take the best task that may start out of its line, and charge it what it needs."""
-        if not self._busy or self.parallelism.room <= 0:
+        if not self._busy:
+            return None
+        if self.parallelism.room <= 0:
+            self._stop = self._stopped_by(Blocker.PARALLELISM)
             return None
         candidates = [line for pool in list(self._busy) if (line := self._candidate(pool, now))]
         if not candidates:
             return None
         line = min(candidates)
         pool, instance = line.pool, line.first()
+        instance.waited_for = max(line.stop, pool.stop, self._stop)[1]
         if line is pool.heap[0]:
             pool.stalled_since = None
             pool.overtakers = []
@@ -186,7 +192,10 @@ class TaskGate:
             line = pool.heap[0]
             obstacle = line.obstacle() if line.waiting else None
             if line.waiting and obstacle is None:
-                return line if line.slots <= pool.free else self._overtaker(pool, now)
+                if line.slots <= pool.free:
+                    return line
+                pool.stop = self._stopped_by(Blocker.POOL_FULL)
+                return self._overtaker(pool, now)
             heapq.heappop(pool.heap)
             if isinstance(obstacle, Limit):
                 heapq.heappush(obstacle.parked.setdefault(pool, []), line)
@@ -221,6 +230,9 @@ class TaskGate:
                 return line
         return None
 
+    def _stopped_by(self, blocker: Blocker | None) -> Stop:
+        return next(self._tickets), blocker
+
     def _line_up(self, line: Line) -> None:
         heapq.heappush(line.pool.heap, line)
         self._busy[line.pool] = None
@@ -240,7 +252,7 @@ class TaskGate:
         while parked and limit.room > 0:
             line = heapq.heappop(parked)
             if line.waiting:
-                line.let_out_by = limit
+                line.let_out_by, line.stop = limit, self._stopped_by(limit.kind)
                 self._line_up(line)
                 break
         if not parked:
@@ -260,6 +272,7 @@ class TaskGate:
                 run.id,
                 next(self._tickets),
             ),
+            stop=self._stopped_by(None),
         )
 
     def _switches(self, run: Run, task: TaskSpec) -> list[Limit]:

@@ -181,7 +181,7 @@ class Explainer:
         text = f"needs {_slots(line.slots)} of pool '{pool.name}'; "
         if holders:
             verb = "is" if pool.used == 1 else "are"
-            names = _names(holders, len(pool.holders))
+            names = _names([_holder(holders[0], instance)], len(pool.holders))
             text += f"{pool.used} of {pool.size:.0f} {verb} held by {names}; "
         text += f"{_ordinal(position)} in line"
         return Reason(Blocker.POOL_FULL, text, holders, pool.name, position)
@@ -215,7 +215,7 @@ def _limit_reason(limit: Limit, instance: Instance) -> Reason:
     holders = _refs(limit.holders)
     text = f"{limit.kind} is {limit.capacity:.0f}"
     if holders:
-        text += f", held by {_names(holders, len(limit.holders))}"
+        text += f", held by {_names([_holder(holders[0], instance)], len(limit.holders))}"
     return Reason(limit.kind, text, holders)
 
 
@@ -244,6 +244,12 @@ def _deadlock(holder: Run, limit: int) -> str:
 
 def _refs(instances: Iterable[Instance]) -> tuple[Ref, ...]:
     return tuple(instance.ref for instance in islice(instances, NAMED_HOLDERS))
+
+
+def _holder(ref: Ref, waiter: Instance) -> str:
+    """Without its run, a task of the waiter's own DAG could be taken for the waiter itself."""
+    is_other_run = ref.dag_id == waiter.run.dag_id and ref.run_id != waiter.run.run_id
+    return f"{ref} of run {ref.run_id}" if is_other_run else str(ref)
 
 
 def _names(some: Collection[object], total: int) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, bindparam, exists, func, select
 
-from turbofan.core.model import Attempt, Backfill, Dag, Deferral, Instance, Run, Version
+from turbofan.core.model import Attempt, Backfill, Dag, Deferral, Instance, Pause, Run, Version
+from turbofan.core.reasons import Blocker
 from turbofan.core.spec import RunSlot
 from turbofan.core.states import RunCause, RunState, RunType, TaskState
 from turbofan.procs.identity import ProcessId
@@ -185,6 +186,8 @@ def instances(
             process=row.process and msgspec.convert(row.process, ProcessId),
             deferral=row.deferral
             and msgspec.json.decode(cipher.decrypt(row.deferral), type=Deferral),
+            waited_for=row.waited_for and Blocker(row.waited_for),
+            pauses=msgspec.convert(row.pauses, tuple[Pause, ...]) if row.pauses else (),
             reschedules=row.reschedules,
             first_poke_at=row.first_poke_at,
             output_length=row.output_length,

@@ -153,6 +153,8 @@ def _instance_row(instance: Instance, cipher: Cipher, now: datetime) -> dict[str
         "attempt": instance.attempt,
         "slots_held": instance.slots_held,
         "deferral": cipher.encrypt(msgspec.json.encode(deferral).decode()) if deferral else None,
+        "waited_for": instance.waited_for.value if instance.waited_for else None,
+        "pauses": instance.pauses or None,
         "reschedules": instance.reschedules,
         "first_poke_at": instance.first_poke_at,
         "output_length": instance.output_length,

@@ -62,6 +62,15 @@ dag_pools = Table(
     Column("max_slots", BigInteger, nullable=False),
 )
 
+# The DAGs that each served DAG triggers or waits for.
+dag_links = Table(
+    "dag_links",
+    metadata,
+    Column("dag_id", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),  # trigger or sensor
+    Column("other_dag_id", Text, primary_key=True),
+)
+
 dag_versions = Table(
     "dag_versions",
     metadata,

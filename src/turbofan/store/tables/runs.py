@@ -88,6 +88,8 @@ def _try_columns() -> list[Column[Any]]:
         Column("process", Json),  # a ProcessId
         Column("startup", Json),  # a Startup, of the try's latest attempt
         Column("rendered_map_index", Text),
+        Column("waited_for", Text),  # a Blocker
+        Column("pauses", Json),  # a list of Pause
     ]
 
 
@@ -112,6 +114,12 @@ task_instances = Table(
     Column("skips", Json),
     Column("halted", Boolean, nullable=False, server_default=false()),
     Index(None, "run", "task_id", "state"),
+    Index(
+        "ix_task_instances_failed",
+        "end_date",
+        sqlite_where=text("state = 'failed'"),
+        postgresql_where=text("state = 'failed'"),
+    ),
     Index(
         "ix_task_instances_live",
         "run",
