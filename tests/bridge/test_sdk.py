@@ -255,7 +255,7 @@ def test_everything_that_is_patched_exists():
 
     # These providers are too large to install for the tests.
     for path in PATCHES:
-        if not path.startswith(("airflow.providers.google.", "airflow.providers.cncf.")):
+        if not re.match(r"airflow\.providers\.(cncf|docker|google)\.", path):
             find(path)
 
 

@@ -146,6 +146,17 @@ def test_the_pod_operators_resources_become_the_containers(forks):
     assert arguments == [{}, {"resources": {"cpus": 1}}]
 
 
+def test_the_docker_operators_flag_becomes_a_word(forks):
+    arguments = forks.evaluate("""
+        from turbofan.bridge.patches.airflow2.arguments import OF_OPERATORS
+        wrap = OF_OPERATORS["airflow.providers.docker.operators.docker:DockerOperator.__init__"]
+        result = []
+        for value in True, False, "force":
+            wrap(lambda self, auto_remove: result.append(auto_remove))(None, auto_remove=value)
+    """)
+    assert arguments == ["success", "never", "force"]
+
+
 @pytest.mark.parametrize(
     ("error", "release"),
     [

@@ -44,11 +44,24 @@ def _of_operator(renames: Renames, init: Any) -> Any:
     return _translating(functools.partial(_noted, renames), init)
 
 
+def _of_flags(flags: Mapping[str, Mapping[bool, str]], init: Any) -> Any:
+    def translate(kwargs: dict[str, Any]) -> dict[str, Any]:
+        given = [name for name in flags if isinstance(kwargs.get(name), bool)]
+        if given:
+            dialect.note_old_spelling()
+        return kwargs | {name: flags[name][kwargs[name]] for name in given}
+
+    return _translating(translate, init)
+
+
 OF_OPERATORS = {
     f"{path}.__init__": functools.partial(_of_operator, renames)
     for path, renames in table.OPERATOR_ARGUMENTS.items()
+} | {
+    f"{path}.__init__": functools.partial(_of_flags, flags)
+    for path, flags in table.OPERATOR_VALUES.items()
 }
-"""A wrapper for each operator class that has renamed arguments of its own."""
+"""A wrapper for each operator class that has changed arguments of its own."""
 
 
 def _translating(translate: Callable[[dict[str, Any]], dict[str, Any]], init: Any) -> Any:

@@ -229,6 +229,13 @@ OPERATOR_ARGUMENTS: dict[str, dict[str, str | None]] = {
     },
 }
 
+OPERATOR_VALUES = {
+    "airflow.providers.docker.operators.docker:DockerOperator": {
+        "auto_remove": {True: "success", False: "never"}
+    },
+}
+"""An argument that was a flag, and the word that it now takes for each value."""
+
 POD_OPERATOR = f"{_KUBERNETES}.operators.pod:KubernetesPodOperator"
 POD_RESOURCES = {
     "limit_cpu": ("limits", "cpu"),
