@@ -190,6 +190,8 @@ class ScheduleSpec(Spec):
     description: str = ""
     is_timed: bool = False
     """The timetable makes runs by itself as time passes."""
+    is_continuous: bool = False
+    """Each run is due as soon as the one before has ended."""
     has_intervals: bool = False
     """A manual run's data interval must be asked of the timetable; else it is an instant."""
     catchup: bool = False

@@ -130,6 +130,20 @@ def test_a_continuous_schedule_never_repeats_a_logical_date(parser):
     assert first.logical_date < second.logical_date <= second.run_after == utc(2024, 1, 2)
 
 
+@pytest.mark.parametrize(
+    ("schedule", "is_continuous"),
+    [
+        ("'@continuous'", True),
+        ("AssetOrTimeSchedule(timetable={}, assets=Asset('a'))", True),
+        ("EventsTimetable([datetime.now(timezone.utc)], description='@continuous')", False),
+    ],
+)
+def test_a_schedule_is_continuous_by_its_class_and_not_its_words(parser, schedule, is_continuous):
+    schedule = schedule.format("DAG('x', schedule='@continuous', max_active_runs=1).timetable")
+    spec = schedule_of(parser, f"schedule={schedule}, max_active_runs=1")
+    assert spec.is_continuous == is_continuous
+
+
 def test_a_manual_run_gets_the_last_whole_interval(parser):
     schedule = schedule_of(parser, "schedule_interval='@daily'")
     date = utc(2024, 3, 5, 9)

@@ -31,8 +31,9 @@ class ListedPage(NamedTuple):
 
 
 def check(tx: Transaction, spec: DagSpec, command: CreateBackfill) -> None:
+    """The timetable itself refuses if it is timed and does not repeat, as `@once` is."""
     dag_id = spec.dag_id
-    if not spec.schedule.is_timed or spec.schedule.summary in ("@once", "@continuous"):
+    if not spec.schedule.is_timed:
         raise Invalid(f"DAG '{dag_id}' has no periodic schedule, so it cannot be backfilled.")
     if command.from_date > command.to_date:
         raise Invalid("The backfill ends before it starts.")

@@ -50,10 +50,6 @@ class FollowedSchedule:
     def in_force(self) -> ScheduleSpec:
         return replace(self.spec, catchup=False) if self.skips_backlog else self.spec
 
-    @property
-    def is_continuous(self) -> bool:
-        return self.spec.summary == "@continuous"
-
 
 class Schedules:
     def __init__(self, timetables: Timetables) -> None:
@@ -104,7 +100,7 @@ class Schedules:
         has_room = tx.engine.has_room(dag_id)
         if answered_at is None:
             # A continuous run's interval ends when it is asked for.
-            if has_room or not followed.is_continuous:
+            if has_room or not followed.spec.is_continuous:
                 self._ask(tx, dag_id, followed)
         elif followed.error:
             if tx.now >= answered_at + RETRY:

@@ -60,6 +60,7 @@ def _never_comes(timetable: Any) -> bool:
 def _any_schedule(dag: DAG, bounds: dict[str, Any]) -> ScheduleSpec:
     from airflow.timetables.assets import AssetOrTimeSchedule
     from airflow.timetables.simple import AssetTriggeredTimetable as AssetsOnly
+    from airflow.timetables.simple import ContinuousTimetable
 
     timetable = _scheduling_timetable(dag)
     timed = timetable.timetable if type(timetable) is AssetOrTimeSchedule else timetable
@@ -70,6 +71,7 @@ def _any_schedule(dag: DAG, bounds: dict[str, Any]) -> ScheduleSpec:
         summary=None if timetable.summary == "None" else str(timetable.summary),
         description=str(timetable.description or ""),
         is_timed=bool(timed.can_be_scheduled) and not is_asset_only,
+        is_continuous=isinstance(timed, ContinuousTimetable),
         has_intervals=_has_intervals(timed),
         assets=assets.condition(condition) if condition else None,
         **bounds,
