@@ -139,6 +139,14 @@ def test_a_file_in_a_legacy_encoding_is_refused_and_not_misread(turbofan, produc
     assert "Line 2" in turbofan.refusal("variables", "import", file)
 
 
+def test_a_yaml_value_that_is_left_blank_is_empty_text(turbofan, product):
+    text = "a:\nb:\n  value:\n  description:\nc: null\nd:\n  value:\n  unit: m\n"
+    turbofan("variables", "import", saved(product, "v.yml", text))
+    expected = {"a": "", "b": "", "c": "null", "d": '{"value": null, "unit": "m"}'}
+    assert variables_of(turbofan) == expected
+    assert "'e'" in turbofan.refusal("connections", "import", saved(product, "c.yml", "e:"))
+
+
 def test_yaml_text_that_only_looks_like_a_number_stays_as_written(turbofan, product):
     written = {
         "zip": "01234",

@@ -115,12 +115,25 @@ def _parse_json(text: str) -> Any:
 def _parse_yaml(text: str) -> Any:
     import yaml
 
+    def members(node: Any) -> dict[str, Any]:
+        is_mapping = isinstance(node, yaml.MappingNode)
+        return {str(key.value): each for key, each in node.value} if is_mapping else {}
+
     class Loader(yaml.SafeLoader):
         def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
             # YAML 1.1 would read 0123 as 83, 1.10 as 1.1, 12:30 as 750 and NO as false.
             tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
             guessed = tag.rpartition(":")[2] in ("int", "float", "bool", "timestamp", "value")
             return self.DEFAULT_SCALAR_TAG if guessed and not _PLAIN_VALUE.fullmatch(value) else tag
+
+        def construct_document(self, node: Any) -> Any:
+            # An entry that is left blank is empty text, as in a .env file. YAML would read null.
+            for entry in members(node).values():
+                fields = members(entry)
+                is_described = fields.keys() <= {"value", "description"}
+                if (value := fields.get("value", entry) if is_described else entry).value == "":
+                    value.tag = self.DEFAULT_SCALAR_TAG
+            return super().construct_document(node)
 
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
             _unique([(str(key.value), None) for key, _ in node.value])
