@@ -11,7 +11,7 @@ from pathlib import Path
 from airflow.providers.standard.operators.python import ExternalPythonOperator
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator as Trigger
 from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
-from airflow.sdk import DAG, TaskGroup, task
+from airflow.sdk import DAG, BaseOperator, TaskGroup, task
 
 HERE = Path(os.environ["AIRFLOW_HOME"]).parent
 AGAIN = {"retries": 1, "retry_delay": timedelta(0)}
@@ -86,6 +86,20 @@ with DAG("main"):
   \\x20
 three\x0c"""
     decorated()
+
+    class Checked(BaseOperator):
+        def __init__(self, rows=0, **kwargs):
+            super().__init__(**kwargs)
+            self.rows = rows
+        def execute(self, context):
+            return self.rows
+        def post_execute(self, context, result=None):
+            assert result == self.rows
+    class Unaware(Checked):
+        def post_execute(self, context):
+            print("called without")
+    Checked(task_id="checked", rows=3), Unaware(task_id="unaware")
+    Checked.partial(task_id="checked_items").stream(rows=[1, 2])
 
     def plain():
         return """one
@@ -169,3 +183,9 @@ def test_check_existence_lets_the_sensor_wait_for_what_exists(run):
 def test_a_function_for_another_interpreter_keeps_its_strings(run):
     assert run.value("decorated") == "one\n        # two\n   \nthree\x0c"
     assert run.value("plain") == "one\n            two\n        "
+
+
+def test_a_subclasss_post_execute_gets_the_result_if_it_takes_one(run):
+    assert ending(run, "checked") == ending(run, "checked_items") == ("success", 1)
+    assert ending(run, "unaware") == ("success", 1)
+    assert "called without" in said(run, "unaware")

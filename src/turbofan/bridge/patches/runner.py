@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from airflow.sdk.bases.operator import BaseOperator
 from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.configuration import conf
 from airflow.sdk.execution_time import task_runner
@@ -78,6 +79,30 @@ def announcing_execution(execute: Any) -> Any:
         return execute(context=context, ti=ti, log=log)
 
     return announce
+
+
+def passing_result_on(run: Any) -> Any:
+    """The runner gives the result to a `post_execute=` argument, but not to a subclass's method."""
+
+    @functools.wraps(run)
+    def run_and_bind(context: Any, execute: Any, task: Any) -> Any:
+        result = run(context, execute, task)
+        if method := own_post_execute(task, result):
+            task.post_execute = method  # The task is this attempt's own copy.
+        return result
+
+    return run_and_bind
+
+
+def own_post_execute(operator: Any, result: Any) -> Callable[[Any], Any] | None:
+    """The method, if it is overridden, with the result filled in if it takes one."""
+    method: Callable[..., Any] = operator.post_execute
+    if getattr(method, "__func__", None) is BaseOperator.post_execute:
+        return None
+    for parameter in list(inspect.signature(method).parameters.values())[1:]:
+        if parameter.name == "result" or parameter.kind is parameter.VAR_KEYWORD:
+            return functools.partial(method, result=result)
+    return method
 
 
 def noting_return(push_result: Any) -> Any:

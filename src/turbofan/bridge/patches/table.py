@@ -113,7 +113,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     PATHS["handle_handler_failure"]: [causes.of_handler],
     PATHS["prepare_task"]: [runner.announcing_preparation],
     PATHS["execute_task"]: [runner.announcing_execution],
-    PATHS["run_execute_callable"]: [timeouts.enforcing],
+    PATHS["run_execute_callable"]: [runner.passing_result_on, timeouts.enforcing],
     PATHS["push_xcom_if_needed"]: [steering.counting_groups_as_maps, runner.noting_return],
     f"{_RUNNER}:TypeAdapter": [runner.cached],
     "airflow.sdk.configuration:conf.get": [runner.remembering_settings],

@@ -27,6 +27,7 @@ from airflow.sdk.execution_time.callback_runner import create_executable_runner
 from airflow.sdk.execution_time.comms import DeferTask
 
 from turbofan.bridge import sdk
+from turbofan.bridge.patches.runner import own_post_execute
 from turbofan.bridge.sdk import import_string
 from turbofan.bridge.values.decoding import decode
 from turbofan.stream.arguments import Resolver
@@ -167,8 +168,7 @@ class Operators:
             return _trigger_run(request, context)
 
         _run_hook(after, context, result)
-        if type(operator).post_execute is not BaseOperator.post_execute:
-            _run_hook(operator.post_execute, context)
+        _run_hook(own_post_execute(operator, result), context)
         return result if operator.do_xcom_push else None
 
 
