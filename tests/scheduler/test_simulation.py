@@ -218,8 +218,9 @@ class Simulation(SteppedScheduler):
             self.books.edited.update([command.run_id] if is_of_run else command.selection.run_ids)
             for each in reply:
                 self.books.forget(each.ref)
-                self.books.note_event(each.ref, "marked" if result else "stopped")
-                if result:
+                is_marked = result and not each.is_side_effect
+                self.books.note_event(each.ref, "marked" if is_marked else "stopped")
+                if is_marked:
                     self.books.note(each.ref, result)
                 if isinstance(command, ClearTasks) and not command.only_failed:
                     self.books.start_over(each.ref)

@@ -102,8 +102,8 @@ def clear(world: World, run: Run, instances: Sequence[Instance], cause: str) -> 
                     world.to_judge.append(waiter)
 
 
-def blocked_by(run: Run, instances: Sequence[Instance]) -> list[Instance]:
-    """The failed and halted instances after these, which a mark gives another chance."""
+def blocked_by(run: Run, instances: Sequence[Instance], state: TaskState) -> list[Instance]:
+    """The failed and halted instances after these, which get another chance from this mark."""
     named = [(instance.spec.task_id, instance.map_index) for instance in instances]
     marked = set(instances)
     after = relatives({instance.node.vertex for instance in instances}, upstream=False)
@@ -111,6 +111,8 @@ def blocked_by(run: Run, instances: Sequence[Instance]) -> list[Instance]:
         other
         for other in select(run, named, upstream=False, downstream=True)
         if other.bit & BROKEN and other.node.vertex in after and other not in marked
+        # Failing a task must not set a cancelled run going again.
+        if not (other.halted and state is TaskState.FAILED)
     ]
 
 
@@ -119,11 +121,7 @@ def mark(
 ) -> None:
     if not instances:
         return
-    blocked = blocked_by(run, instances)
-    if state is TaskState.FAILED:
-        # Failing a task must not set a cancelled run going again.
-        blocked = [instance for instance in blocked if not instance.halted]
-    clear(world, run, blocked, cause)
+    clear(world, run, blocked_by(run, instances, state), cause)
     for instance in instances:
         attempts.impose(world, instance, state, cause)
         attempts.announce_mark(world, instance)

@@ -65,6 +65,8 @@ class Touched(Struct, frozen=True):
     count: int = 1
     new_in: int | None = None
     """Of an instance that a clear adds to its run: the id of the DAG version that has it."""
+    is_side_effect: bool = False
+    """It was not chosen, and is not marked. It gets to run because the run goes on."""
 
     @property
     def is_new(self) -> bool:

@@ -17,6 +17,7 @@ from turbofan.protocol.commands import (
     ClearTasks,
     ImportDag,
     MarkRun,
+    MarkTasks,
     PastRun,
     Selection,
     TriggerRun,
@@ -56,6 +57,8 @@ async def clear(rig, command):
     await rig.until(lambda: not rig.fetch(RUNS.where(state=["queued", "running"])))
     ran = [(key.dag_id, key.run_id, key.task_id) for key in rig.ran]
     listed = [(each.ref.dag_id, each.ref.run_id, each.ref.task_id) for each in preview]
+    if isinstance(command, MarkTasks):
+        ran += [key for key, each in zip(listed, preview, strict=True) if not each.is_side_effect]
     assert Counter(ran) == Counter(listed) == counts
     return sorted("/".join(key).removeprefix("dag/r/") for key in ran)
 
@@ -146,6 +149,22 @@ def test_only_failed_runs_what_a_cancel_left_undone(play):
     play(scenario)
 
 
+@pytest.mark.parametrize(("upstream", "new"), [(["a"], []), (["a", "check"], ["check"])])
+def test_a_mark_lists_what_it_lets_run_and_runs_no_new_code_on_an_old_graph(play, upstream, new):
+    async def scenario(rig):
+        tasks = task("a"), task("map", "b", length=2)
+        await rig.serve("dag", *tasks, task("b", "a"), is_paused_upon_creation=True)
+        await rig.call(TriggerRun("dag", "r"))
+        await rig.call(MarkRun("dag", "r", "failed"))
+        await rig.call(ImportDag("dag", is_paused=False))
+        await rig.serve("dag", *tasks, task("check"), task("b", *upstream))
+        mark = MarkTasks(Selection("dag", ("r",), (("a", None),)), "success")
+        assert await clear(rig, mark) == ["a", "b", *new, "map", "map"]
+        assert "a" not in [key.task_id for key in rig.ran]
+
+    play(scenario)
+
+
 async def serve_chain(rig, depth):
     """From dag to second, on to the next day of third, and back to the start."""
 
@@ -182,5 +201,19 @@ def test_a_chain_of_markers_past_its_recursion_depth_is_refused_whole(play):
         with pytest.raises(Invalid, match=r"DAG 'second'.* recursion_depth"):
             await rig.call(clearing())
         assert {each.state for each in rig.fetch(RUNS)} == {"success"}
+
+    play(scenario)
+
+
+def test_a_marker_whose_date_is_no_date_refuses_the_clear_until_it_is_corrected(play):
+    async def scenario(rig):
+        await rig.serve("second", task("first"))
+        await rig.serve("dag", task("mark", clears=ExternalTask("second", "first", "01.01.2024")))
+        await run(rig)
+        await run(rig, "second")
+        with pytest.raises(Invalid, match=r"mark in run 'r' .* '01.01.2024', which is no date"):
+            await rig.call(clearing())
+        await rig.serve("dag", task("mark", clears=ExternalTask("second", "first", "2024-01-01")))
+        assert await clear(rig, clearing()) == ["mark", "second/r/first"]
 
     play(scenario)

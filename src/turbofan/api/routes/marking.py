@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 from turbofan.api.bodies import ANY, Body, Integer, Note, UpdateMask
 from turbofan.api.bulk import Bulk, BulkBody
 from turbofan.api.context import Asker
-from turbofan.api.documents import instances_reply
+from turbofan.api.documents import cleared_reply, instances_reply
 from turbofan.api.routing import RUN, TASK, V2, Document, Router
 from turbofan.core.reasons import Ref
 from turbofan.errors import Invalid, NotFound
@@ -138,7 +138,7 @@ def _patch(
         )
         touched = clearing.mark(actor, selection, changes["new_state"], dry_run)
         if dry_run:
-            refs = [task.ref for task in touched]
+            return cleared_reply(api, touched, dry_run)
     if "note" in changes and not dry_run:
         set_notes(actor, refs, body.note)
     return instances_reply(api, refs)

@@ -158,7 +158,10 @@ def mark(
     ref = _ref(dag_id, task_id, run_name, map_index)
     chosen = selection.of_ref(ref, upstream=upstream, downstream=downstream)
     touched = clearing.mark(store.actor(), chosen, state)
-    say(f"Marked {plural(len(touched), 'task instance')} as {state}.")
+    going_on = [each for each in touched if each.is_side_effect]
+    say(f"Marked {plural(len(touched) - len(going_on), 'task instance')} as {state}.")
+    if task_ids := sorted({str(each.ref.task_id) for each in going_on}):
+        say(f"The run goes on with these tasks: {', '.join(task_ids)}.")
 
 
 @app.command("logs")

@@ -31,10 +31,12 @@ def events_of(command: Change[Any], result: Any) -> Iterator[AuditEvent]:
             event = "retry_failed_items" if command.retry_failed_items else "clear"
             options = _fields(command, "only_failed", "only_running", "latest_version")
             yield from _for_each_run(event, result, {k: v for k, v in options.items() if v})
-        case commands.MarkTasks(only_unfinished=True):
-            yield from _for_each_run("cancel_tasks", result, {})
         case commands.MarkTasks():
-            yield from _for_each_run("mark_tasks", result, _fields(command, "state"))
+            marked = [each for each in result if not each.is_side_effect]
+            if command.only_unfinished:
+                yield from _for_each_run("cancel_tasks", marked, {})
+            else:
+                yield from _for_each_run("mark_tasks", marked, _fields(command, "state"))
         case commands.MarkRun(only_unfinished=True):
             yield AuditEvent("cancel_run", command.dag_id, command.run_id)
         case commands.MarkRun():

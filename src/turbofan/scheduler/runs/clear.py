@@ -59,7 +59,8 @@ def clear_tasks(
         if instances:
             require_executor(roster, run)
             versions[run] = _next_version(tx, roster, run, instances, command.latest_version)
-            touched += subjects.touched(instances, _never_run(run, instances))
+            touched += subjects.touched(instances)
+            touched += subjects.touched(_never_run(run, instances), is_side_effect=True)
             touched += _new_instances(run, versions[run])
     if not command.dry_run:
         _check_expectations(command, touched)
@@ -103,6 +104,27 @@ def clear(
         _apply(tx, roster, run, instances, _usual_version(roster, run, latest), ())
 
 
+def after_mark(
+    tx: Transaction,
+    roster: Roster,
+    subjects: Subjects,
+    run: Run,
+    marked: list[Instance],
+    state: TaskState,
+) -> tuple[Version, list[Touched]]:
+    """The version that a run has after a mark, and all that the mark lets run.
+
+    Nobody asked for a newer version, so the run moves only if it cannot go on without.
+    """
+    going_on = edits.blocked_by(run, marked, state) + _never_run(run, marked)
+    if not going_on:
+        return run.version, []
+    version = _next_version(tx, roster, run, going_on, None)
+    if not is_orphaned(roster, run) and not _changed_task(going_on, version):
+        version = run.version
+    return version, subjects.touched(going_on, is_side_effect=True) + _new_instances(run, version)
+
+
 def _apply(
     tx: Transaction,
     roster: Roster,
@@ -137,8 +159,9 @@ def _never_run(run: Run, cleared: list[Instance]) -> list[Instance]:
 
 
 def _new_instances(run: Run, version: Version) -> list[Touched]:
+    new = partial(Touched, state=TaskState.NONE, new_in=version.id, is_side_effect=True)
     return [
-        Touched(Ref(run.dag_id, run.run_id, task.task_id, index), TaskState.NONE, new_in=version.id)
+        new(Ref(run.dag_id, run.run_id, task.task_id, index))
         for task in runs.missing_tasks(run, version)
         for index in runs.first_indexes(task)
     ]
@@ -181,8 +204,12 @@ def _next_version(
                 "version. Clear it with run_on_latest_version."
             )
         if not is_orphaned(roster, run):
-            if not (is_pinned or run.owner):
-                _require_unchanged(name, cleared, newest)
+            if not (is_pinned or run.owner) and (task_id := _changed_task(cleared, newest)):
+                raise Conflict(
+                    f"{name} cannot stay on its version. Task '{task_id}' has since been removed "
+                    "or given other inputs, and its folder keeps no old code. Clear it with "
+                    "run_on_latest_version."
+                )
             return run.version
     # A preview's copy of a run does not know of its processes.
     if run.state is RunState.RUNNING or tx.engine.world.runs.get(run.id, run).live_attempts:
@@ -197,16 +224,13 @@ def _next_version(
     return _usual_version(roster, run, latest or newest.graph.spec.reruns_on_latest(default))
 
 
-def _require_unchanged(name: str, cleared: list[Instance], newest: Version) -> None:
+def _changed_task(cleared: list[Instance], newest: Version) -> str | None:
     """A folder's newest code can run in an older graph only where the two agree."""
     for task in {instance.task_id: instance.spec for instance in cleared}.values():
         vertex = newest.graph.tasks.get(task.task_id)
         if not vertex or (vertex.spec.upstream, vertex.spec.length) != (task.upstream, task.length):
-            raise Conflict(
-                f"{name} cannot stay on its version. Task '{task.task_id}' has since been removed "
-                "or given other inputs, and its folder keeps no old code. Clear it with "
-                "run_on_latest_version."
-            )
+            return task.task_id
+    return None
 
 
 def _require_streams(selection: Selection, runs: Iterable[Run]) -> None:

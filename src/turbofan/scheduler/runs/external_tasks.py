@@ -4,20 +4,18 @@ The scheduler runs no user code, so it cannot render a marker's templates. A mar
 runs in a process like another task, and its target is read from the fields that this rendered.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from turbofan.core import edits
 from turbofan.core.model import Instance, Run
 from turbofan.core.spec import ExternalTask
+from turbofan.core.states import TaskState
 from turbofan.errors import Invalid
 from turbofan.scheduler.runs.subjects import Chosen, Subjects
 from turbofan.scheduler.transaction import Transaction
 from turbofan.store.runs import state_reads
 from turbofan.store.tasks import taskdata
-
-log = logging.getLogger(__name__)
 
 
 def follow(
@@ -77,16 +75,24 @@ def _targets(
             for f in rendered
         ]
     for dag_id, task_id, text in targets:
-        if date := _date(source.run, text):
+        try:
+            date = _date(source.run, text)
+        except (ValueError, OverflowError):
+            # What a marker has rendered changes only when it runs again, so that must be possible.
+            if marker.is_rendered and source.state is not TaskState.SUCCESS:
+                continue
+            remedy = ", mark it as failed," if marker.is_rendered else ","
+            raise Invalid(
+                f"The ExternalTaskMarker {source.ref} in run '{source.run.run_id}' of DAG "
+                f"'{source.run.dag_id}' has the logical_date {text!r}, which is no date, so "
+                f"nothing was cleared. Give it one like 2024-01-31T00:00Z{remedy} and clear again."
+            ) from None
+        if date:
             yield dag_id, task_id, date
 
 
 def _date(run: Run, text: str | None) -> datetime | None:
     if text is None:
         return run.slot.logical_date
-    try:
-        date = datetime.fromisoformat(str(text).strip())
-        return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        log.warning("An ExternalTaskMarker of %s names %r, which is no date", run.dag_id, text)
-        return None
+    date = datetime.fromisoformat(str(text).strip())
+    return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)

@@ -8,6 +8,7 @@ from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
 from turbofan.errors import Conflict
 from turbofan.protocol.commands import MarkRun, MarkTasks, Touched
 from turbofan.scheduler.handlers import handles
+from turbofan.scheduler.runs import clear
 from turbofan.scheduler.runs.loading import RunLoader
 from turbofan.scheduler.runs.subjects import Subjects, hand_to_server_if_orphaned, require_executor
 from turbofan.scheduler.transaction import Transaction
@@ -31,15 +32,18 @@ def mark_tasks(
         for run, instances in subjects.select(command.selection).items()
         if (changing := list(filter(changes, instances)))
     }
-    touched = subjects.touched(*chosen.values())
-    for run in chosen:
+    touched, versions = [], {}
+    for run, instances in chosen.items():
         require_executor(roster, run)
+        versions[run], going_on = clear.after_mark(tx, roster, subjects, run, instances, state)
+        touched += subjects.touched(instances) + going_on
     if not command.dry_run:
         for run, instances in chosen.items():
             tx.engine.mark(run, instances, state, f"marked as {state}")
             if state is TaskState.SUCCESS:
                 forget_state(tx, instances)
             hand_to_server_if_orphaned(tx, roster, run)
+            tx.engine.rebind(run, versions[run])
     return touched
 
 

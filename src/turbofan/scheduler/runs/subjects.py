@@ -48,8 +48,8 @@ class Subjects:
         """How many instances this one stands for."""
         return self._counts.get(instance, 1)
 
-    def touched(self, *groups: Iterable[Instance]) -> list[Touched]:
-        return [Touched(i.ref, i.state, self.count(i)) for group in groups for i in group]
+    def touched(self, instances: Iterable[Instance], is_side_effect: bool = False) -> list[Touched]:
+        return [Touched(i.ref, i.state, self.count(i), None, is_side_effect) for i in instances]
 
 
 def is_orphaned(roster: Roster, run: Run) -> bool:

@@ -155,6 +155,7 @@ def _preview_or_apply(
         has_preview=preview is not None,
         touched={task: Rollup(states) for task, states in counts.items()},
         new={_of_task(each) for each in preview or () if each.is_new},
+        side_effects={_of_task(each) for each in preview or () if each.is_side_effect},
         **values,
     )
 
