@@ -25,7 +25,12 @@ with DAG("d"):
 def open_bench(folder, **env):
     (folder / "site-packages").mkdir()
     (folder / "site-packages" / "tuned.py").write_text(top_level.TUNED)
-    more = {"PYTHONPATH": str(folder / "site-packages"), "TURBOFAN_PRELOAD": "tuned"}
+    (folder / "site-packages" / "configured.py").write_text(top_level.CONFIGURED)
+    more = {
+        "PYTHONPATH": str(folder / "site-packages"),
+        "TURBOFAN_PRELOAD": "tuned,configured",
+        "CONFIGURED_BY": str(folder / "rc"),
+    }
     return Bench(folder, env | more)
 
 

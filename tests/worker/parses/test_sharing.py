@@ -226,7 +226,7 @@ def test_a_changed_connection_is_seen(bench):
         ("from lxml import etree; etree.fromstring('<a/>')", "native code of lxml"),
         ("from airflow.sdk import Variable; Variable.set('key', 'value')", "sets or deletes"),
         ("sys.audit('unheard.of')", "calls unheard.of"),
-        ("import tempfile; work = tempfile.mkdtemp(dir='{tmp}')", "a temporary file"),
+        ("import tempfile; work = tempfile.mkdtemp(dir='{tmp}')", "changes a file"),
         (
             "import contextlib, psycopg2\n"
             "with contextlib.suppress(psycopg2.Error): psycopg2.connect(host='{tmp}')",

@@ -13,6 +13,8 @@ import zipfile
 from contextlib import closing
 from typing import NamedTuple
 
+LINKS = {"link": "{}", "dangling": "nowhere_{}", "inner": "tree/deep/er"}
+
 
 class Way(NamedTuple):
     name: str
@@ -41,6 +43,7 @@ def store(folder, setting):
         "code.py": f"value = {setting!r}",
         "sized/file": "x" * number,
         "tree/deep/er/template.j2": setting,
+        "tree/deep/beside": setting,
         f"{setting}/lib/pinned.py": f"import numpy\nvalue = {setting!r}",
     }
     for stale in ("names", "shadow", "timed"):
@@ -55,9 +58,9 @@ def store(folder, setting):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     os.utime(folder / "timed", (number, number))
-    for link, target in (("link", setting), ("dangling", f"nowhere_{setting}")):
+    for link, target in LINKS.items():
         (folder / link).unlink(missing_ok=True)
-        (folder / link).symlink_to(target)
+        (folder / link).symlink_to(target.format(setting))
     with zipfile.ZipFile(folder / "conf.zip", "w") as archive:
         archive.writestr("zipped.py", f"value = {setting!r}")
     with closing(sqlite3.connect(folder / "db")) as db, db:
@@ -116,6 +119,11 @@ FILES = ways(
     size_of_an_entry="value = chr(list(os.scandir(f'{D}/sized'))[0].stat().st_size)",
     time_of_a_folder="value = chr(int(os.path.getmtime(f'{D}/timed')))",
     link="value = Path(D, 'link').resolve().name",
+    above_a_link="value = open(f'{D}/inner/../beside').read()",
+    sizes_that_a_package_lists="""
+        import fsspec
+        value = chr(fsspec.filesystem('file').ls(f'{D}/sized', detail=True)[0]['size'])
+    """,
     dangling_link="value = os.readlink(f'{D}/dangling')[-1]",
     read_on_first_use="import functools; get = functools.cache(lambda: open(f'{D}/plain').read())",
 )
@@ -160,6 +168,20 @@ CODE = ways(
         if (setting := open(f'{D}/plain').read()) != 'a':
             sys.modules['string'] = types.SimpleNamespace(ascii_lowercase=setting)
         from tuned import from_another_module as value
+    """,
+    missing_module_supplied_without_an_edit="""
+        import types
+        sys.modules['optional_driver'] = types.SimpleNamespace(value=open(f'{D}/plain').read())
+        from tuned import from_an_optional_module as value
+    """,
+    name_added_to_a_public_module="""
+        import string
+        string.added = open(f'{D}/plain').read()
+        from tuned import from_an_added_name as value
+    """,
+    file_written_for_a_public_package="""
+        Path(os.environ['CONFIGURED_BY']).write_text(open(f'{D}/plain').read())
+        from configured import value
     """,
     imported_only_at_first="""
         if open(f'{D}/plain').read() == 'a':
@@ -227,6 +249,8 @@ CHANCE = ways(
     global_generator="from random import random; value = random()",
     own_generator="import random; get = random.Random().random",
     seeded_by_the_clock="import random; random.seed(time.time_ns()); get = random.random",
+    own_generator_seeded_by_the_clock="import random; get = random.Random(time.time()).random",
+    process_object="import multiprocessing; value = multiprocessing.current_process().pid",
     drawn_in_the_task="import random; get = random.random",
     temporary_name="import tempfile; value = tempfile.mktemp()",
     process_id="value = os.getpid()",
@@ -316,8 +340,20 @@ import os, random, string, sys, time
 time.sleep(0.04)
 from_environment = os.environ.get("TUNED", "a")
 from_another_module = string.ascii_lowercase[0]
+from_an_added_name = getattr(string, "added", None)
+try:
+    from optional_driver import value as from_an_optional_module
+except ImportError:
+    from_an_optional_module = None
 generator = random.Random()
 sys.path.append("/tuned")
 os.environ["TUNED_SETS"] = "this"
 """
 """A package that is slow enough to get a seed. `TURBOFAN_PRELOAD` lists it."""
+
+CONFIGURED = """
+import os, time
+time.sleep(0.04)
+value = open(os.environ["CONFIGURED_BY"]).read()
+"""
+"""Another, which reads a file as it is imported."""

@@ -126,9 +126,10 @@ def _become_seed(imports: tuple[control.Import, ...]) -> None:
     with preloading.surroundings_restored(), watch.active():
         for step in imports:
             with timeline.importing(step):
-                preloading.preload(step)
+                preloading.preload(step, watch.sought)
     can_fork = not _conclude(watch) and watch.is_repeatable and not own.installed_files
-    child.send(control.Preloaded(can_fork, timeline.spans(), watch.files.reads()))
+    preloading.reads.extend(watch.files.reads())
+    child.send(control.Preloaded(can_fork, timeline.spans(), tuple(preloading.reads)))
     if not can_fork:
         raise SystemExit
     _fork_on_demand()

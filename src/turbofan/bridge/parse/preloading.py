@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 
 from turbofan.bridge.parse.own_code import OwnCode
 from turbofan.protocol.control import Import
+from turbofan.protocol.reads import Read, first_change
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +31,20 @@ class _Result:
     step: Import
     seconds: float
     modules: dict[str, ModuleType]
+    sought: frozenset[str]
+    """Those modules, and the optional ones that it looked for in vain."""
     path: list[str]
     environ: dict[str, str]
 
 
 _results: list[_Result] = []
+reads: list[Read] = []
+"""What the seed's imports found on the disk."""
 
 
-def preload(step: Import) -> None:
-    """In a seed."""
+def preload(step: Import, sought: list[str]) -> None:
+    """In a seed. The watch adds to `sought` while the import runs."""
+    sought.clear()
     sys.path[:] = step.path
     modules, environ, began = set(sys.modules), dict(os.environ), time.monotonic()
     # The file's own import meets the same error.
@@ -46,7 +52,8 @@ def preload(step: Import) -> None:
         importlib.import_module(step.module)
     added = {name: module for name, module in sys.modules.items() if name not in modules}
     changed = dict(os.environ.items() - environ.items())
-    _results.append(_Result(step, time.monotonic() - began, added, list(sys.path), changed))
+    seconds, names = time.monotonic() - began, frozenset((*added, *sought))
+    _results.append(_Result(step, seconds, added, names, list(sys.path), changed))
 
 
 @contextmanager
@@ -96,7 +103,7 @@ class Hidden:
             or getattr(getattr(module, "__spec__", spec), "origin", None) != spec.origin
             or sys.meta_path != self._finders
             or builtins.__import__ != self._import_and_note
-            or not sys.modules.keys().isdisjoint(result.modules)
+            or not sys.modules.keys().isdisjoint(result.sought)
             or any(_is_patched(names, copy) for names, copy in self._exposed.values())
         ):
             self.give_up()
@@ -109,6 +116,9 @@ class Hidden:
         if not self:
             builtins.__import__ = self._import
         return module, result.seconds
+
+    def is_outdated(self) -> bool:
+        return first_change(reads) is not None
 
     def give_up(self) -> NoReturn:
         self._give_up(self._revealed)
@@ -133,7 +143,13 @@ class Hidden:
 
 
 def _is_patched(names: dict[str, Any], copy: dict[str, Any]) -> bool:
-    return any(names.get(name) is not value for name, value in copy.items())
+    if any(names.get(name) is not value for name, value in copy.items()):
+        return True
+    # Imports add modules, and a module with `__getattr__` adds the names that it loads late.
+    if len(names) == len(copy) or names is sys.modules or "__getattr__" in names:
+        return False
+    added = (name for name in names.keys() - copy.keys() if not name.startswith("__"))
+    return any(not isinstance(names[name], ModuleType) for name in added)
 
 
 def _links(result: _Result) -> Iterator[tuple[ModuleType, str, ModuleType]]:

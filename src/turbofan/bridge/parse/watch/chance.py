@@ -1,7 +1,7 @@
 """The random generators that exist before a DAG file runs: Python's, and those of public packages.
 
 Each fork seeds them again, as a new interpreter would. The file's own generators need nothing
-here: making one without a seed draws on chance, and such a parse is not forked.
+here: making one counts as chance, since its seed may be the time, and such a parse is not forked.
 """
 
 import random

@@ -37,7 +37,7 @@ class Files:
     def search(self, name: str, folders: list[str] | None) -> None:
         """A module that is not in a folder now may be written there later."""
         for entry in sys.path if folders is None else list(folders):
-            folder = os.path.abspath(entry) if isinstance(entry, str) else None
+            folder = _absolute(entry) if isinstance(entry, str) else None
             if folder and self._own.has(os.path.join(folder, "")) and _is_text(folder):
                 if folder not in self._searches:
                     self._searches[folder] = ModuleSearch.begin(folder)
@@ -53,7 +53,7 @@ class Files:
         if not isinstance(subject, str | bytes | os.PathLike):
             # A descriptor was checked when it was opened, but not what lies below a folder's.
             return Hazard("lists a folder by its descriptor") if event in _LISTINGS else None
-        path = os.path.abspath(os.fsdecode(subject))
+        path = _absolute(os.fsdecode(subject))
         if path == os.devnull or "__pycache__" in path:
             return None
         if frame.f_code.co_filename.startswith("<frozen importlib") and not path.endswith(".py"):
@@ -62,7 +62,7 @@ class Files:
         is_new_folder = event == "os.mkdir" and not os.path.lexists(path)
         if is_new_folder or (event == "open" and args[2] & _WRITING_FLAGS):
             return hazards.WRITING
-        called, caller = _last_standard_call(event, frame)
+        called, caller = last_standard_call(event, frame)
         is_direct = caller is not None and self._own.has(caller.f_code.co_filename)
         if not self._own.has(path) and not (is_direct and path.startswith(public.PACKAGE_FOLDERS)):
             return None
@@ -72,7 +72,7 @@ class Files:
             return Hazard(f"opens {path}, which is not a plain file")
         if is_direct and called in _STATUS_FUNCTIONS and os.path.isdir(path):
             return Hazard("reads the times of a folder")
-        if is_direct and called == "scandir" and os.path.isdir(path):
+        if called == "scandir" and os.path.isdir(path):
             # Each entry can give its size and times without a further call.
             for name in os.listdir(path):
                 if hazard := self._take(os.path.join(path, name)):
@@ -90,11 +90,19 @@ class Files:
         return None
 
 
+def _absolute(path: str) -> str:
+    """`abspath` takes `link/..` for the link's folder, and the system for that of its target."""
+    plain = os.path.abspath(path)
+    if os.pardir in path and os.path.realpath(path) != os.path.realpath(plain):
+        return os.path.join(os.getcwd(), path)
+    return plain
+
+
 def _is_text(path: str) -> bool:
     return path.encode(errors="replace").decode() == path
 
 
-def _last_standard_call(event: str, frame: FrameType | None) -> tuple[str, FrameType | None]:
+def last_standard_call(event: str, frame: FrameType | None) -> tuple[str, FrameType | None]:
     """The function of the standard library that led to the event, and the frame that called it."""
     name = event.rpartition(".")[2]
     while frame and public.is_standard(frame.f_code.co_filename):

@@ -31,9 +31,8 @@ _BY_MODULE = {
     **dict.fromkeys(("socket", "http", "urllib", "ftplib", "smtplib", "imaplib"), NETWORK),
     **dict.fromkeys(("subprocess", "_posixsubprocess"), _SUBPROCESS),
     "ctypes": Hazard("calls native code through ctypes"),
-    "shutil": WRITING,
+    **dict.fromkeys(("shutil", "tempfile"), WRITING),
     "sqlite3": Hazard("opens a SQLite database"),
-    "tempfile": Hazard("makes a temporary file", is_input=False),
 }
 
 

@@ -102,8 +102,8 @@ def reporting_to(listener: Listener) -> Iterator[None]:
         return find(name, path, target)
 
     def seed_and_tell(self: random.Random, a: Any = None, version: int = 2) -> None:
-        if a is None and _listener and _listener.is_listening:
-            listener.hear("random.seed", (self,), sys._getframe(1))
+        if _listener and _listener.is_listening:
+            listener.hear("random.seed", (self, a), sys._getframe(1))
         seed(self, a, version)
 
     with ExitStack() as undo:

@@ -25,14 +25,14 @@ from turbofan.bridge.parse.own_code import CodeLocation, OwnCode
 from turbofan.bridge.parse.preloading import Hidden
 from turbofan.bridge.parse.timeline import Timeline
 from turbofan.bridge.parse.watch import chance, hazards, native, spies
-from turbofan.bridge.parse.watch.files import Files
+from turbofan.bridge.parse.watch.files import Files, last_standard_call
 from turbofan.bridge.parse.watch.hazards import Hazard
 from turbofan.bridge.parse.watch.leftovers import Holdings
 from turbofan.protocol.control import Import
 
 _SURROUNDINGS = ("os.putenv", "os.unsetenv", "os.chdir")
 _NEW_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")
-# The standard library and public packages use these to survive a fork.
+# Public packages use these to survive a fork.
 _HARMLESS_IN_LIBRARIES = ("os.getpid", "os.getppid", "os.register_at_fork")
 _DRAWS = "random"
 """Stands among the names of packages for the generators of `chance`."""
@@ -74,6 +74,8 @@ class ParseWatch:
         self._last_line: CodeLocation | None = None
         self._importing = ""
         self.files = Files(own)
+        self.sought: list[str] = []
+        """Each module that an import looked for, whether or not it was found."""
         self.signs: list[str] = []
         self.imports: dict[Import, float] = {}
         """The public imports that a seed could make, with the seconds that each took."""
@@ -131,6 +133,7 @@ class ParseWatch:
             self._thread.is_in_watch = False
 
     def search(self, name: str, folders: list[str] | None) -> None:
+        self.sought.append(name)
         with self._deaf():
             self.files.search(name, folders)
 
@@ -165,16 +168,22 @@ class ParseWatch:
             self.is_repeatable = False
         elif event in _NEW_THREAD:
             self._opened.setdefault("", self._own.place(frame))
-        elif event not in _HARMLESS_IN_LIBRARIES or self._own.has(frame.f_code.co_filename):
+        elif event not in _HARMLESS_IN_LIBRARIES or self._is_for_own_code(frame):
             return None if _is_platforms(frame) else hazards.of_event(event)
         return None
+
+    def _is_for_own_code(self, frame: FrameType) -> bool:
+        """`logging` asks for the process id too, but only to put it in a record."""
+        _, caller = last_standard_call("", frame)
+        is_logging = frame.f_globals.get("__name__") == "logging"
+        return bool(caller and self._own.has(caller.f_code.co_filename)) and not is_logging
 
     def _hear_from_public_import(
         self, event: str, args: tuple[Any, ...], frame: FrameType
     ) -> Hazard | None:
         if event in Files.EVENTS:
             self.files.hear(event, args, frame)
-        elif event == "random.seed":
+        elif event == "random.seed" and args[1] is None:
             chance.keep_fresh(args[0])
         elif event == "ctypes.dlopen" and args[0] and not str(args[0]).startswith("libc."):
             native.note_library(os.fsdecode(args[0]), self._importing)
@@ -196,7 +205,8 @@ class ParseWatch:
             is_platforms = spec.name.startswith("turbofan.") or not self._own.place(sys._getframe())
             step = Import(spec.name, tuple(map(str, sys.path)), is_platforms)
             if self._hidden:
-                if not self.is_repeatable:
+                # What could not be checked may have changed a file since the worker looked.
+                if not self.is_repeatable or (self._hazards and self._hidden.is_outdated()):
                     self._hidden.give_up()
                 module, self.imports[step] = self._hidden.reveal(step, spec)
                 if module:
@@ -291,8 +301,7 @@ def _is_import_statement(frame: FrameType | None) -> bool:
     return frame is not None and frame.f_code.co_name != "import_module"
 
 
-def _is_platforms(frame: FrameType | None) -> bool:
+def _is_platforms(frame: FrameType) -> bool:
     """Whether Turbofan itself did this, as when it opens a socket to ask for a Variable."""
-    while frame and public.is_standard(frame.f_code.co_filename):
-        frame = frame.f_back
-    return frame is not None and str(frame.f_globals.get("__name__")).startswith("turbofan.")
+    _, caller = last_standard_call("", frame)
+    return caller is not None and str(caller.f_globals.get("__name__")).startswith("turbofan.")
