@@ -14,7 +14,10 @@ from turbofan.core.states import FINISHED, RunState, TaskState
 from turbofan.core.world import World
 
 NAMED_HOLDERS = 10
-_NO_SERVER = Reason(Blocker.NO_WORKER, "no server is running. Start one: turbofan serve")
+_NO_SERVER = Reason(
+    Blocker.NO_WORKER,
+    "no server is running, or its worker does not answer. Start one: turbofan serve",
+)
 
 
 class Explainer:

@@ -46,6 +46,10 @@ class Deadline(Control):
     at: float
 
 
+class Ping(Control):
+    """Sent to a process that has children, which sends it back."""
+
+
 class Import(Struct, frozen=True, array_like=True):
     """The import of a public module, with all that it imports in turn."""
 
@@ -216,6 +220,7 @@ class Idle(Control):
 Message = (
     Fork
     | Deadline
+    | Ping
     | Preload
     | ParseFile
     | Job

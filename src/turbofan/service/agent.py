@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from turbofan.procs.pulses import Pulse, Pulses
 from turbofan.service.children import run_as_child
 from turbofan.service.news import News
 from turbofan.settings import Settings
@@ -41,7 +42,7 @@ class Briefing:
             (self.leading.set if news.is_leading else self.leading.clear)()
 
 
-async def work(settings: Settings, zygote: Zygote, dags: Path | None) -> None:
+async def work(settings: Settings, zygote: Zygote, pulses: Pulses, dags: Path | None) -> None:
     from turbofan.processor.processor import Processor
     from turbofan.procs.identity import ProcessId
     from turbofan.protocol.channel import TcpChannel
@@ -61,6 +62,7 @@ async def work(settings: Settings, zygote: Zygote, dags: Path | None) -> None:
         processing.cancel()
         await worker.drain(grace_s)
 
+    beating = asyncio.create_task(pulses.keep_beating(Pulse.WORKER))
     link = Link(dial)
     lease_s = settings.number("TURBOFAN_WORKER_LEASE_S", 300)
     process = ProcessId.of(only_machine=not settings.uses_postgres)
@@ -85,12 +87,13 @@ async def work(settings: Settings, zygote: Zygote, dags: Path | None) -> None:
         for task in done:
             task.result()
     finally:
+        beating.cancel()
         await zygote.close()
 
 
-def main(settings: Settings) -> None:
+def main(settings: Settings, pulses: Pulses) -> None:
     zygote = Zygote(settings)
-    asyncio.run(work(settings, zygote, Path(sys.argv[1]) if sys.argv[1:] else None))
+    asyncio.run(work(settings, zygote, pulses, Path(sys.argv[1]) if sys.argv[1:] else None))
 
 
 if __name__ == "__main__":

@@ -5,10 +5,13 @@ import logging
 import signal
 import socket
 import sys
+import threading
+import time
 from pathlib import Path
 
 from turbofan import __version__
 from turbofan.errors import Invalid, Unavailable
+from turbofan.procs.pulses import BEAT_S, Pulse, Pulses, hang_timeout_s
 from turbofan.service.children import Child, log_to_stderr
 from turbofan.service.news import News
 from turbofan.settings import Settings
@@ -26,8 +29,13 @@ def serve(settings: Settings, dags: Path | None, host: str, port: int) -> int:
 
 async def _serve(settings: Settings, dags: Path | None, listener: socket.socket) -> int:
     grace_s = settings.number("TURBOFAN_SHUTDOWN_GRACE_S", 30)
-    worker = Child("worker", "turbofan.service.agent", [str(dags.absolute())] if dags else [])
-    web = Child("web server", "turbofan.service.web", [str(listener.fileno())], [listener.fileno()])
+    timeout_s, pulses = hang_timeout_s(settings), Pulses.create()
+    threading.Thread(target=_keep_beating, args=[pulses], name="pulse", daemon=True).start()
+    folders, socket_fd = [str(dags.absolute())] if dags else [], listener.fileno()
+    worker = Child("worker", "turbofan.service.agent", pulses, Pulse.WORKER, folders)
+    web = Child(
+        "web server", "turbofan.service.web", pulses, Pulse.WEB, [str(socket_fd)], [socket_fd]
+    )
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
@@ -36,7 +44,7 @@ async def _serve(settings: Settings, dags: Path | None, listener: socket.socket)
         await worker.start()
         await web.start()
         scheduling = asyncio.create_task(_schedule(settings, worker, web, listener))
-        keepers = [asyncio.create_task(child.keep_running()) for child in (worker, web)]
+        keepers = [asyncio.create_task(child.keep_running(timeout_s)) for child in (worker, web)]
         asked = asyncio.create_task(signals.get())
         done, _ = await asyncio.wait(
             [scheduling, asked, *keepers], return_when=asyncio.FIRST_COMPLETED
@@ -44,6 +52,7 @@ async def _serve(settings: Settings, dags: Path | None, listener: socket.socket)
         for keeper in keepers:
             keeper.cancel()
         if asked in done:
+            pulses.beat(Pulse.STOPPING)
             await _drain(worker, grace_s, signals)
         else:
             done.pop().result()
@@ -52,6 +61,12 @@ async def _serve(settings: Settings, dags: Path | None, listener: socket.socket)
         return 0 if asked in done else 2
     finally:
         await asyncio.gather(worker.stop(), web.stop())
+
+
+def _keep_beating(pulses: Pulses) -> None:
+    while True:
+        pulses.beat(Pulse.SCHEDULER)
+        time.sleep(BEAT_S)
 
 
 async def _drain(worker: Child, grace_s: float, signals: asyncio.Queue[int]) -> None:
@@ -68,6 +83,7 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
     from turbofan.executors.base import Executor
     from turbofan.operations.sign_in_rules import SignInRules
     from turbofan.scheduler.leadership import Candidate
+    from turbofan.service.sweeper import Sweeper
     from turbofan.store.access import users
     from turbofan.store.cluster.lease import Holder
     from turbofan.store.database import Database
@@ -79,9 +95,11 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
                 "Scheduling" if is_leading else f"Standing by for {holder.process.hostname}",
             )
         worker.tell(news)
+        (sweeper.is_leading.set if is_leading else sweeper.is_leading.clear)()
 
     sign_in = SignInRules.load(settings)
     database = Database(settings)
+    sweeper = Sweeper(database)
     executor: Executor | None = None
     if settings.executor == "celery":
         from turbofan.executors.publisher import Publisher
@@ -100,6 +118,7 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
             print(f"Log in as admin with the password{shown} in {generated.file}", flush=True)
         await candidate.run()
     finally:
+        sweeper.close()
         if executor:
             executor.close()
         database.close()

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+from turbofan.procs.pulses import Pulses
 from turbofan.service.children import run_as_child
 from turbofan.settings import Settings
 
@@ -22,14 +23,14 @@ def _follow_parent(store_is_ready: threading.Event) -> None:
     os._exit(0)
 
 
-def main(settings: Settings) -> None:
+def main(settings: Settings, pulses: Pulses) -> None:
     store_is_ready = threading.Event()
     threading.Thread(target=_follow_parent, args=[store_is_ready], daemon=True).start()
     from turbofan.service import web_server
 
     # Until then the admin may be missing or have its former password. Early clients just wait.
     store_is_ready.wait()
-    web_server.run(settings, socket.socket(fileno=int(sys.argv[1])))
+    web_server.run(settings, pulses, socket.socket(fileno=int(sys.argv[1])))
 
 
 if __name__ == "__main__":

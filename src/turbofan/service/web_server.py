@@ -10,6 +10,7 @@ from types import FrameType
 
 import uvicorn
 
+from turbofan.procs.pulses import BEAT_S, Pulse, Pulses
 from turbofan.protocol.channel import MAX_FRAME_BYTES
 from turbofan.service.app import create_app
 from turbofan.settings import Settings
@@ -20,8 +21,9 @@ SHUTDOWN_S = 2
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config) -> None:
+    def __init__(self, config: uvicorn.Config, pulses: Pulses) -> None:
         super().__init__(config)
+        self._pulses = pulses
         self._wake: Callable[[], object] = lambda: None
 
     async def main_loop(self) -> None:
@@ -30,8 +32,9 @@ class _Server(uvicorn.Server):
         stopping = asyncio.Event()
         self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, stopping.set)
         while not await self.on_tick(0):
+            self._pulses.beat(Pulse.WEB)
             with suppress(TimeoutError):
-                async with asyncio.timeout(1):
+                async with asyncio.timeout(BEAT_S):
                     await stopping.wait()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -44,11 +47,11 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def run(settings: Settings, sock: socket.socket) -> None:
+def run(settings: Settings, pulses: Pulses, sock: socket.socket) -> None:
     """Serve on a bound socket until SIGTERM or SIGINT."""
     database = Database(settings)
     config = uvicorn.Config(
-        create_app(database),
+        create_app(database, pulses),
         log_config=None,
         log_level="warning",
         access_log=False,
@@ -59,6 +62,6 @@ def run(settings: Settings, sock: socket.socket) -> None:
     )
     gc.freeze()
     try:
-        _Server(config).run([sock])
+        _Server(config, pulses).run([sock])
     finally:
         database.close()

@@ -7,7 +7,10 @@ from sqlalchemy import ColumnElement, Connection
 
 from turbofan.core.states import RUN_FINISHED, RunType
 from turbofan.store.access.credentials import delete_expired_sessions
+from turbofan.store.database import ROWS_A_BATCH
+from turbofan.store.tables.access import audit_log
 from turbofan.store.tables.assets import asset_consumers, asset_events, asset_queue, consumed_events
+from turbofan.store.tables.dags import dag_versions, dags
 from turbofan.store.tables.runs import runs
 from turbofan.store.tasks.taskdata import delete_expired_task_state
 
@@ -22,8 +25,15 @@ def old_runs(connection: Connection, dag_id: str, cutoff: datetime, limit: int) 
     return tuple(connection.scalars(query.order_by(runs.c.run_after).limit(limit)))
 
 
-def delete_leftovers(connection: Connection, cutoff: datetime, now: datetime) -> None:
-    """Expired task state and sessions, and the old asset events that no run has or will have."""
+def delete_old_audit_entries(connection: Connection, cutoff: datetime) -> int:
+    return _delete_some(connection, audit_log, audit_log.c.at < cutoff)
+
+
+def delete_leftovers(connection: Connection, cutoff: datetime, now: datetime) -> int:
+    """Expired task state and sessions, and a batch of the old rows that no run has or will have.
+
+    Returns the size of that batch.
+    """
     delete_expired_task_state(connection, now)
     delete_expired_sessions(connection, now)
     is_awaited = sa.exists().where(
@@ -32,9 +42,23 @@ def delete_leftovers(connection: Connection, cutoff: datetime, now: datetime) ->
         asset_consumers.c.consumed_to < asset_events.c.id,
     )
     is_used = sa.exists().where(consumed_events.c.event_id == asset_events.c.id)
-    connection.execute(
-        asset_events.delete().where(asset_events.c.timestamp < cutoff, ~is_awaited, ~is_used)
+    events = (asset_events.c.timestamp < cutoff) & ~is_awaited & ~is_used
+    later = dag_versions.alias()
+    versions = sa.and_(
+        dag_versions.c.created_at < cutoff,
+        sa.exists().where(later.c.dag_id == dag_versions.c.dag_id, later.c.id > dag_versions.c.id),
+        *(
+            dag_versions.c.id.not_in(sa.select(user).where(user.is_not(None)).distinct())
+            for user in (dags.c.version_id, runs.c.version_id)
+        ),
     )
+    count = _delete_some(connection, asset_events, events)
+    return count or _delete_some(connection, dag_versions, versions)
+
+
+def _delete_some(connection: Connection, table: sa.Table, which: ColumnElement[bool]) -> int:
+    ids = connection.scalars(sa.select(table.c.id).where(which).limit(ROWS_A_BATCH)).all()
+    return connection.execute(table.delete().where(table.c.id.in_(ids))).rowcount
 
 
 def _is_old(cutoff: datetime) -> ColumnElement[bool]:

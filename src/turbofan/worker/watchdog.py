@@ -1,6 +1,7 @@
 """Ends a worker's tasks before a scheduler that has lost sight of it may start them again."""
 
 import asyncio
+import logging
 import math
 import time
 
@@ -8,6 +9,8 @@ from turbofan.protocol.link import Link
 from turbofan.protocol.work import WorkerInfo
 from turbofan.settings import Settings
 from turbofan.worker.process.zygote import Zygote
+
+log = logging.getLogger(__name__)
 
 SHARE = 0.85
 """The part of the lease after which tasks are killed. The rest is their time to die in."""
@@ -27,7 +30,15 @@ class Watchdog:
 
     async def keep(self) -> None:
         await self._link.connected.wait()
+        had_lapsed = False
         while self._binds:
+            if (has_lapsed := self._has_lapsed()) and not had_lapsed:
+                log.warning(
+                    "No scheduler has answered for most of TURBOFAN_WORKER_LEASE_S (%g s). Running "
+                    "tasks are killed, since one may soon try them again elsewhere.",
+                    self._length_s,
+                )
+            had_lapsed = has_lapsed
             if self._due() != self._deadline:
                 self.cover()
             await asyncio.sleep(min(self._length_s / 20, 1))

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 import resource
+import signal
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
@@ -31,6 +32,10 @@ GOODBYE_WAIT_S = 5
 """How long a stopping worker waits for a scheduler to hear of it."""
 WANTED_DESCRIPTORS = 65_536
 DRAINING = "its worker is stopping"
+SIGNALLED = (
+    "Something else sent SIGTERM to the processes that run tasks, so running tasks were ended with "
+    "no time to finish. Signal only the main process. Under systemd, set KillMode=mixed."
+)
 
 
 class Worker:
@@ -153,6 +158,8 @@ class Worker:
     async def stop(self, cause: str) -> None:
         """Kill every task, and tell the scheduler. `run` must still be going."""
         self._refuse_new_work()
+        if unfinished := sum(attempt.is_claimed for attempt in self._attempts.values()):
+            log.info("Ending the tasks that are still running: %d", unfinished)
         while self._running:
             for attempt in self._attempts.values():
                 attempt.kill(cause)
@@ -207,7 +214,8 @@ class Worker:
         try:
             while True:
                 await self._hosts.fork_ahead()
-                await (await self._zygote.process()).wait()
+                if await (await self._zygote.process()).wait() == -signal.SIGTERM:
+                    log.warning(SIGNALLED)
         except Unavailable as error:
             # Each parse and attempt tries again, and reports the cause to its own user.
             log.debug("%s", error)

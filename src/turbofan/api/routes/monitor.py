@@ -2,10 +2,13 @@
 
 from importlib.metadata import version
 
+from fastapi import Request
+
 from turbofan import __version__, clock
 from turbofan.api.context import Api
 from turbofan.api.routing import V2, Document, Router
 from turbofan.errors import Unavailable
+from turbofan.procs.pulses import Pulse, Pulses
 from turbofan.store.cluster import lease
 from turbofan.store.queries.admin import WORKERS
 
@@ -14,8 +17,8 @@ router = Router(V2)
 
 
 @health_router.get("/monitor/health")
-def show_health(api: Api) -> Document:
-    """Reads the store alone, so that it answers at once when the scheduler hangs."""
+def show_health(api: Api, request: Request) -> Document:
+    """Asks no other process, so that it answers at once when the scheduler hangs."""
     try:
         with api.read() as connection:
             held = lease.read(connection)
@@ -31,6 +34,8 @@ def show_health(api: Api) -> Document:
     )
     # A server's worker process also runs the triggers and parses the DAG files.
     has_worker = any(w.kind == "server" and not w.process.is_known_dead() for w in workers)
+    pulses: Pulses | None = request.app.state.pulses
+    has_worker &= not (pulses and pulses.is_late(Pulse.WORKER))
     seen_at = held.renewed_at.isoformat() if held.renewed_at else None
     return _health(True, is_scheduling, is_scheduling and has_worker, seen_at)
 

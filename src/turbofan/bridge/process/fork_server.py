@@ -59,6 +59,8 @@ class _ForkServer:
                             return order.entry
                         case control.Deadline(at):
                             self._deadline = at
+                        case control.Ping() as ping:
+                            child.send(ping)
                         case control.Leave():
                             self._leave()
                 elif self._patience_ms() == 0:

@@ -1,14 +1,14 @@
 """`turbofan db`."""
 
 import time
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from turbofan import clock
 from turbofan.cli import options, store
 from turbofan.cli.output import plural, say, warn
-from turbofan.errors import Conflict, NotFound, Unavailable
+from turbofan.errors import Unavailable
 
 app = typer.Typer(help="Look after the store.")
 
@@ -57,7 +57,7 @@ def clean(
     Nothing is archived. Unfinished runs stay, and so does each DAG's last scheduled run, for
     depends_on_past.
     """
-    from turbofan.operations import audit, runs
+    from turbofan.operations import audit, retention, runs
     from turbofan.store import cleanup
 
     cutoff = options.moment(before, "--clean-before-timestamp", store.settings())
@@ -86,25 +86,12 @@ def clean(
         return
     options.confirm(f"Delete {what}, for good?", yes or not (counts or entries))
     audit.delete(actor, old_entries)
+    database, delete = store.database(), partial(runs.delete, actor)
     deleted = 0
     for dag_id in counts:
-        refused: tuple[str, ...] = ()
-        while True:
-            with store.read() as connection:
-                batch = cleanup.old_runs(connection, dag_id, cutoff, batch_size)
-            if not batch:
-                break
-            try:
-                runs.delete(actor, dag_id, batch)
-                deleted += len(batch)
-            except (Conflict, NotFound):
-                # One was cleared or deleted just now, and so is not in the next batch.
-                if batch == refused:
-                    raise
-                refused = batch
+        deleted += sum(retention.delete_old_runs(database, delete, dag_id, cutoff, batch_size))
     if dag_ids is None and exclude_dag_ids is None:
-        with store.database().write() as connection:
-            cleanup.delete_leftovers(connection, cutoff, clock.now())
+        list(retention.delete_leftovers(database, cutoff))
     say(f"Deleted {plural(deleted, 'run')}.")
 
 

@@ -10,6 +10,7 @@ import time
 from functools import partial
 from math import inf
 
+from turbofan.procs.pulses import LATE_S
 from turbofan.protocol.callbacks import cut_short
 from turbofan.protocol.work import Hello, Kill
 from turbofan.scheduler.connections import KnownWorker, Sender
@@ -22,11 +23,13 @@ from turbofan.scheduler.workers.callbacks import Callbacks
 from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.dispatch import Dispatcher
 from turbofan.scheduler.workers.roster import Roster, attempts_of
-from turbofan.store.cluster import workers
+from turbofan.store.cluster import lease, workers
 
 log = logging.getLogger(__name__)
 
 CHECK_S = 0.25
+ABSENCE_S = 2 * lease.RENEW_S
+"""After a longer gap between two turns, it may be the scheduler that has not been listening."""
 
 
 class Membership:
@@ -51,7 +54,7 @@ class Membership:
         self._failures = failures
         self._timetables = timetables
         self._schedules = schedules
-        self._checked_at = 0.0
+        self._checked_at = self._listening_since = 0.0
 
     def greet(self, tx: Transaction, sender: Sender, hello: Hello) -> None:
         if hello.worker.kind == "server" and not tx.options.serving:
@@ -145,11 +148,14 @@ class Membership:
         now = time.monotonic()
         if now < self._checked_at + CHECK_S:
             return
+        if now - self._checked_at > ABSENCE_S:
+            self._listening_since = now
         self._checked_at = now
         for worker in list(self._roster.workers.values()):
             process = worker.info.process
             if worker.is_being_cleaned_up:
                 continue
+            self._set_aside_if_silent(tx, worker, now)
             if worker.sender is None and process.is_known_dead():
                 self._clean_up(tx, worker)
             elif (
@@ -164,6 +170,15 @@ class Membership:
                 if worker.sender:
                     worker.sender.channel.close()
                 self.remove(tx, worker, f"its worker was silent for {worker.info.lease_s:.0f} s")
+
+    def _set_aside_if_silent(self, tx: Transaction, worker: KnownWorker, now: float) -> None:
+        """A server's worker is handed tasks unasked. One that hangs must not sit on their slots."""
+        silent_s = now - max(worker.seen_at, self._listening_since)
+        if worker.info.kind == "server" and worker.sender and silent_s > LATE_S:
+            host = worker.info.process.hostname
+            log.warning("The worker on %s does not answer, and gets no tasks until it does", host)
+            worker.sender.channel.close()
+            self.disconnect(tx, worker.sender)
 
     def _clean_up(self, tx: Transaction, worker: KnownWorker) -> None:
         """Make sure that a dead worker's tasks are dead too, before any is tried again."""

@@ -1,6 +1,7 @@
 """A file host: a process that parses one DAG file, and then forks or becomes its tasks."""
 
 import asyncio
+import logging
 import os
 import signal
 import time
@@ -23,6 +24,8 @@ from turbofan.worker.parses.seeds import Parent
 from turbofan.worker.process.process import Process, Spares, describe_exit
 from turbofan.worker.process.sdk_server import Body
 from turbofan.worker.process.start_gate import Permit, StartGate
+
+log = logging.getLogger(__name__)
 
 MAX_PARSE_EVENTS = 1000
 MAX_PARSE_CHARS = 4 * 1024 * 1024
@@ -101,7 +104,12 @@ class Host:
         process.output.sink = self._keep
         process.requests.handler = self._look_up
         process.send(self.order)
-        parsing = await process.receive()
+        try:
+            async with asyncio.timeout(process.hang_timeout_s):
+                parsing = await process.receive()
+        except TimeoutError:
+            parsing = None
+            log.error("The process for parsing %s does not answer. It is killed.", self.source.file)
         if not isinstance(parsing, control.Parsing):
             process.kill()
             cause = self.said[-1]["event"] if self.said else describe_exit(await process.wait())

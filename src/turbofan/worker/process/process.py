@@ -24,6 +24,8 @@ from turbofan.worker.process.sdk_server import Requests
 log = logging.getLogger(__name__)
 
 LEAVE_GRACE_S = 5
+PINGS = 4
+"""So many must go unanswered, so that a pause of the whole machine is not taken for a hang."""
 
 _ids = itertools.count(1)
 
@@ -76,9 +78,11 @@ class Process:
         self,
         wiring: Wiring,
         masker: Masker,
+        hang_timeout_s: float,
         on_hang_up: Callable[[Endpoint], None] = lambda _: None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
+        self.hang_timeout_s = hang_timeout_s
         self.pid = 0
         self.code: int | None = None
         """Set once the process and all its descendants are dead."""
@@ -96,6 +100,8 @@ class Process:
         self._killed = False
         self._retired = False
         self._last_chance: asyncio.TimerHandle | None = None
+        self._next_ping: asyncio.TimerHandle | None = None
+        self._unanswered_pings = 0
 
     @property
     def is_alive(self) -> bool:
@@ -113,12 +119,13 @@ class Process:
     def fork(self, entry: str = "", channel: socket.socket | None = None) -> "Process":
         """Ask for a child. It can be sent messages at once."""
         wiring = Wiring.make()
-        child = Process(wiring, self.output.masker.copy())
+        child = Process(wiring, self.output.masker.copy(), self.hang_timeout_s)
         descriptors = [*wiring.theirs, channel.detach()] if channel else wiring.theirs
         order = control.Fork(next(_ids), entry, len(descriptors))
         self._control.send(control.frame(order), descriptors)
         if self.code is None:
             self._children[order.id] = child
+            self._next_ping = self._next_ping or self._ping_later()
         else:
             child.end(self.code)
         return child
@@ -167,10 +174,28 @@ class Process:
         self.output.close()
         while self._children:
             self._children.popitem()[1].end(-signal.SIGKILL)
-        if self._last_chance:
-            self._last_chance.cancel()
+        for timer in filter(None, (self._last_chance, self._next_ping)):
+            timer.cancel()
         self._news.set()
         self.on_exit()
+
+    def _ping_later(self) -> asyncio.TimerHandle:
+        return self._loop.call_later(self.hang_timeout_s / PINGS, self._ping)
+
+    def _ping(self) -> None:
+        """A parent that hangs starts no child, and reports the end of none."""
+        if self._unanswered_pings == PINGS:
+            log.error(
+                "Process %d, a file host or one above it, has not answered for %g s. It is killed "
+                "with its tasks, and replaced.",
+                self.pid,
+                self.hang_timeout_s,
+            )
+            self.kill()
+            return
+        self._unanswered_pings += 1
+        self.send(control.Ping())
+        self._next_ping = self._ping_later()
 
     async def _next_news(self) -> None:
         self._news.clear()
@@ -194,6 +219,8 @@ class Process:
                 self._end_child(id, 1)
             case control.Exited(id, code) if id in self._children:
                 self._end_child(id, code)
+            case control.Ping():
+                self._unanswered_pings = 0
             # A worker that is out of descriptors receives none, and the sender sees an EOF.
             case control.Attach():
                 if endpoint.descriptors:

@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from turbofan.errors import Unavailable
 from turbofan.masking.masker import Masker
 from turbofan.procs import environment, orphans
+from turbofan.procs.pulses import hang_timeout_s
 from turbofan.protocol import control
 from turbofan.protocol.channel import Channel, TcpChannel
 from turbofan.protocol.link import Link
@@ -89,8 +90,8 @@ class _Launch:
         self.process: Process | None = None
         self._cleaning_up: asyncio.Task[None] | None = None
 
-    def join(self, masker: Masker) -> Process:
-        self.process = Process(self.wiring, masker, on_hang_up=lambda _: self.kill())
+    def join(self, masker: Masker, timeout_s: float) -> Process:
+        self.process = Process(self.wiring, masker, timeout_s, on_hang_up=lambda _: self.kill())
         self.process.pid = self.popen.pid
         return self.process
 
@@ -115,6 +116,7 @@ class Zygote:
 
     def __init__(self, settings: Settings) -> None:
         settings.home.create()
+        self._hang_timeout_s = hang_timeout_s(settings)
         self._environ = environment.for_user_code(settings)
         self._launch = _Launch(self._environ)
         self._masker = Masker.load(settings)
@@ -167,7 +169,7 @@ class Zygote:
         """Returns when the zygote and everything below it are dead."""
         self._closed = True
         launch = self._launch
-        process = launch.process or launch.join(self._masker)
+        process = launch.process or launch.join(self._masker, self._hang_timeout_s)
         if process is self._ready:
             process.send(control.Leave())
             process.signal(signal.SIGCONT)
@@ -185,7 +187,7 @@ class Zygote:
                 if previous is self._ready:
                     log.warning("The zygote %s. Starting another.", describe_exit(code))
                 self._launch = _Launch(self._environ)
-            process = self._launch.join(self._masker.copy())
+            process = self._launch.join(self._masker.copy(), self._hang_timeout_s)
             said: deque[Event] = deque(maxlen=20)
             process.output.sink = said.extend
             if await process.receive():
