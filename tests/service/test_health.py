@@ -78,7 +78,8 @@ def test_a_long_turn_fails_no_probe_and_a_hung_worker_is_reported_and_replaced(p
     run = service.trigger("held")
     wait_for(lambda: probe(server, "ready") == (503, "The server's worker does not answer."))
     assert server.api.get("/api/v2/monitor/health").json()["triggerer"]["status"] == "unhealthy"
-    assert "does not answer" in service.await_reason("no_worker", "held").reason.text
+    assert "no worker takes tasks" in service.await_reason("no_worker", "held").reason.text
+    assert "does not answer, and gets no tasks" in server.output.read_text()
     assert probe(server, "live") == (200, "")
     assert service.await_run("held", run) == "success"
     assert not is_alive(worker.pid) and probe(server, "ready") == (200, "")
