@@ -126,6 +126,10 @@ class Settings:
         scheme = self.database_url.strip().partition(":")[0].partition("+")[0]
         return scheme.lower() in ("postgres", "postgresql")
 
+    @property
+    def uses_remote_logs(self) -> bool:
+        return self.airflow.flag("logging", "remote_logging", False)
+
     def number(self, name: str, default: float) -> float:
         text = self.environ.get(name) or str(default)
         with suppress(ValueError):

@@ -32,7 +32,11 @@ _ACTING = {
         stale_bundle_cleanup_min_versions
     """,
     "database": "load_default_connections",
-    "logging": "logging_level min_length_masked_secret namespace_levels secret_mask_adapter",
+    "logging": """
+        delete_local_logs encrypt_s3_logs google_key_path log_filename_template logging_level
+        min_length_masked_secret namespace_levels remote_base_log_folder remote_log_conn_id
+        remote_logging remote_task_handler_kwargs secret_mask_adapter
+    """,
     "scheduler": """
         allowed_run_id_pattern catchup_by_default create_cron_data_intervals
         create_delta_data_intervals use_job_schedule

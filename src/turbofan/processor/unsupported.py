@@ -19,6 +19,7 @@ MAX_NAMED = 5
 _OFF = ("false", "f", "0")
 _METRICS = "The scheduler pushes no metrics. Scrape /metrics with Prometheus."
 _IDLE = "Airflow 3 has dropped this, or it is for a part of Airflow that does not run here."
+_FILE_STORES = ("s3://", "gs://", "wasb", "oss://", "hdfs://")
 _TLS = "The server speaks plain HTTP. Put it behind a proxy that does TLS."
 
 # Each setting, the values with which nothing is missed, and what happens instead.
@@ -41,11 +42,7 @@ SETTINGS: dict[tuple[str, str], tuple[tuple[str, ...], str]] = {
     ("logging", "base_log_folder"): ((), "Task logs are kept in Turbofan's home or store."),
     ("logging", "logging_config_class"): (
         ("airflow.config_templates.airflow_local_settings.default_logging_config",),
-        "Its handlers get no task logs, which are kept in Turbofan's home or store.",
-    ),
-    ("logging", "remote_logging"): (
-        _OFF,
-        "Task logs are not uploaded. They stay in Turbofan's home or store.",
+        "Its handlers get no task logs. Only a REMOTE_TASK_LOG in its module is used.",
     ),
     ("metrics", "otel_on"): (_OFF, _METRICS),
     ("metrics", "statsd_on"): (_OFF, _METRICS),
@@ -80,6 +77,13 @@ def in_settings(settings: Settings) -> Iterator[Unsupported]:
             "[core] executor",
             f"Tasks run on the {settings.executor} executor. TURBOFAN_EXECUTOR chooses between "
             "local and celery; there are no others.",
+        )
+    folder = settings.airflow.get("logging", "remote_base_log_folder")
+    if settings.uses_remote_logs and not folder.startswith(_FILE_STORES):
+        yield Unsupported(
+            "[logging] remote_logging",
+            "Logs go only to a store of whole files: S3, GCS, Azure Blob Storage, OSS or HDFS. "
+            "With any other remote_base_log_folder they stay in the database.",
         )
     idle: dict[str, list[str]] = {}
     for section, key in set_in_vain(settings.airflow):

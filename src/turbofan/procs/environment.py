@@ -30,7 +30,8 @@ def for_user_code(settings: Settings) -> dict[str, str]:
     for (section, key), value in defaults.items():
         if not settings.airflow.get(section, key):
             environ[f"AIRFLOW__{section}__{key}".upper()] = value
-    # Turbofan has neither, and Airflow cannot be imported when what they need is missing.
+    # A server uploads the logs, and there are no teams. With either setting on, Airflow cannot be
+    # imported where what it needs is missing.
     environ["AIRFLOW__LOGGING__REMOTE_LOGGING"] = environ["AIRFLOW__CORE__MULTI_TEAM"] = "False"
     # Importing Airflow reads this setting, and would run a team's `sql_alchemy_conn_cmd` or load
     # the driver of a database that is never used here. The value is Airflow's default.

@@ -84,6 +84,7 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
     from turbofan.operations.sign_in_rules import SignInRules
     from turbofan.scheduler.leadership import Candidate
     from turbofan.service.sweeper import Sweeper
+    from turbofan.service.uploader import Uploader
     from turbofan.store.access import users
     from turbofan.store.cluster.lease import Holder
     from turbofan.store.database import Database
@@ -95,11 +96,12 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
                 "Scheduling" if is_leading else f"Standing by for {holder.process.hostname}",
             )
         worker.tell(news)
-        (sweeper.is_leading.set if is_leading else sweeper.is_leading.clear)()
+        (leading.set if is_leading else leading.clear)()
 
     sign_in = SignInRules.load(settings)
     database = Database(settings)
-    sweeper = Sweeper(database)
+    leading = threading.Event()
+    sweeper, uploader = Sweeper(database, leading), Uploader(database, leading)
     executor: Executor | None = None
     if settings.executor == "celery":
         from turbofan.executors.publisher import Publisher
@@ -119,6 +121,7 @@ async def _schedule(settings: Settings, worker: Child, web: Child, listener: soc
         await candidate.run()
     finally:
         sweeper.close()
+        uploader.close()
         if executor:
             executor.close()
         database.close()

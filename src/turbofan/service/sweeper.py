@@ -24,11 +24,11 @@ MAX_DAYS = 36_500
 class Sweeper:
     """Works in a thread of its own, and asks the scheduler to delete runs as any client does."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, is_leading: threading.Event) -> None:
         days = database.settings.number("TURBOFAN_RETENTION_DAYS", 0)
         if days > MAX_DAYS:
             raise Invalid(f"TURBOFAN_RETENTION_DAYS must be at most {MAX_DAYS}. 0 keeps all.")
-        self.is_leading = threading.Event()
+        self._is_leading = is_leading
         self._period = timedelta(days=days)
         self._database = database
         self._scheduler = Client(database)
@@ -40,7 +40,7 @@ class Sweeper:
         self._closed.set()
 
     def _keep_sweeping(self) -> None:
-        while self.is_leading.wait():
+        while self._is_leading.wait():
             try:
                 self._sweep(clock.now() - self._period)
             except Exception as error:
@@ -61,7 +61,7 @@ class Sweeper:
 
     def _paced(self, batches: Iterator[int]) -> int:
         total = 0
-        while self.is_leading.is_set() and (count := next(batches, 0)):
+        while self._is_leading.is_set() and (count := next(batches, 0)):
             total += count
             if self._closed.wait(PAUSE_S):
                 break

@@ -35,7 +35,7 @@ CONFIG = """
 executor = KubernetesExecutor
 [logging]
 remote_logging = True
-remote_base_log_folder = s3://logs
+remote_base_log_folder = cloudwatch://logs
 [traces]
 otel_on = False
 """

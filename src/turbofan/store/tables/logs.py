@@ -19,3 +19,17 @@ log_chunks = Table(
     UniqueConstraint("run", "task_id", "map_index", "try_number", "name"),
     sqlite_autoincrement=True,
 )
+
+# The part of a try's log that has moved to the remote log store. Any chunks come after it.
+remote_logs = Table(
+    "remote_logs",
+    metadata,
+    Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("task_id", Text, primary_key=True),
+    Column("map_index", BigInteger, primary_key=True, autoincrement=False),
+    Column("try_number", BigInteger, primary_key=True, autoincrement=False),
+    Column("path", Text, nullable=False),  # below [logging] remote_base_log_folder
+    Column("start", BigInteger, nullable=False),  # the file may have held something before
+    Column("size", BigInteger, nullable=False),
+    Column("digest", Text, nullable=False),  # SHA-256
+)

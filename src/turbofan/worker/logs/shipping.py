@@ -16,8 +16,8 @@ LINGER_S = 0.5
 def open_shipment(
     settings: Settings, info: WorkerInfo, link: Link, key: InstanceKey, try_number: int
 ) -> "Shipment | None":
-    """`None` when there is only one machine, whose disk is then enough."""
-    shared = settings.executor == "celery" or settings.uses_postgres
+    """`None` when there is only one machine, whose disk is then enough, and nothing to upload."""
+    shared = settings.executor == "celery" or settings.uses_postgres or settings.uses_remote_logs
     return Shipment(link, key, try_number) if shared or info.kind == "remote" else None
 
 

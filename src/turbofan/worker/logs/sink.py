@@ -75,10 +75,15 @@ class Logs:
         self._settings = settings
         self._info = info
         self._link = link
+        only_remote = settings.uses_remote_logs and settings.airflow.flag(
+            "logging", "delete_local_logs", False
+        )
+        # `turbofan run` reads the files for its report.
+        self._writes_files = info.kind == "run" or (info.kind == "server" and not only_remote)
 
     def open(self, key: InstanceKey, try_number: int) -> LogSink:
         shipment = open_shipment(self._settings, self._info, self._link, key, try_number)
-        if self._info.kind == "remote":
+        if not self._writes_files:
             return LogSink(None, shipment)
         path = self._settings.home.log_file(
             key.dag_id, key.run_id, key.task_id, key.map_index, try_number
