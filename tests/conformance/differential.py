@@ -23,6 +23,7 @@ from tests.support.servers import Postgres
 from tests.support.stock_airflow import TUNED, StockAirflow
 
 TIMEOUT_S = 600
+GATES = {"branch", "gate", "far_gate"}
 BROKEN = {"failed", "upstream_failed"}
 
 
@@ -60,6 +61,11 @@ def known_kind(dag, task_id, theirs, ours):
     is_shut_out = any(gate["state"] == "success" and "return_value" not in gate for gate in gates)
     if is_shut_out and has_expanded and {each["state"] for each in ours[task_id]} == {"skipped"}:
         return "fault: branch_gate_far_above_map"
+    if dag.dialect == 2 and any(dag.tasks[a].kind in GATES for a in dag.ancestors(task_id)):
+        if task.rule == "always" and theirs[task_id][0]["state"] == "skipped":
+            return "race: Airflow 2 marks a task as skipped after it has started"
+        if has_expanded and {each["state"] for each in ours[task_id]} == {"skipped"}:
+            return "fault: Airflow 2 does not skip a map that has expanded"
     return None
 
 

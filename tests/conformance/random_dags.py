@@ -94,7 +94,7 @@ class RandomDag:
         self.dag_id = f"random_{seed}"
         self.tasks = {}
         self._random = random.Random(seed)
-        self._dialect = dialect
+        self.dialect = dialect
         self._lines = []
         self._names = {}  # the variable that holds each task that later ones may follow
         size = self._random.randint(5, 9)
@@ -119,7 +119,7 @@ class RandomDag:
 
     def _rule(self):
         rule = self._random.choice(RULES) if self._random.random() < 0.55 else "all_success"
-        return "all_done" if (self._dialect, rule) == (2, "all_done_min_one_success") else rule
+        return "all_done" if (self.dialect, rule) == (2, "all_done_min_one_success") else rule
 
     def _parents(self):
         recent = list(self._names)[-4:]

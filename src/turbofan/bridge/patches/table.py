@@ -82,6 +82,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     f"{PATHS['DictOfListsExpandInput']}.resolve": [items.picking],
     f"{PATHS['ListOfDictsExpandInput']}.resolve": [items.picking],
     f"{_DEFINITIONS}.xcom_arg:PlainXComArg.resolve": [
+        xcoms.none_for_no_results,
         stream.resolving_shards,
         steering.resolving_group_results,
         items.fetching_one_item,

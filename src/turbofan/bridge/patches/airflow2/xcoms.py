@@ -8,6 +8,8 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
+
 from turbofan.bridge import sdk
 from turbofan.bridge.patches.airflow2 import dialect
 from turbofan.bridge.patches.airflow2.queries import ask
@@ -72,6 +74,22 @@ def _listed(given: Any, kind: type) -> list[Any] | None:
     if given is None:
         return None
     return [given] if isinstance(given, kind) else list(given)
+
+
+def none_for_no_results(resolve: Any) -> Any:
+    """A task that collects a map's results gets `None`, not an empty sequence, if it has none."""
+
+    @functools.wraps(resolve)
+    def resolve_or_none(self: Any, context: Any) -> Any:
+        result = resolve(self, context)
+        if not dialect.is_old() or not isinstance(result, LazyXComSequence | list):
+            return result
+        group = self.operator.get_closest_mapped_task_group()
+        own_group = context["ti"].task.get_closest_mapped_task_group()
+        is_of_map = self.operator.is_mapped or (group is not None and group is not own_group)
+        return None if is_of_map and not len(result) else result
+
+    return resolve_or_none
 
 
 class OperatorMethods:
