@@ -154,10 +154,11 @@ class StockAirflow:
             return all(health[service]["status"] == "healthy" for service in services)
 
     def _hide_turbofan(self):
-        """Put an empty module ahead of the one that Turbofan's entry point names."""
+        """Put empty modules ahead of those that Turbofan's entry points name."""
         shadow = self.folder / "shadow"
-        (shadow / "turbofan/bridge").mkdir(parents=True, exist_ok=True)
-        for name in ("__init__.py", "bridge/__init__.py", "bridge/entry.py"):
-            (shadow / "turbofan" / name).touch()
+        for package in ("bridge", "stream"):
+            (shadow / "turbofan" / package).mkdir(parents=True, exist_ok=True)
+            for name in ("__init__.py", f"{package}/__init__.py", f"{package}/entry.py"):
+                (shadow / "turbofan" / name).touch()
         paths = (str(shadow), self.env.get("PYTHONPATH"))
         self.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

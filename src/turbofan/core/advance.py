@@ -17,7 +17,7 @@ def advance(world: World, instance: Instance, *, past_is_met: bool = False) -> N
     node, task = instance.node, instance.spec
     if node.run.state is not RunState.RUNNING or instance.attempt is not None:
         return
-    if instance.state is TaskState.DEFERRED:
+    if instance.state in (TaskState.DEFERRED, TaskState.AWAITING_INPUT):
         attempts.resume_if_over(world, instance)
         return
     if instance.state not in WAITING or node.instances.get(instance.map_index) is not instance:

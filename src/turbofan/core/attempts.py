@@ -14,9 +14,11 @@ from turbofan.core.effects import (
 )
 from turbofan.core.model import Attempt, Deferral, Instance, Pause, Run, TaskNode
 from turbofan.core.outcomes import (
+    AwaitsInput,
     Deferred,
     EndedTask,
     Failed,
+    Fired,
     Outcome,
     Rescheduled,
     Skipped,
@@ -32,7 +34,13 @@ MOST_PAUSES = 20
 """Of a try that pauses more often, only the first ones and the latest are kept."""
 
 IN_FLIGHT = frozenset(
-    {TaskState.RUNNING, TaskState.RESTARTING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE}
+    {
+        TaskState.RUNNING,
+        TaskState.RESTARTING,
+        TaskState.DEFERRED,
+        TaskState.AWAITING_INPUT,
+        TaskState.UP_FOR_RESCHEDULE,
+    }
 )
 
 
@@ -108,6 +116,11 @@ def finish(world: World, attempt_id: str, outcome: Outcome, ran_hooks: bool) -> 
             _fail(world, instance, outcome)
         case Deferred():
             _defer(world, instance, outcome.trigger)
+        case AwaitsInput(method, kwargs, timeout_s):
+            resumption = TriggerSpec("", None, method, kwargs, timeout_s)
+            instance.deferral = Deferral(world.new_id(), resumption, awaits_input=True)
+            world.move(instance, TaskState.AWAITING_INPUT, "it has asked a question")
+            world.set_due(instance, None if timeout_s is None else after(world.now, timeout_s))
         case Rescheduled():
             instance.reschedules += 1
             instance.first_poke_at = instance.first_poke_at or instance.start_date
@@ -156,13 +169,23 @@ def end_trigger(world: World, trigger_id: str, outcome: TriggerOutcome) -> Insta
     return instance
 
 
+def take_answer(world: World, instance: Instance) -> None:
+    """The core does not keep the answer, which the task gets from the store when it resumes."""
+    assert instance.deferral
+    instance.deferral.result, instance.due = Fired(None), None
+    world.touch(instance)
+    world.to_judge.append(instance)
+
+
 def resume_if_over(world: World, instance: Instance) -> None:
     deferral = instance.deferral
     assert deferral
     if not deferral.is_over and instance.due and instance.due <= world.now:
         deferral.timed_out = True
         _stop_trigger(world, deferral, by_user=False)
-    if deferral.is_over:
+    if deferral.is_over and deferral.awaits_input:
+        schedule(world, instance, "nobody answered" if deferral.timed_out else "it was answered")
+    elif deferral.is_over:
         schedule(
             world, instance, "its deferral timed out" if deferral.timed_out else "its trigger ended"
         )

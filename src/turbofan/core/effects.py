@@ -66,6 +66,8 @@ class Effects:
     dropped: list[Instance] = field(default_factory=list)
     ended_tries: list[EndedTry] = field(default_factory=list)
     finished: list[Instance] = field(default_factory=list)
+    queued_runs: list[Run] = field(default_factory=list)
+    """New, or cleared after they had finished."""
     started_runs: list[Run] = field(default_factory=list)
     finished_runs: list[Run] = field(default_factory=list)
     released_runs: list[Run] = field(default_factory=list)

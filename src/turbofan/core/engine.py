@@ -277,5 +277,8 @@ class Engine:
     def gone(self, attempt_id: str, cause: str) -> None:
         attempts.gone(self.world, attempt_id, cause)
 
+    def take_answer(self, instance: Instance) -> None:
+        attempts.take_answer(self.world, instance)
+
     def end_trigger(self, trigger_id: str, outcome: TriggerOutcome) -> Instance | None:
         return attempts.end_trigger(self.world, trigger_id, outcome)

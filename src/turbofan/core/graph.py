@@ -61,7 +61,8 @@ class Graph:
         """One instance of a task, with no relatives and one try."""
         plain = {"retries": 0, "depends_on_past": False, "is_teardown": False, "length": None}
         task = replace(self.tasks[task_id].spec, start_date=None, end_date=None, **plain)
-        return Graph(replace(self.spec, tasks=(task,), hooked_states=(), is_altered=True))
+        quiet = replace(self.spec, hooked_states=(), deadlines=())
+        return Graph(replace(quiet, tasks=(task,), is_altered=True))
 
     def _find(self, task_ids: Iterable[str]) -> list[Vertex]:
         return [self.tasks[task_id] for task_id in dict.fromkeys(task_ids) if task_id in self.tasks]

@@ -43,6 +43,8 @@ class Deferral(Struct, omit_defaults=True):
     trigger: TriggerSpec
     result: Fired | Crashed | None = None
     timed_out: bool = False
+    awaits_input: bool = False
+    """Then `trigger` names no class, and only says how the task resumes."""
 
     @property
     def is_over(self) -> bool:

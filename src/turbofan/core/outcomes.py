@@ -29,13 +29,21 @@ class Deferred(Struct, frozen=True, tag=True):
     trigger: TriggerSpec
 
 
+class AwaitsInput(Struct, frozen=True, tag=True):
+    """A deferral that a person's answer ends, so that it needs no trigger."""
+
+    next_method: str
+    next_kwargs: Any = None
+    timeout_s: float | None = None
+
+
 class Rescheduled(Struct, frozen=True, tag=True):
     """The same try goes on in a new process at the given time."""
 
     at: datetime
 
 
-Outcome = Succeeded | Failed | Skipped | Deferred | Rescheduled
+Outcome = Succeeded | Failed | Skipped | Deferred | AwaitsInput | Rescheduled
 
 
 class Fired(Struct, frozen=True, tag=True):

@@ -20,6 +20,7 @@ class Blocker(StrEnum):
     RETRY_DELAY = "retry_delay"
     RESCHEDULE = "reschedule"
     DEFERRED = "deferred"
+    AWAITING_INPUT = "awaiting_input"
     PROCESS_ENDING = "process_ending"
     POOL_FULL = "pool_full"
     POOL_MISSING = "pool_missing"
@@ -65,3 +66,14 @@ class Waiter(Struct, frozen=True):
     reason: Reason
     count: int = 1
     """How many instances of a mapped task wait for this kind of reason. `ref` is the first."""
+
+
+def sentence(waiter: Waiter) -> str:
+    ref = waiter.ref
+    subject = ref.task_id or ("the run" if ref.run_id else "the DAG")
+    if ref.map_index >= 0:
+        subject += f"[{ref.map_index}]"
+    if waiter.count > 1:
+        subject += f" and {waiter.count - 1:,} more"
+    state = "" if waiter.state in ("none", "") else f" ({waiter.state})"
+    return f"{subject}{state}: {waiter.reason.text}"

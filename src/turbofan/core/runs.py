@@ -18,6 +18,7 @@ def add(world: World, run: Run, map_index: int) -> None:
     prepare(world, run)
     _populate(world, run, map_index)
     world.effects.runs[run] = None
+    world.effects.queued_runs.append(run)
     run_gate.enqueue(world, run)
 
 
@@ -43,7 +44,7 @@ def restore(world: World, run: Run, stored: Iterable[tuple[Instance, str, int]])
         if instance.attempt:
             world.attempts[instance.attempt.id] = instance
             run.live_attempts += 1
-        if instance.deferral and not instance.deferral.is_over:
+        if instance.deferral and not (instance.deferral.is_over or instance.deferral.awaits_input):
             world.triggers[instance.deferral.id] = instance
             world.effects.commands.append(RunTrigger(instance, instance.deferral))
         if instance.state is TaskState.SCHEDULED:
@@ -120,6 +121,7 @@ def requeue(world: World, run: Run, cause: str) -> None:
         alarms.arm(world, run)
         run.start_date = run.end_date = run.fresh_after = run.cause_code = None
         _set_state(world, run, RunState.QUEUED, cause)
+        world.effects.queued_runs.append(run)
         run_gate.enqueue(world, run)
         # A run from another engine may be older than some of its DAG's tasks.
         _populate(world, run)

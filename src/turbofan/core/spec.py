@@ -214,6 +214,30 @@ class AlarmSpec(Spec):
     run_types: tuple[str, ...] | None = None
 
 
+class WatcherSpec(Spec):
+    """A trigger whose events update an asset. Its arguments are in the SDK's serde form."""
+
+    name: str
+    asset: AssetSpec
+    classpath: str
+    kwargs: Any
+
+
+class DeadlineSpec(Spec):
+    """One of Airflow's deadline alerts. See `scheduler.runs.deadlines`."""
+
+    reference: Literal["queued_at", "logical_date", "fixed", "average_runtime", "custom"]
+    reference_type: str
+    """Airflow's name for it."""
+    interval_s: Finite | None
+    """`None` if a Variable holds it."""
+    name: str | None = None
+    fixed_at: datetime | None = None
+    max_runs: Whole = 0
+    min_runs: Whole = 0
+    """These two are for the average."""
+
+
 class DagSpec(Spec):
     dag_id: str
     tasks: tuple[TaskSpec, ...] = ()
@@ -232,6 +256,8 @@ class DagSpec(Spec):
     hooked_states: tuple[Literal["running", "success", "failed"], ...] = ()
     """The run states that a DAG callback or a listener must hear of."""
     alarms: tuple[AlarmSpec, ...] = ()
+    deadlines: tuple[DeadlineSpec, ...] = ()
+    watchers: tuple[WatcherSpec, ...] = ()
 
     dialect: Dialect = 3
     needs_dialect: bool = False

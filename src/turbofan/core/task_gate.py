@@ -149,7 +149,8 @@ class TaskGate:
                 del limit.holders[instance]
                 self._reopen(limit)
         pool = instance.pool
-        if pool and deferred and pool.include_deferred:
+        has_trigger = instance.deferral and not instance.deferral.awaits_input
+        if pool and has_trigger and pool.include_deferred:
             pool.streams.pop(instance, None)
             self.set_slots(instance, instance.spec.pool_slots)
         elif pool:

@@ -8,12 +8,13 @@ from itertools import islice
 
 from turbofan.core import readiness, run_gate
 from turbofan.core.model import Backfill, Dag, Instance, Limit, Line, Pool, Run, TaskNode
-from turbofan.core.reasons import Blocker, Reason, Ref, Waiter
+from turbofan.core.reasons import Blocker, Reason, Ref, Waiter, sentence
 from turbofan.core.rules import PENDING
-from turbofan.core.states import FINISHED, RunState, TaskState
+from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
 from turbofan.core.world import World
 
 NAMED_HOLDERS = 10
+MAX_DELAYS = 20
 _NO_SERVER = Reason(
     Blocker.NO_WORKER,
     "no server is running, or its worker does not answer. Start one: turbofan serve",
@@ -47,6 +48,24 @@ class Explainer:
                 if reason := self.task_reason(first):
                     found.append(Waiter(first.ref, first.state, reason, count))
         return found
+
+    def delays(self, run: Run) -> list[str]:
+        """Why a run has not succeeded yet, in sentences, with the causes before their effects."""
+        if run.state in RUN_FINISHED:
+            ending = f"failed ({run.cause})" if run.state is RunState.FAILED else "succeeded"
+            return [f"the run {ending}" + (f" at {_time(run.end_date)}" if run.end_date else "")]
+        waiters = sorted(self.waiters(run), key=lambda each: each.reason.kind is Blocker.UPSTREAM)
+        lines = []
+        for node in run.nodes.values():
+            running = [i for i in self._with_process.get(node, ()) if i.state is TaskState.RUNNING]
+            if starts := [i.start_date for i in running if i.start_date]:
+                count = f" ({len(running)} instances)" if len(running) > 1 else ""
+                lines.append(
+                    f"{running[0].task_id}{count}: has been running since {_time(min(starts))}"
+                )
+        lines += map(sentence, waiters)
+        more = len(lines) - MAX_DELAYS
+        return [*lines[:MAX_DELAYS], f"and {more:,} more"] if more > 0 else lines
 
     def _alike(self, node: TaskNode) -> list[tuple[Instance, int]]:
         """Instances of a map that are in one state wait alike, so the first speaks for all."""
@@ -125,6 +144,10 @@ class Explainer:
             text = f"is deferred until {instance.deferral.trigger.classpath} fires"
             timeout = f", at most until {_time(due)}" if due else ""
             return Reason(Blocker.DEFERRED, text + timeout, until=due)
+        if state is TaskState.AWAITING_INPUT:
+            timeout = f", at most until {_time(due)}" if due else ""
+            text = f"waits for a person's answer{timeout}. See the question: turbofan tasks inbox"
+            return Reason(Blocker.AWAITING_INPUT, text, until=due)
         if due and due > self._world.now:
             if state is TaskState.UP_FOR_RESCHEDULE:
                 return Reason(Blocker.RESCHEDULE, f"checks again at {_time(due)}", until=due)

@@ -11,7 +11,13 @@ from turbofan.operations.streams import StreamProgress
 
 ACTIVE = (TaskState.RUNNING, TaskState.QUEUED)
 
-_NOTABLE = (TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RETRY, TaskState.FAILED)
+_NOTABLE = (
+    TaskState.RUNNING,
+    TaskState.DEFERRED,
+    TaskState.AWAITING_INPUT,
+    TaskState.UP_FOR_RETRY,
+    TaskState.FAILED,
+)
 
 
 @dataclass

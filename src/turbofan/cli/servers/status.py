@@ -23,6 +23,7 @@ def why(
     output: Output = Format.TABLE,
 ) -> None:
     """Say what is waiting, for what, and who holds it."""
+    from turbofan.core.reasons import sentence
     from turbofan.protocol.commands import Why
 
     waiters = store.backend().ask(Why(dag_id, run_id, task_id, map_index))
@@ -38,17 +39,6 @@ def why(
             say(one_line(f"{dag_id} {name}"))
             for waiter in of_run:
                 say(f"  {one_line(sentence(waiter))}")
-
-
-def sentence(waiter: "Waiter") -> str:
-    ref = waiter.ref
-    subject = ref.task_id or ("the run" if ref.run_id else "the DAG")
-    if ref.map_index >= 0:
-        subject += f"[{ref.map_index}]"
-    if waiter.count > 1:
-        subject += f" and {waiter.count - 1:,} more"
-    state = "" if waiter.state in ("none", "") else f" ({waiter.state})"
-    return f"{subject}{state}: {waiter.reason.text}"
 
 
 def _row(waiter: "Waiter") -> dict[str, Any]:

@@ -12,10 +12,9 @@ from turbofan.cli.local import rehearse
 from turbofan.cli.logtext import format_json, format_lines
 from turbofan.cli.options import AnyIndex, DagId, Format, MapIndex, Output, RunName, TaskId, Yes
 from turbofan.cli.output import plural, say, show
-from turbofan.cli.servers.status import sentence
 from turbofan.cli.tasks import startup
 from turbofan.cli.tasks.clearing import LatestVersion, OnlyFailed, OnlyRunning, clear_with_consent
-from turbofan.core.reasons import Ref
+from turbofan.core.reasons import Ref, sentence
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.errors import Invalid, NotFound
 from turbofan.operations import clearing, rollup, selection, streams

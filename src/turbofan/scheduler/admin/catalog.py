@@ -42,6 +42,8 @@ class Catalog:
         self._served: dict[File, set[str]] = {}
         self._shadowed: dict[File, ParsedFile] = {}
         """Files with a DAG id that another file serves. They get it when that one lets go."""
+        self.has_changed = False
+        """A DAG was served, retired, paused or unpaused since the asset watchers last looked."""
 
     def load(self, tx: Transaction) -> None:
         for row in catalog.all_dags(tx.connection):
@@ -119,6 +121,7 @@ class Catalog:
         catalog.update_dag(tx.connection, dag_id, is_paused=is_paused)
         tx.engine.set_paused(dag_id, is_paused)
         self._schedules.poke(dag_id)
+        self.has_changed = True
 
     def set_aside(self, tx: Transaction, dag_id: str, cause: str) -> None:
         """Stop serving a DAG until its file is parsed again."""
@@ -135,6 +138,7 @@ class Catalog:
         spec = version.graph.spec
         tx.engine.serve(spec.dag_id, version)
         self._schedules.follow(tx, row, spec.schedule)
+        self.has_changed = True
 
     def retire(self, tx: Transaction, dag_id: str) -> None:
         catalog.update_dag(tx.connection, dag_id, is_stale=True)
@@ -142,6 +146,7 @@ class Catalog:
         assets.unregister(tx, dag_id)
         tx.engine.serve(dag_id, None)
         self._schedules.drop(tx, dag_id)
+        self.has_changed = True
 
 
 def widest_tasks(spec: DagSpec) -> dict[str, int]:

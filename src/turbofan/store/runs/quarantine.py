@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunCause, RunState, TaskState
-from turbofan.store.tables.runs import callbacks, runs, task_instances
+from turbofan.store.tables.runs import callbacks, deadlines, runs, task_instances
 
 
 def fail_run(connection: Connection, run_pk: int, cause: str, now: datetime, revision: int) -> bool:
@@ -15,6 +15,7 @@ def fail_run(connection: Connection, run_pk: int, cause: str, now: datetime, rev
     idle = {"attempt": None, "deferral": None, "due": None, "slots_held": 0, "try_open": False}
     statements = (
         callbacks.delete().where(callbacks.c.run == run_pk),
+        deadlines.delete().where(deadlines.c.run == run_pk, ~deadlines.c.missed),
         of_run.where(task_instances.c.state.not_in(FINISHED)).values(
             state=TaskState.FAILED.value, **ended, **idle
         ),

@@ -117,3 +117,21 @@ asset_state = Table(
     Column("updated_at", Instant, nullable=False),
     Column("updated_by", Json),  # an InstanceKey; NULL for the API
 )
+
+# The watchers that served DAGs declare. Those with one `trigger` share it, and so have one state.
+asset_watchers = Table(
+    "asset_watchers",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("asset_id", Id, ForeignKey("assets.id", ondelete="CASCADE"), nullable=False),
+    Column("name", Text, nullable=False),
+    Column("trigger", Text, nullable=False),
+    Column("classpath", Text, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("is_wanted", Boolean, nullable=False),  # an unpaused DAG is scheduled by an asset of it
+    Column("worker", Text),
+    Column("last_event", Text),  # the sender's id for it, so that a repeat is dropped
+    Column("failed_at", Instant),
+    Column("error", Text),
+    sqlite_autoincrement=True,
+)

@@ -6,6 +6,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Double,
     ForeignKey,
     Index,
     Integer,
@@ -138,6 +139,27 @@ tries = Table(
     *_try_columns(),
 )
 
+# What a human-in-the-loop task has asked in each of its tries, and the answer.
+questions = Table(
+    "questions",
+    metadata,
+    *instance_key(),
+    Column("try_number", Integer, primary_key=True, autoincrement=False),
+    Column("attempt", Text, nullable=False),  # the one that asked
+    Column("subject", Text, nullable=False),
+    Column("body", Text),
+    Column("options", Json, nullable=False),
+    Column("defaults", Json),
+    Column("multiple", Boolean, nullable=False),
+    Column("params", Json, nullable=False),
+    Column("assigned_users", Json, nullable=False),
+    Column("created_at", Instant, nullable=False),
+    Column("responded_by", Text),  # NULL if the defaults were taken
+    Column("responded_at", Instant, index=True),
+    Column("chosen_options", Json),
+    Column("params_input", Json),
+)
+
 # Callbacks that are due or running.
 callbacks = Table(
     "callbacks",
@@ -160,6 +182,26 @@ callback_failures = Table(
     Column("name", Text, nullable=False),
     Column("error", Text, nullable=False),
     Column("log", Text, nullable=False),
+)
+
+# A deadline is deleted when its run succeeds in time.
+deadlines = Table(
+    "deadlines",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("version_id", Id, nullable=False),
+    Column("position", Integer, nullable=False),  # among the alerts of that version of the DAG
+    Column("name", Text),
+    Column("reference", Text, nullable=False),
+    Column("starts_at", Instant),
+    Column("interval_s", Double),
+    Column("deadline_time", Instant),  # the sum of those two, once both are known
+    Column("missed", Boolean, nullable=False),
+    Column("why", Text),
+    Column("created_at", Instant, nullable=False),
+    Column("updated_at", Instant, nullable=False),
+    Index(None, "missed", "deadline_time"),
 )
 
 backfills = Table(
