@@ -93,6 +93,11 @@ def assigned_values(sensitive: Sensitive, text: str) -> Iterator[str]:
         yield from (pair[pair.lastindex or 0].strip() for pair in re.finditer(pattern, text))
 
 
+def contents(text: str, places: Iterable[Place]) -> list[str]:
+    """What is written in each place, without the quotes of a JSON string."""
+    return [text[p.start : p.end].strip('"' if p.kind == "json" else "") for p in places]
+
+
 def masked(text: str, places: Iterable[Place]) -> str:
     return splice(text, [(p, f'"{MASK}"' if p.kind == "json" else MASK) for p in places])
 

@@ -6,12 +6,14 @@ from typing import Literal
 from msgspec.structs import replace
 
 from turbofan.core.reasons import Ref
+from turbofan.operations import written_masks
 from turbofan.operations.actor import Actor
 from turbofan.protocol.commands import DeleteRuns, DryRun, MarkRun, SetNote, Touched, TriggerRun
 
 
 def trigger(actor: Actor, run: TriggerRun) -> str:
     """Returns the run's id. An empty id or note counts as none."""
+    written_masks.refuse_in_conf(actor, run.dag_id, run.conf)
     given = replace(run, run_id=run.run_id or None, note=run.note or None)
     return actor.send(replace(given, user=actor.name, triggered_by=actor.face))
 

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from msgspec.structs import astuple
 from sqlalchemy import Connection
 
+from turbofan.errors import Invalid
+from turbofan.masking.names import MASK
 from turbofan.operations.actor import Actor, StoreEdit
 from turbofan.store.access.users import Role
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES, Named
 from turbofan.store.queries.listing import Listing
-from turbofan.store.secrets import connections, variables
+from turbofan.store.secrets import connections, rotation, variables
 from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.secrets.connections import Conn
 from turbofan.store.secrets.records import IfExists, Written
@@ -63,6 +66,8 @@ class SecretKind(Generic[S]):
     def put(self, actor: Actor, records: Sequence[S], if_exists: IfExists = "overwrite") -> Written:
         """All or nothing."""
         with actor.write() as edit:
+            for record in records:
+                self._refuse_mask(actor, record)
             written = self.table.put(edit.connection, _cipher(actor), records, if_exists)
             self._record(edit, "add", written.created)
             self._record(edit, "edit", written.updated)
@@ -72,13 +77,25 @@ class SecretKind(Generic[S]):
         """Read, change and write in one transaction, so that no other edit is lost."""
         with actor.write() as edit:
             stored = self.table.get(edit.connection, _cipher(actor), name)
-            self.table.put(edit.connection, _cipher(actor), [change(stored)], "overwrite")
+            edited = change(stored)
+            self._refuse_mask(actor, edited, stored)
+            self.table.put(edit.connection, _cipher(actor), [edited], "overwrite")
             self._record(edit, "edit", [name])
 
     def delete(self, actor: Actor, name: str) -> None:
         with actor.write() as edit:
             self.table.delete(edit.connection, name)
             self._record(edit, "delete", [name])
+
+    def _refuse_mask(self, actor: Actor, record: S, stored: S | None = None) -> None:
+        """A copy of what a list shows has the mask where its secret should be."""
+        sensitive = actor.backend.sensitive
+        masks_before = stored.secrets(sensitive).count(MASK) if stored else 0
+        if record.secrets(sensitive).count(MASK) > masks_before:
+            raise Invalid(
+                f"{self.noun} {astuple(record)[0]!r} has {MASK} in place of a secret. That is "
+                "the mask, so give the secret itself."
+            )
 
     def _record(self, edit: StoreEdit, verb: str, names: Iterable[str]) -> None:
         for name in names:
@@ -87,6 +104,15 @@ class SecretKind(Generic[S]):
 
 VARIABLES: SecretKind[Variable] = SecretKind("Variable", Variable, VARIABLE_NAMES, variables)
 CONNECTIONS: SecretKind[Conn] = SecretKind("Connection", Conn, CONNECTION_NAMES, connections)
+
+
+def rotate_key(actor: Actor) -> int:
+    """Encrypt every secret with the first of the keys. Returns how many there were."""
+    cipher = _cipher(actor)
+    with actor.write() as edit:
+        count = rotation.rotate(edit.connection, cipher)
+        edit.record("rotate_fernet_key", count=count)
+    return count
 
 
 def _cipher(actor: Actor) -> Cipher:

@@ -10,13 +10,17 @@ from cryptography.fernet import Fernet
 
 from turbofan import clock
 from turbofan.errors import Conflict, Invalid
+from turbofan.operations.actor import Actor
+from turbofan.operations.backend import Backend
+from turbofan.operations.secrets import rotate_key
 from turbofan.procs.identity import ProcessId
+from turbofan.store.access.audit import ENTRIES
+from turbofan.store.access.users import Role
 from turbofan.store.cluster import lease
 from turbofan.store.database import Database
 from turbofan.store.secrets import connections, variables
 from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.secrets.connections import Conn
-from turbofan.store.secrets.rotation import rotate
 from turbofan.store.secrets.variables import Variable
 
 OLD, NEW, OTHER = (Fernet.generate_key().decode() for _ in range(3))
@@ -44,6 +48,10 @@ def opened_by(opened, *keys):
         yield connection, database.cipher
 
 
+def rotate(database):
+    return rotate_key(Actor(Backend(database), "ada", Role.ADMIN, "cli"))
+
+
 def contents(opened, *keys):
     with opened_by(opened, *keys) as (connection, cipher):
         return variables.every(connection, cipher) + connections.every(connection, cipher)
@@ -55,6 +63,9 @@ def test_after_a_rotation_the_new_key_alone_opens_everything(opened):
         contents(opened, NEW)
     with opened(NEW, OLD) as database:
         assert rotate(database) == 122
+        with database.read() as connection:
+            (entry,) = ENTRIES.fetch(connection)
+    assert (entry.event, entry.owner, entry.details) == ("rotate_fernet_key", "ada", {"count": 122})
     assert contents(opened, NEW) == VARIABLES + CONNECTIONS
     with pytest.raises(Invalid, match="not the store's key"):
         contents(opened, OLD)

@@ -28,6 +28,7 @@ from turbofan.operations import runs
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
 from turbofan.operations.masking import masker_of
+from turbofan.operations.written_masks import refuse_in_data
 from turbofan.protocol.taskdata import CreateAssetEvent, DropQueuedEvents
 from turbofan.store.assets.events import Event, consumed_by
 from turbofan.store.queries.assets import (
@@ -111,6 +112,7 @@ def list_events(api: Api, query: Annotated[Query, Depends(_EVENTS)]) -> Document
 @router.post("/assets/events")
 def create_event(api: Api, actor: Asker, body: NewEvent) -> Document:
     masker = masker_of(api)
+    refuse_in_data(actor, "the event's extra", body.extra)
     event_id = actor.send(CreateAssetEvent(body.asset_id, body.extra | {"from_rest_api": True}))
     with api.read() as connection:
         return _event_document(masker, whole_events(connection, [event_id])[0])

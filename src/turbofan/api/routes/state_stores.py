@@ -16,8 +16,10 @@ from turbofan.api.routes.runs import find_run
 from turbofan.api.routing import TASK, V2, Document, Router
 from turbofan.api.search import Query, Search
 from turbofan.errors import NotFound
+from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
 from turbofan.operations.masking import Visible
+from turbofan.operations.written_masks import refuse_in_data
 from turbofan.protocol.taskdata import (
     PutAssetState,
     PutTaskState,
@@ -122,7 +124,7 @@ def put_task_state(
     else:
         expires_at = body.expires_at
     instance = InstanceKey(dag_id, run_id, task_id, map_index)
-    actor.send(PutTaskState(instance, key, body.checked(api), expires_at))
+    _put_task_state(actor, PutTaskState(instance, key, body.checked(api), expires_at))
 
 
 @router.patch(_OF_TASK + "/{key:path}")
@@ -138,7 +140,7 @@ def change_task_state(
 ) -> None:
     instance = InstanceKey(dag_id, run_id, task_id, map_index)
     expires_at = _task_entry(api, instance, key).expires_at
-    actor.send(PutTaskState(instance, key, body.checked(api), expires_at))
+    _put_task_state(actor, PutTaskState(instance, key, body.checked(api), expires_at))
 
 
 @router.delete(_OF_TASK + "/{key:path}", status=204)
@@ -177,12 +179,24 @@ def read_asset_state(api: Api, actor: Asker, asset_id: Integer, key: str) -> Doc
 
 @router.put(_OF_ASSET + "/{key:path}", status=204)
 def put_asset_state(api: Api, actor: Asker, asset_id: Integer, key: str, body: Value) -> None:
+    with api.read() as connection:
+        stored = assets.find_state(connection, asset_id, key)
+    refuse_in_data(actor, f"the state {key!r}", body.value, stored and stored.value)
     actor.send(PutAssetState(asset_id, key, body.checked(api)))
 
 
 @router.delete(_OF_ASSET + "/{key:path}", status=204)
 def delete_asset_state(actor: Asker, asset_id: Integer, key: str) -> None:
     actor.send(RemoveAssetState(asset_id, key))
+
+
+def _put_task_state(actor: Actor, change: PutTaskState) -> None:
+    with actor.backend.read() as connection:
+        owner = taskdata.get_owner(connection, change.key)
+        stored = taskdata.find_task_state(connection, owner, change.name)
+    what = f"the state {change.name!r}"
+    refuse_in_data(actor, what, change.value, stored and stored.value, owner.run)
+    actor.send(change)
 
 
 def _task_entry(api: Backend, instance: InstanceKey, key: str) -> taskdata.StateEntry:

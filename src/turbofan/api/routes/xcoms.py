@@ -26,6 +26,7 @@ from turbofan.errors import Invalid
 from turbofan.operations.backend import Backend
 from turbofan.operations.masking import Visible
 from turbofan.operations.values import readable
+from turbofan.operations.written_masks import refuse_in_data
 from turbofan.protocol.taskdata import PutXCom, RemoveXCom
 from turbofan.protocol.work import STREAM_PREFIX, InstanceKey
 from turbofan.store.queries.dags import DAGS
@@ -129,6 +130,7 @@ def create_xcom(
     if body.key.startswith(STREAM_PREFIX):
         raise Invalid(f"XCom keys that start with {STREAM_PREFIX!r} are reserved for streams.")
     instance = InstanceKey(dag_id, run_id, task_id, body.map_index)
+    refuse_in_data(actor, f"XCom {body.key!r}", body.value)
     actor.send(PutXCom(instance, body.key, body.value, if_exists="fail"))
     return show_xcom(api, actor, dag_id, run_id, task_id, body.key, body.map_index)
 
@@ -138,7 +140,8 @@ def update_xcom(
     api: Api, actor: Asker, dag_id: str, run_id: str, task_id: str, key: str, body: XComUpdate
 ) -> Document:
     instance = InstanceKey(dag_id, run_id, task_id, body.map_index)
-    _get(api, instance, key)
+    stored = _get(api, instance, key)
+    refuse_in_data(actor, f"XCom {key!r}", body.value, stored.value, stored.run)
     actor.send(PutXCom(instance, key, body.value, if_exists="require"))
     return show_xcom(api, actor, dag_id, run_id, task_id, key, body.map_index)
 

@@ -64,6 +64,14 @@ class Conn(Struct, frozen=True):
             raise Invalid(f'{problem}, like {{"key": "value"}}.')
         return extras
 
+    def secrets(self, sensitive: Sensitive) -> list[str]:
+        host, extra = self.host or "", self.extra or ""
+        return [
+            *([self.password] if self.password else []),
+            *places.contents(host, places.in_host(sensitive, host)),
+            *places.contents(extra, places.in_setting(sensitive, extra)),
+        ]
+
     def masked(self, sensitive: Sensitive) -> "Conn":
         host, extra = self.host, self.extra
         return replace(

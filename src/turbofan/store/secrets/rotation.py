@@ -9,7 +9,6 @@ from sqlalchemy import Connection
 
 from turbofan.errors import Conflict, Invalid, Unavailable
 from turbofan.store.cluster import lease
-from turbofan.store.database import Database
 from turbofan.store.secrets.cipher import KEY_SETTING, Cipher
 from turbofan.store.tables import metadata
 from turbofan.store.tables.base import ENCRYPTED
@@ -18,20 +17,18 @@ from turbofan.store.tables.identity import key_proof
 ROWS_A_BATCH = 100
 
 
-def rotate(database: Database) -> int:
+def rotate(connection: Connection, cipher: Cipher) -> int:
     """Returns how many values were encrypted again."""
-    cipher = database.cipher
     if not cipher.has_old_keys:
         raise Invalid(
             f"There is only one key, so nothing to rotate. Set {KEY_SETTING} to the new key, a "
             "comma and the old key."
         )
     columns = [c for table in metadata.sorted_tables for c in table.columns if c.info == ENCRYPTED]
-    with database.write() as connection:
-        _require_scheduler_has_key(connection, cipher)
-        count = sum(_rotate_column(connection, cipher, column) for column in columns)
-        proof = connection.execute(sa.select(key_proof.c.token)).scalar_one()
-        connection.execute(key_proof.update().values(token=cipher.rotate(proof)))
+    _require_scheduler_has_key(connection, cipher)
+    count = sum(_rotate_column(connection, cipher, column) for column in columns)
+    proof = connection.execute(sa.select(key_proof.c.token)).scalar_one()
+    connection.execute(key_proof.update().values(token=cipher.rotate(proof)))
     return count
 
 

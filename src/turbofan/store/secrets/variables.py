@@ -33,6 +33,10 @@ class Variable(Struct, frozen=True):
         for field in self.__struct_fields__:
             check_text(f"The {field} of Variable {self.key!r}", getattr(self, field))
 
+    def secrets(self, sensitive: Sensitive) -> list[str]:
+        value = self.value or ""
+        return places.contents(value, places.in_setting(sensitive, value, self.key))
+
     def masked(self, sensitive: Sensitive) -> "Variable":
         hidden = places.in_setting(sensitive, self.value or "", self.key)
         return replace(self, value=self.value and places.masked(self.value, hidden))
