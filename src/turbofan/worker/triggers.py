@@ -1,7 +1,8 @@
 """Runs the triggers of deferred tasks.
 
-TriggerSupervisor share one process and its event loop. Those that need a bundle's own modules share
-another for each folder, since two bundles or commits can give one module name two meanings.
+Triggers from installed packages share one process and its event loop. Triggers that need a bundle's
+own modules get one process for each bundle folder, because two bundles or commits can have
+different modules of the same name.
 """
 
 import asyncio
