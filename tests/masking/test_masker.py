@@ -1,3 +1,4 @@
+import base64
 import html
 import json
 import shlex
@@ -114,3 +115,20 @@ def test_a_runs_secrets_are_those_of_its_conf_and_its_params():
     }
     conf = {"pin": "typed", "db": {"password": "nested"}, "city": "Bern"}
     assert set(finding.in_params(SENSITIVE, params, conf)) == {"typed", "by-default", "nested"}
+
+
+@pytest.mark.parametrize("before", [b"", b"a", b"me", b"me:"])
+@pytest.mark.parametrize("secret", ["s3cret-1", "s3cret-12", "s3cret-123", AWKWARD])
+def test_a_secret_is_masked_in_bytes_which_are_stored_as_base64(before, secret):
+    stored = base64.b64encode(before + secret.encode() + b"!").decode()
+    assert knowing(secret).known_in({"__data__": stored}) == [secret]
+    head, tail = knowing(secret).text(stored).split("***")
+    assert len(head) <= 4 and len(tail.rstrip("=")) <= 2
+
+
+def test_switches_and_counts_under_sensitive_names_are_no_secrets():
+    masker = knowing(*finding.in_variable(SENSITIVE, "use_proxy", "False"))
+    assert masker.text("dry_run=False") == "dry_run=False"
+    counts = {"total_tokens": 512, "token_count": 7}
+    hidden = {"token": 123456, "tokens": ["abc"]}
+    assert masker.value(counts | hidden) == counts | {"token": "***", "tokens": ["***"]}

@@ -1,4 +1,6 @@
+from turbofan.operations.backend import Backend
 from turbofan.operations.known_secrets import KnownSecrets
+from turbofan.operations.masking import masker_of
 from turbofan.store.secrets import carried, connections, variables
 from turbofan.store.secrets.connections import Conn
 from turbofan.store.secrets.variables import Variable
@@ -16,5 +18,12 @@ def test_the_masker_follows_each_change_in_the_store(database):
     with database.write() as connection:
         variables.put(connection, database.cipher, [Variable("token", "second-2")])
         connections.put(connection, database.cipher, [conn])
-        carried.add(connection, database.cipher, None, ["left-4"])
+        carried.add(connection, database.cipher, None, ["left-4", "postgres"])
     assert known.masker().text(text) == "first-1 *** *** *** postgres"
+
+
+def test_an_ordinary_word_in_an_assets_data_is_masked_there_and_not_in_every_run(database):
+    with database.write() as connection:
+        carried.add(connection, database.cipher, None, ["postgres"])
+    assert masker_of(Backend(database)).text("on postgres") == "on ***"
+    assert masker_of(Backend(database), [1]).text("on postgres") == "on postgres"

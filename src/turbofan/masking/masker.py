@@ -1,6 +1,7 @@
 """Finds secrets in texts and values, and puts the mask in their place."""
 
 import copy
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,6 +14,10 @@ from turbofan.settings import Settings
 FEW_SPELLINGS = 200
 """Up to this many, searching a text for each is faster than looking up each of its positions."""
 ENDING_CHARS = 5
+NEVER_MASKED = ("airflow", "true", "false", MASK)
+"""Airflow's default password, and the values of a switch with a name such as `use_proxy`."""
+
+_COUNT_OF_TOKENS = re.compile("tokens|token.?count", re.IGNORECASE)
 
 
 class Masker:
@@ -58,11 +63,11 @@ class Masker:
         return other
 
     def unknown(self, secrets: Iterable[str]) -> list[str]:
-        """Those that it would learn. As in Airflow, the word "airflow" is never masked."""
+        """Those that it would learn."""
         return [
             secret
             for secret in set(secrets) - self._secrets
-            if len(secret) >= self._shortest and secret.lower() not in ("airflow", MASK)
+            if len(secret) >= self._shortest and secret.lower() not in NEVER_MASKED
         ]
 
     def learn(self, secrets: Iterable[str]) -> list[str]:
@@ -102,7 +107,7 @@ class Masker:
 
     def value(self, value: Any, name: str | None = None) -> Any:
         """The value without known secrets, or any string or number under a sensitive name."""
-        is_hidden = self.sensitive.matches(name)
+        is_hidden = self._is_hidden_by(name, value)
         if is_hidden or isinstance(value, str) or self._may_mask(finding.as_text(value)):
             return self._value(value, is_hidden, MAX_DEPTH)
         return value
@@ -110,6 +115,12 @@ class Masker:
     def may_mask_json(self, source: str) -> bool:
         """A quick test of a log record, most of which need no masking."""
         return "\\" in source or self._may_mask(source)
+
+    def _is_hidden_by(self, name: object, value: Any) -> bool:
+        """A whole number under a name such as `max_tokens` is a count, and no secret."""
+        return self.sensitive.matches(name) and not (
+            isinstance(value, int) and _COUNT_OF_TOKENS.search(str(name))
+        )
 
     def _may_mask(self, text: str) -> bool:
         return (
@@ -130,7 +141,7 @@ class Masker:
             return tuple(parts) if isinstance(value, tuple) else parts
         return {
             self._value(key, False, 0) if isinstance(key, str) else key: self._value(
-                part, is_hidden or self.sensitive.matches(key), levels_left - 1
+                part, is_hidden or self._is_hidden_by(key, part), levels_left - 1
             )
             for key, part in value.items()
         }

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 
 from sqlalchemy import Connection
@@ -52,7 +53,7 @@ class KnownSecrets:
                 for stamp in stamps
             }
             masker.learn(secret for secrets in self._by_stamp.values() for secret in secrets)
-            masker.learn(self._left_by_tasks)
+            masker.learn(_unusual(self._left_by_tasks))
             self._masker = masker
         return self._masker
 
@@ -73,5 +74,9 @@ class KnownSecrets:
             else:
                 conn = connections.get(connection, cipher, name)
                 found = finding.in_connection(sensitive, conn.host, conn.password, conn.extra)
-            return [secret for secret in found if not _ORDINARY_WORD.fullmatch(secret)]
+            return _unusual(found)
         return []
+
+
+def _unusual(secrets: Iterable[str]) -> list[str]:
+    return [secret for secret in secrets if not _ORDINARY_WORD.fullmatch(secret)]

@@ -20,7 +20,10 @@ from turbofan.store.secrets import carried
 
 
 def masker_of(backend: Backend, run_pks: Iterable[int] = ()) -> Masker:
-    """Knows the store's secrets, and those that were given to these runs or travelled in them."""
+    """Knows the store's secrets, and those that were given to these runs or travelled in them.
+
+    With no runs it is for the data of assets, and knows all that tasks have put there.
+    """
     masker = backend.secrets.masker()
     if run_pks := list(set(run_pks)):
         with backend.read() as connection:
@@ -28,6 +31,8 @@ def masker_of(backend: Backend, run_pks: Iterable[int] = ()) -> Masker:
             runs = RUNS.where(id=run_pks).fetch(connection)
         for run in runs:
             masker.learn(finding.in_params(masker.sensitive, _params(backend, run), run.conf))
+    else:
+        masker.learn(backend.secrets.left_by_tasks())
     return masker
 
 
