@@ -11,10 +11,10 @@ from turbofan.errors import Invalid
 from turbofan.masking.names import MASK
 from turbofan.operations.actor import Actor, StoreEdit
 from turbofan.store.access.users import Role
+from turbofan.store.cipher import Cipher
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES, Named
 from turbofan.store.queries.listing import Listing
 from turbofan.store.secrets import connections, rotation, variables
-from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.secrets.connections import Conn
 from turbofan.store.secrets.records import IfExists, Written
 from turbofan.store.secrets.variables import Variable

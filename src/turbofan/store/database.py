@@ -13,8 +13,8 @@ from sqlalchemy import Connection
 from turbofan.errors import Invalid, Unavailable
 from turbofan.settings import Settings
 from turbofan.store import schema
+from turbofan.store.cipher import Cipher
 from turbofan.store.prepared import Prepared
-from turbofan.store.secrets.cipher import Cipher
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects.sqlite import Insert

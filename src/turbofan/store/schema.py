@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.errors import Conflict
 from turbofan.settings import Settings
-from turbofan.store.secrets.cipher import Cipher
+from turbofan.store.cipher import Cipher
 from turbofan.store.tables import cluster, metadata
 from turbofan.store.tables.identity import key_proof, schema_version
 from turbofan.store.tables.logs import log_chunks  # noqa: F401

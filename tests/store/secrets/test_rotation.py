@@ -16,10 +16,10 @@ from turbofan.operations.secrets import rotate_key
 from turbofan.procs.identity import ProcessId
 from turbofan.store.access.audit import ENTRIES
 from turbofan.store.access.users import Role
+from turbofan.store.cipher import Cipher
 from turbofan.store.cluster import lease
 from turbofan.store.database import Database
 from turbofan.store.secrets import connections, variables
-from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.secrets.connections import Conn
 from turbofan.store.secrets.variables import Variable
 
@@ -75,7 +75,7 @@ def test_a_rotation_that_is_killed_half_way_changes_nothing(opened, store_settin
     program = """
 import itertools, os
 from turbofan.cli import main
-from turbofan.store.secrets.cipher import Cipher
+from turbofan.store.cipher import Cipher
 rotate, count = Cipher.rotate, itertools.count()
 Cipher.rotate = lambda *given: rotate(*given) if next(count) < 110 else os.kill(os.getpid(), 9)
 main()

@@ -12,7 +12,7 @@ from turbofan.core.reasons import Blocker
 from turbofan.core.spec import RunSlot
 from turbofan.core.states import RunCause, RunState, RunType, TaskState
 from turbofan.procs.identity import ProcessId
-from turbofan.store.secrets.cipher import Cipher
+from turbofan.store.cipher import Cipher
 from turbofan.store.tables.runs import runs, task_instances
 
 RunRow = Row[Any]

@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, litera
 
 from turbofan.core.effects import Effects, EndedTry
 from turbofan.core.model import Instance, Run
+from turbofan.store.cipher import Cipher
 from turbofan.store.database import insert, upsert
 from turbofan.store.prepared import Prepared
-from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.tables.runs import runs, task_instances, tries
 from turbofan.store.tables.taskdata import xcoms
 

@@ -3,7 +3,7 @@
 import msgspec
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from turbofan.store.secrets.cipher import Cipher
+from turbofan.store.cipher import Cipher
 from turbofan.store.tables.runs import runs
 from turbofan.store.tables.secrets import carried_secrets
 

@@ -14,8 +14,8 @@ from turbofan.masking import places
 from turbofan.masking.names import MASK, Sensitive
 from turbofan.masking.restoring import restore
 from turbofan.nesting import MAX_DEPTH, is_too_deep
+from turbofan.store.cipher import Cipher
 from turbofan.store.secrets import records
-from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.secrets.records import IfExists, Written, check_text
 from turbofan.store.tables.secrets import connections
 

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from turbofan.errors import Conflict, Invalid, Unavailable
+from turbofan.store.cipher import KEY_SETTING, Cipher
 from turbofan.store.cluster import lease
-from turbofan.store.secrets.cipher import KEY_SETTING, Cipher
 from turbofan.store.tables import metadata
 from turbofan.store.tables.base import ENCRYPTED
 from turbofan.store.tables.identity import key_proof

@@ -11,8 +11,8 @@ from turbofan.errors import Invalid, NotFound
 from turbofan.masking import places
 from turbofan.masking.names import Sensitive
 from turbofan.masking.restoring import restore
+from turbofan.store.cipher import Cipher
 from turbofan.store.secrets import records
-from turbofan.store.secrets.cipher import Cipher
 from turbofan.store.secrets.records import IfExists, Written, check_text
 from turbofan.store.tables.secrets import variables
 
