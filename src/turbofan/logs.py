@@ -5,6 +5,7 @@ before any filter, so that a search cannot find a secret either.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
@@ -30,6 +31,8 @@ CONTEXT_FIELDS = frozenset(
 _RUNNER = ("/airflow/sdk/", "/turbofan/bridge/", "/turbofan/stream/", "/operators/python.py")
 """The frames on the way into a task, which are the same for every failure."""
 
+_SHOWN_APART = CONTEXT_FIELDS | {"item", "error_detail"}
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -42,11 +45,15 @@ class LogLine(Struct, frozen=True):
     """All but the three above."""
 
     @property
+    def own_fields(self) -> dict[str, Any]:
+        return {name: value for name, value in self.fields.items() if name not in _SHOWN_APART}
+
+    @property
     def traceback(self) -> str:
         """The exception that was logged with it, much as Python prints one."""
         detail = self.fields.get("error_detail")
         try:
-            return "\n".join(_exception_lines(detail or ()))
+            return "\n".join(_exception_lines(detail)) if detail else ""
         except (KeyError, TypeError):
             # A task can log a field of this name itself.
             return str(detail)
@@ -65,7 +72,7 @@ class LogPiece(Struct, frozen=True):
 class LogFilter(Struct, frozen=True):
     min_level: str | None = None
     text: str | None = None
-    """Found in the event or the value of a field of its own, in any letter case."""
+    """Found in the line as it is shown, with its fields and traceback, in any letter case."""
     item: int | None = None
     """The index of a stream's item."""
 
@@ -80,12 +87,17 @@ class LogFilter(Struct, frozen=True):
             return False
         if not self.text:
             return True
-        text = self.text.casefold()
-        own = (value for name, value in line.fields.items() if name not in CONTEXT_FIELDS)
-        return any(text in str(value).casefold() for value in (line.event, *own))
+        own = (f"{name}={value}" for name, value in line.own_fields.items())
+        item = f"item {line.fields['item']} " if "item" in line.fields else ""
+        shown = " ".join((item + line.event, *own, line.traceback))
+        return self.text.casefold() in without_terminal_codes(shown).casefold()
 
 
 EVERYTHING = LogFilter()
+
+
+def without_terminal_codes(text: str) -> str:
+    return _TERMINAL_CODE.sub("", text)
 
 
 def read_after(

@@ -249,3 +249,10 @@ def test_without_a_server_dags_are_parsed_planned_and_queued(tmp_path):
         assert "no_worker" in [waiter["kind"] for waiter in turbofan.json("why", "etl", "later")]
         turbofan("dags", "delete", "daily", "-y")
         assert turbofan.json("dags", "list-runs", "daily") == []
+
+
+def test_the_remedy_for_a_small_pool_keeps_its_other_settings(turbofan):
+    turbofan("pools", "set", "described", 1, "The warehouse", "--include-deferred")
+    [pool] = turbofan.json("pools", "set", "described", 4, "")
+    assert (pool["description"], str(pool["slots"])) == ("The warehouse", "4")
+    assert str(pool["include_deferred"]) == "True"

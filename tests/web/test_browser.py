@@ -84,6 +84,15 @@ with DAG("halves", is_paused_upon_creation=False):
 with DAG("flaky", is_paused_upon_creation=False):
     task(lambda: 1 / 0, task_id="divide", retries=1, retry_delay=3600)()
 
+with DAG("picky", params={
+    "at": Param("2026-01-31T09:00:00+00:00", type="string", format="date-time"),
+    "kept": Param("2026-01-31T09:00:00Z", type="string", format="date-time"),
+    "day": Param("2026-01-31", type="string", format="date", description_md="The **last** one"),
+    "clock": Param("09:00:00", type="string", format="time"),
+    "colours": Param(["red"], type="array", items={"enum": ["red", "green", "blue"]}),
+}):
+    EmptyOperator(task_id="only")
+
 with DAG("daily", schedule="@daily", start_date=datetime(2020, 1, 1)):
     EmptyOperator(task_id="only")
 """
@@ -151,7 +160,8 @@ def test_a_run_is_triggered_with_params_watched_to_its_end_and_cleared(page, sha
     assert "hunter" not in dialog(page).inner_html()
     dialog(page).get_by_text("Run id, logical date").click()
     dialog(page).get_by_label("Run id").fill("first")
-    dialog(page).get_by_label("Logical date", exact=True).fill("2024-05-01T09:00")
+    dialog(page).get_by_label("Logical date", exact=True).fill("2024-05-01")
+    dialog(page).get_by_label("Logical date, time").fill("09:00")
     press(dialog(page), "Trigger")
     expect(times).to_have_accessible_description("7 is greater than the maximum of 3.")
     expect(times).to_have_value("7")
@@ -183,6 +193,33 @@ def test_a_run_is_triggered_with_params_watched_to_its_end_and_cleared(page, sha
     press(dialog(page), "Clear")
     expect(page.get_by_label("Tries").get_by_role("link")).to_have_text(["Try 1", "Try 2"])
     expect(state(page)).to_have_text("success")
+
+
+def test_dates_have_pickers_and_fixed_choices_have_boxes(page, shared_product):
+    page.goto("/dags/picky")
+    press(page, "Trigger")
+    expect(dialog(page).get_by_label("at, time")).to_have_value("18:00")
+    expect(dialog(page).locator(".hint strong")).to_have_text("last")
+    for label, value in {"at, time": "20:30", "day": "2026-02-01", "clock": "17:45"}.items():
+        dialog(page).get_by_label(label, exact=True).fill(value)
+    dialog(page).get_by_label("blue").check()
+    press(dialog(page), "Trigger")
+    page.wait_for_url("**/runs/*")
+    with shared_product.database.read() as connection:
+        assert RUNS.where(dag_id="picky").first(connection).conf == {
+            "at": "2026-01-31T11:30:00+00:00",
+            "kept": "2026-01-31T09:00:00Z",
+            "day": "2026-02-01",
+            "clock": "17:45:00",
+            "colours": ["red", "blue"],
+        }
+
+
+def test_a_link_with_dates_means_the_same_times_in_another_zone(page):
+    page.goto("/dag_runs?after=2026-01-31&after.time=20:00&zone=Europe/Paris")
+    expect(page.get_by_label("From", exact=True)).to_have_value("2026-02-01")
+    page.get_by_label("Any state").select_option("failed")
+    page.wait_for_url("**after=2026-02-01&after.time=04%3A00&zone=Asia%2FTokyo")
 
 
 def test_a_secret_in_a_params_default_is_kept_from_the_api_as_from_the_form(server):
@@ -251,7 +288,9 @@ def test_a_task_waits_for_a_missing_pool_and_starts_once_it_is_created(page, sha
 
     page.goto("/dags/trainer/runs/r/timeline")
     phases = page.get_by_role("row", name="train").locator(".phase title")
-    expect(phases).to_have_text([re.compile(f"^{p} ") for p in ("waiting", "start-up", "running")])
+    expect(phases).to_have_text(
+        [re.compile(f"^{p}") for p in ("Waiting for pool gpu", "Start-up", "Running")]
+    )
 
 
 def test_a_queued_run_links_to_the_run_that_holds_it_which_can_be_cancelled(page, shared_product):
@@ -292,6 +331,9 @@ def test_a_task_up_for_retry_shows_its_traceback_and_when_it_is_due(page, shared
     page.goto("/dags/flaky/runs/r/tasks/divide")
     expect(state(page)).to_have_text("up for retry")
     expect(page.locator(".traceback")).to_contain_text("ZeroDivisionError: division by zero")
+    page.get_by_label("Search the log").fill("ZeroDivisionError: division")
+    expect(page.locator(".line")).to_have_count(1)
+    expect(page.locator(".traceback")).to_be_visible()
     (waiter,) = shared_product.call(Why("flaky", "r"))
     due = waiter.reason.until.astimezone(ZoneInfo("Asia/Tokyo"))
     expect(page.get_by_label("Why it waits")).to_contain_text(f"due at {due:%Y-%m-%d %H:%M:%S} (in")
@@ -409,9 +451,13 @@ def test_a_variables_secrets_are_kept_or_replaced_on_purpose(page, shared_produc
 def test_a_backfill_shows_its_runs_before_it_creates_them(page, shared_product):
     page.goto("/dags/daily")
     press(page, "Backfill")
-    dialog(page).get_by_label("From").fill("2021-03-01T09:00")
-    dialog(page).get_by_label("To", exact=True).fill("2021-03-03T09:00")
-    expect(dialog(page).locator(".touched")).to_contain_text("This starts 3 runs")
+    page.route("**/backfills/new?*", lambda route: route.fulfill(body="Bad gateway"))
+    dialog(page).get_by_label("From", exact=True).fill("2021-03-01")
+    dialog(page).get_by_label("To", exact=True).fill("2021-03-03")
+    expect(dialog(page).get_by_role("alert")).to_contain_text("could not be loaded")
+    page.unroute("**/backfills/new?*")
+    press(dialog(page), "Try again")
+    expect(dialog(page).locator(".touched")).to_contain_text("This creates 3 runs")
     with shared_product.database.read() as connection:
         assert RUNS.where(dag_id="daily").count(connection) == 0
     press(dialog(page), "Start backfill")

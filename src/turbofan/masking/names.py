@@ -31,6 +31,9 @@ KEYWORDS = (
     "webhook_url",
 )
 
+_ORDINARY_WORD = re.compile(r"tokeni[sz](e|at|ing)")
+"""A tokenizer is no token."""
+
 
 @dataclass(frozen=True)
 class Sensitive:
@@ -68,7 +71,9 @@ class Sensitive:
 
 @lru_cache(4096)
 def _contains_any(name: str, keywords: tuple[str, ...]) -> bool:
-    return any(map(_normal(name).__contains__, keywords))
+    normal = _normal(name)
+    without_words = _ORDINARY_WORD.sub("", normal)
+    return any(word in (without_words if word == "token" else normal) for word in keywords)
 
 
 def _normal(name: str) -> str:

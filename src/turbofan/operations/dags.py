@@ -1,6 +1,7 @@
 """Pausing, backfilling and deleting DAGs."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from turbofan.protocol.commands import (
     SetPaused,
 )
 from turbofan.store.access.users import Role
+from turbofan.store.queries.runs import BACKFILLS, RUNS, BackfillRecord
 
 
 def set_paused(actor: Actor, dag_ids: Sequence[str], is_paused: bool) -> None:
@@ -56,6 +58,40 @@ def preview_backfill(
             )
         if (after := plan.goes_on_after) is None:
             return sorted(slots, key=lambda slot: slot.run_after, reverse=backfill.run_backwards)
+
+
+@dataclass(frozen=True)
+class BackfillForecast:
+    """What starting a backfill would do, for the first page of a long range."""
+
+    created: list[RunSlot]
+    cleared: list[RunSlot]
+    runs_left_alone: int
+    goes_on_after: RunSlot | None
+
+
+def forecast_backfill(actor: Actor, backfill: CreateBackfill) -> BackfillForecast:
+    plan = create_backfill(actor, replace(backfill, dry_run=True))
+    last = (plan.goes_on_after and plan.goes_on_after.logical_date) or backfill.to_date
+    runs = RUNS.where(
+        dag_id=backfill.dag_id, logical_date_gte=backfill.from_date, logical_date_lte=last
+    )
+    with actor.backend.read() as connection:
+        taken = set(runs.column(connection, "logical_date"))
+    cleared = [slot for slot in plan.slots if slot.logical_date in taken]
+    return BackfillForecast(
+        [slot for slot in plan.slots if slot.logical_date not in taken],
+        cleared,
+        len(taken) - len(cleared),
+        plan.goes_on_after,
+    )
+
+
+def unfinished_backfill(backend: Backend, dag_id: str) -> BackfillRecord | None:
+    """While a DAG has one, another is refused. So only the newest can be unfinished."""
+    with backend.read() as connection:
+        newest = BACKFILLS.where(dag_id=dag_id).order_by("-id").first(connection)
+    return newest if newest and not newest.completed_at else None
 
 
 def control_backfill(

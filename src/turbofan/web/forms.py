@@ -14,6 +14,7 @@ from turbofan.nesting import check_depth
 S = TypeVar("S", bound=str)
 
 LARGEST_INTEGER = 2**31 - 1
+_DATE_LENGTH = len("2026-01-31")
 WHOLE_FORM = ""
 """The key of a message that belongs to no one field."""
 
@@ -28,6 +29,8 @@ class Form:
         self.pairs = [(name, as_typed(value)) for name, value in pairs]
         self._values = dict(self.pairs)
         self.errors: dict[str, str] = {}
+        self.instants: dict[str, datetime] = {}
+        """The times that have been read, for the browser to show in its own zone."""
 
     def __getitem__(self, name: str) -> str:
         """Exactly what was typed."""
@@ -37,6 +40,29 @@ class Form:
         """What the fields start with. A link cannot slip other values into them."""
         for name, value in values.items():
             self._values[name] = "" if value is None else str(value)
+
+    def merge(self, stored: Mapping[str, object], is_post: bool) -> None:
+        """For the fields of a record that someone else may save while the form is open.
+
+        The form carries what each field held at first, as `was.NAME`. A field that was left alone
+        takes what is stored now, and one that both have changed is refused once.
+        """
+        for name, value in stored.items():
+            now = "on" if value is True else "" if value is None or value is False else str(value)
+            now, was = as_typed(now), self._values.get(f"was.{name}")
+            if not is_post:
+                self.fill({name: now, f"was.{name}": now})
+            elif self[name] == was:
+                self.fill({name: now})
+            elif was is not None and now not in (was, self[name]):
+                self.fill({f"was.{name}": now})
+                problem = f"Someone has just changed this to {now!r}. Save again to replace that."
+                self.reject(name, problem)
+
+    @property
+    def originals(self) -> dict[str, str]:
+        """What `merge` needs to be sent back."""
+        return {name: value for name, value in self._values.items() if name.startswith("was.")}
 
     def reject(self, name: str, message: str) -> None:
         self.errors.setdefault(name, message)
@@ -88,10 +114,21 @@ class Form:
         self.reject(name, f"The least is {least}." if number < least else f"The most is {most}.")
         return None
 
-    def instant(self, name: str, required: bool = False) -> datetime | None:
-        """A time without an offset is in the zone that the browser put in the field `zone`."""
+    def instant(self, name: str, required: bool = False, is_end: bool = False) -> datetime | None:
+        """A date, with the time in the field `NAME.time`, or both in one.
+
+        A date alone is the start of that day or, with `is_end`, its end. A time without an offset
+        is in the zone that the browser put in the field `zone`.
+        """
+        clock_time = self.text(f"{name}.time")
         if not (value := self.text(name, required)):
+            if clock_time:
+                self.reject(name, "Give a date for this time.")
             return None
+        if clock_time:
+            value += f"T{clock_time}"
+        elif is_end and len(value) == _DATE_LENGTH:
+            value += "T23:59:59.999999"
         try:
             typed = datetime.fromisoformat(value)
             zone = typed.tzinfo or ZoneInfo(self["zone"] or "UTC")
@@ -102,7 +139,9 @@ class Form:
         except (ValueError, OverflowError):
             self.reject(name, "Enter a date and time, like 2026-01-31 09:00.")
             return None
-        if instant.astimezone(zone).replace(tzinfo=None) != typed.replace(tzinfo=None):
+        self.instants[name] = instant
+        is_timed = clock_time or len(self.text(name)) > _DATE_LENGTH
+        if is_timed and instant.astimezone(zone).replace(tzinfo=None) != typed.replace(tzinfo=None):
             self.reject(name, f"The clocks in {zone} skip this time.")
         return instant
 

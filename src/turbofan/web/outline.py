@@ -54,7 +54,7 @@ class Entry:
 
 
 def outline(spec: DagSpec, folds: Folds, search: str = "") -> Entry:
-    """The root of the tree, with only the tasks whose id holds `search`."""
+    """The root of the tree, with only the tasks that have `search` in a name."""
     specs = {group.group_id: group for group in spec.groups}
     root = Entry("", "")
     groups: dict[str | None, Entry] = {None: root}
@@ -69,9 +69,13 @@ def outline(spec: DagSpec, folds: Folds, search: str = "") -> Entry:
         entry.parent.children.append(entry)
         return entry
 
+    def labels_around(group_id: str | None) -> list[str]:
+        return [specs[group_id].label, *labels_around(specs[group_id].parent)] if group_id else []
+
     for task in spec.tasks:
-        if search.lower() in task.task_id.lower():
-            label = task.details.get("task_display_name") or task.task_id
+        label = task.details.get("task_display_name") or task.task_id
+        names = (task.task_id, label, *labels_around(task.group))
+        if any(search.casefold() in name.casefold() for name in names):
             label = label.removeprefix(f"{task.group}.") if task.group else label
             entry: Entry | None = adopt(Entry(task.task_id, label, task=task), task.group)
             while entry:

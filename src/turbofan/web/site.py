@@ -85,6 +85,8 @@ def _templates() -> jinja2.Environment:
         text.time,
         text.clipped,
         text.summary,
+        text.progress,
+        text.ds,
     )
     more_filters = (text.explanation, text.abridged, text.pretty, text.markdown, text.python_lines)
     environment.filters.update({each.__name__: each for each in (*filters, *more_filters)})

@@ -5,8 +5,7 @@ Jinja escapes all text. This is the only module that may mark text as safe HTML.
 
 import inspect
 import json
-import re
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
@@ -18,14 +17,14 @@ from pygments.lexers import PythonLexer
 
 from turbofan import clock
 from turbofan.core.reasons import Reason
+from turbofan.core.states import FINISHED, TaskState
+from turbofan.logs import without_terminal_codes
 from turbofan.nesting import MAX_DEPTH
-from turbofan.operations.rollup import Rollup
+from turbofan.operations.rollup import MOST_NOTABLE_FIRST, Rollup
 
 MAX_SHOWN_CHARS = 20_000
 MAX_SHOWN_ENTRIES = 500
 MAX_HIGHLIGHTED_CHARS = 60_000
-
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 # An image would be a request to another host, and an aligned cell an inline style.
 _markdown = MarkdownIt("js-default").disable("image")
@@ -41,6 +40,16 @@ def summary(rollup: Rollup) -> str:
     if rollup.total == 1:
         return words(rollup.state)
     return ", ".join(f"{count:,} {words(state)}" for state, count in rollup.parts)
+
+
+def progress(rollup: Rollup) -> str:
+    """Only what has succeeded is called done. Other endings come first, by their own names."""
+    done = rollup.counts.get(TaskState.SUCCESS, 0)
+    if rollup.finished == done:
+        return f"{done:,} of {rollup.total:,} done"
+    ended = (s for s in MOST_NOTABLE_FIRST if s in FINISHED and s is not TaskState.SUCCESS)
+    parts = [f"{rollup.counts[s]:,} {words(s)}" for s in ended if rollup.counts.get(s)]
+    return ", ".join([*parts, f"{done:,} done"] if done else parts)
 
 
 def number(value: float) -> str:
@@ -73,6 +82,11 @@ def time(value: datetime | None, form: str = "full") -> Markup:
     )
 
 
+def ds(logical_date: datetime) -> str:
+    """As a template gets it."""
+    return logical_date.astimezone(UTC).date().isoformat()
+
+
 def explanation(reason: Reason) -> Markup:
     """A reason's text, with the time in it in the viewer's zone."""
     if reason.until is None:
@@ -91,7 +105,7 @@ def took(start: datetime | None, end: datetime | None) -> str:
 
 
 def clipped(text: str, limit: int = MAX_SHOWN_CHARS) -> str:
-    shown = _TERMINAL_CODE.sub("", text[:limit])
+    shown = without_terminal_codes(text[:limit])
     return shown if len(text) <= limit else f"{shown}… ({len(text) - limit:,} more characters)"
 
 

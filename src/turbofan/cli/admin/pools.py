@@ -69,6 +69,7 @@ def set_(
     output: Output = Format.TABLE,
 ) -> None:
     """Create or change a pool. With only a name and slots, its other settings stay."""
+    description = description or None  # Airflow's command needs one, so people give "".
     if description is None and include_deferred:
         description = next(
             (pool.description for pool in pools.every(store.backend()) if pool.name == name), None

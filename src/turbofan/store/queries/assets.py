@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, or_, select
 
 from turbofan.store.assets import events
 from turbofan.store.assets.assets import NAMES_ASSET, Asset, Role
@@ -83,7 +83,12 @@ ASSETS = Listing(
         "last_event_at": _of_last_event(asset_events.c.timestamp),
     },
     ("id",),
-    filters={"dag_ids": _used_by},
+    filters={
+        "dag_ids": _used_by,
+        "named": lambda text: or_(
+            *(name.icontains(text, autoescape=True) for name in (assets.c.name, assets.c.uri))
+        ),
+    },
 )
 
 ALIASES = Listing(Alias, asset_aliases, columns(asset_aliases), ("id",))
@@ -102,6 +107,15 @@ USES = Listing(
     ("dag_id", "task_id", "id"),
 )
 """The DAGs that an asset schedules, and the tasks that read and update it."""
+
+_NAMES_ALIAS = (asset_uses.c.kind == "alias") & (asset_uses.c.name == asset_aliases.c.name)
+ALIAS_USES = Listing(
+    AssetUse,
+    asset_uses.join(asset_aliases, _NAMES_ALIAS).join(alias_members),
+    columns(asset_uses) | {"asset_id": alias_members.c.asset_id},
+    ("dag_id", "task_id", "id"),
+)
+"""The same, through an alias that the asset has been updated through."""
 
 EVENTS = Listing(
     EventEntry, asset_events.join(assets), columns(asset_events) | {"name": assets.c.name}, ("id",)

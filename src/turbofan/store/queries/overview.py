@@ -23,16 +23,6 @@ class RecentRun(NamedTuple):
     end_date: datetime | None
 
 
-class MapSpan(NamedTuple):
-    """From the first of a mapped task's instances to the last."""
-
-    task_id: str
-    scheduled_at: datetime | None
-    queued_at: datetime | None
-    start_date: datetime | None
-    end_date: datetime | None
-
-
 class PoolUser(NamedTuple):
     dag_id: str
     max_slots: int
@@ -91,17 +81,6 @@ def task_counts(connection: Connection, run: int) -> dict[str, dict[TaskState, i
     for name, value, count in connection.execute(query.group_by(task_id, state)):
         counts.setdefault(name, {})[TaskState(value)] = count
     return counts
-
-
-def mapped_spans(connection: Connection, run: int, task_ids: Collection[str]) -> list[MapSpan]:
-    column = task_instances.c
-    firsts = map(sa.func.min, (column.scheduled_at, column.queued_at, column.start_date))
-    query = (
-        sa.select(column.task_id, *firsts, sa.func.max(column.end_date))
-        .where(column.run == run, column.task_id.in_(task_ids), column.map_index >= 0)
-        .group_by(column.task_id)
-    )
-    return [MapSpan._make(row) for row in connection.execute(query)]
 
 
 def pool_users(connection: Connection, pool: str | None = None) -> dict[str, list[PoolUser]]:

@@ -33,7 +33,7 @@ def _filtered(visit: Visit, entries: Listing[AuditEntry]) -> Rows[AuditEntry]:
         event_pattern=form.text("q").replace(" ", "_") or None,
         owner_pattern=form.optional("user"),
         at_gte=form.instant("after"),
-        at_lte=form.instant("before"),
+        at_lte=form.instant("before", is_end=True),
     )
     return visit.rows(wanted.order_by("-id"))
 

@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter, Response
 
+from turbofan.operations.assets import producing_runs, uses
 from turbofan.store.queries.assets import (
     ASSETS,
     EVENTS,
     QUEUED_EVENTS,
-    USES,
     get_asset,
     whole_events,
 )
@@ -19,25 +19,27 @@ router = APIRouter()
 def assets(visit: Viewer) -> Response:
     form = visit.form
     listing = ASSETS.where(
-        name_pattern=form.optional("q"),
+        named=form.optional("q"),
         group_pattern=form.optional("group"),
         dag_ids=form.every("dag") or None,
     )
     rows = visit.rows(listing.order_by("name"))
     with visit.read() as connection:
-        uses = USES.where(asset_id=[asset.id for asset in rows.items]).fetch(connection)
-    return visit.page("browse/assets.html", rows=rows, uses=uses)
+        found = uses(connection, [asset.id for asset in rows.items])
+    return visit.page("browse/assets.html", rows=rows, uses=found)
 
 
 @router.get("/assets/{asset_id:int}")
 def asset(visit: Viewer, asset_id: int) -> Response:
     rows = visit.rows(EVENTS.where(asset_id=asset_id).order_by("-id"))
     with visit.read() as connection:
+        events = whole_events(connection, [event.id for event in rows.items])
         return visit.page(
             "browse/asset.html",
             asset=get_asset(connection, asset_id),
-            uses=USES.where(asset_id=asset_id).fetch(connection),
+            uses=uses(connection, [asset_id]),
             queued=QUEUED_EVENTS.where(asset_id=asset_id).fetch(connection),
             rows=rows,
-            events=whole_events(connection, [event.id for event in rows.items]),
+            events=events,
+            producers=producing_runs(connection, events),
         )

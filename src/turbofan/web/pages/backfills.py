@@ -38,31 +38,28 @@ def create(visit: Operator, dag_id: str) -> Response:
     if not form.pairs:
         form.fill({"max_active_runs": 10})
     start = form.instant("from_date", required=visit.is_post)
-    end = form.instant("to_date", required=visit.is_post)
+    end = form.instant("to_date", required=visit.is_post, is_end=True)
     if start and end and end < start:
         form.reject("to_date", "This is before the start.")
     reprocess = form.choice("reprocess_behavior", list(REPROCESS)) or "none"
     limit = form.integer("max_active_runs", 1, required=True)
     conf = form.json_object("conf")
-    plan = None
+    forecast = None
     if start and end and limit and not form.errors:
+        backwards = form.flag("run_backwards")
+        backfill = CreateBackfill(dag_id, start, end, reprocess, limit, backwards, conf)
         with form.blaming():
-            plan = dags.create_backfill(
-                visit.actor,
-                CreateBackfill(
-                    dag_id,
-                    start,
-                    end,
-                    reprocess,
-                    limit,
-                    form.flag("run_backwards"),
-                    conf,
-                    dry_run=not visit.is_post,
-                ),
-            )
-    if visit.submitted:
-        return visit.done(urls.dag(dag_id, "backfills"))
-    return visit.page("forms/backfill.html", dag=dag, plan=plan, reprocess=REPROCESS)
+            if visit.is_post:
+                dags.create_backfill(visit.actor, backfill)
+                return visit.done(urls.dag(dag_id, "backfills"))
+            forecast = dags.forecast_backfill(visit.actor, backfill)
+    return visit.page(
+        "forms/backfill.html",
+        dag=dag,
+        forecast=forecast,
+        unfinished=dags.unfinished_backfill(visit.backend, dag_id),
+        reprocess=REPROCESS,
+    )
 
 
 @router.api_route("/backfills/{backfill_id:int}/cancel", methods=FORM)

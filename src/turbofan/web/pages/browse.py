@@ -40,7 +40,7 @@ def run_table(visit: Visit, runs: Listing[RunRecord]) -> RunTable:
         state=form.choice("state", RunTable.states),
         run_type=form.choice("run_type", RunTable.types),
         run_after_gte=form.instant("after"),
-        run_after_lte=form.instant("before"),
+        run_after_lte=form.instant("before", is_end=True),
         backfill_id=form.integer("backfill"),
     )
     rows = visit.rows(narrowed.order_by("-run_after"))

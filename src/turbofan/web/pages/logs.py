@@ -11,7 +11,6 @@ from fastapi.responses import StreamingResponse
 from turbofan import startup
 from turbofan.errors import NotFound
 from turbofan.logs import (
-    CONTEXT_FIELDS,
     LEVELS,
     LogFilter,
     LogLine,
@@ -29,7 +28,6 @@ router = APIRouter()
 
 LINES_A_PIECE = 500
 LARGEST_OFFSET = 2**62
-_NOT_SHOWN = CONTEXT_FIELDS | {"item", "error_detail"}
 
 
 class ShownLine(NamedTuple):
@@ -116,7 +114,7 @@ def _line(line: LogLine) -> ShownLine:
     at = None
     with suppress(ValueError):
         at = datetime.fromisoformat(line.timestamp or "")
-    fields = {k: text.clipped(str(v)) for k, v in line.fields.items() if k not in _NOT_SHOWN}
+    fields = {k: text.clipped(str(v)) for k, v in line.own_fields.items()}
     return ShownLine(
         at,
         line.level if line.level in LEVELS else "info",

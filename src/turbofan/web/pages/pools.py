@@ -1,6 +1,8 @@
 """Managing pools, and watching who holds and who waits for their slots."""
 
 from fastapi import APIRouter, Response
+from msgspec import UNSET
+from msgspec.structs import asdict
 
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.operations import pools
@@ -57,19 +59,17 @@ def edit(visit: Admin) -> Response:
     with visit.read() as connection:
         users = pool_users(connection, pool.name)[pool.name]
     renaming = False
-    if not visit.is_post:
-        form.fill({name: getattr(pool, name) for name in pool.__struct_fields__})
-    else:
+    form.merge(asdict(pool), visit.is_post)
+    if visit.is_post:
         new = _read(form)
         if new.name != pool.name and pool.name == DEFAULT_POOL:
             form.reject("name", f"{DEFAULT_POOL} cannot be renamed.")
         renaming = visit.submitted and new.name not in (pool.name, form["confirmed"])
         if visit.submitted and not renaming:
             with form.blaming("name"):
-                pools.edit(
-                    visit.actor,
-                    EditPool(pool.name, new.name, new.slots, new.description, new.include_deferred),
-                )
+                changed = dict(asdict(new).items() - asdict(pool).items())
+                new_name = changed.pop("name", UNSET)
+                pools.edit(visit.actor, EditPool(pool.name, new_name, **changed))
                 return visit.done("/pools")
     return visit.page("forms/pool.html", pool=pool, users=users, renaming=renaming)
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 
 from turbofan.core.reasons import Ref
 from turbofan.core.states import RUN_FINISHED
-from turbofan.operations import callbacks
+from turbofan.operations import assets, callbacks, failures, timeline
 from turbofan.operations.backend import Definition
 from turbofan.operations.masking import Visible
 from turbofan.operations.streams import progress_in_run
@@ -18,12 +18,13 @@ from turbofan.store.runs.callback_failures import CALLBACK_FAILURES
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import instance_table
 from turbofan.web.pages.dag import DagView, folds_of
-from turbofan.web.timeline import timeline
+from turbofan.web.timeline import TimeAxis
 from turbofan.web.visit import Viewer, Visit
 
 router = APIRouter()
 
 TIMELINE_ROWS = 200
+SHOWN_EVENTS = 100
 SHOWN_CALLBACK_FAILURES = 10
 
 
@@ -46,18 +47,20 @@ class RunView:
 
     def page(self, template: str, **values: Any) -> Response:
         waiters = reasons.in_run(self.visit, self.run)
-        failures = CALLBACK_FAILURES.where(run=self.run.id).order_by("-at")
+        failed_callbacks = CALLBACK_FAILURES.where(run=self.run.id).order_by("-at")
         with self.visit.read() as connection:
-            latest = failures.fetch(connection, SHOWN_CALLBACK_FAILURES)
-            count = failures.count(connection) if latest else 0
+            latest = failed_callbacks.fetch(connection, SHOWN_CALLBACK_FAILURES)
+            count = failed_callbacks.count(connection) if latest else 0
+        tally = self.visit.tally(self.run)
         return self.visit.page(
             template,
+            culprits=failures.culprits(self.visit.backend, self.run, tally, self.definition),
             callback_failures=callbacks.masked(self.visit.backend, latest),
             callback_failure_count=count,
             run=self.run,
             ref=Ref(self.run.dag_id, self.run.run_id),
             definition=self.definition,
-            tally=self.visit.tally(self.run),
+            tally=tally,
             waiters=reasons.notable(waiters),
             waiter_of={waiter.ref.task_id: waiter for waiter in waiters},
             **values,
@@ -85,19 +88,32 @@ def graph(visit: Viewer, dag_id: str, run_id: str) -> Response:
 def run_timeline(visit: Viewer, dag_id: str, run_id: str) -> Response:
     view = RunView.load(visit, dag_id, run_id)
     tally = visit.tally(view.run)
-    in_order = dict.fromkeys([*(view.definition.tasks if view.definition else ()), *tally.task_ids])
-    search = visit.form.text("q").lower()
-    task_ids = [name for name in in_order if name in tally.task_ids and search in name.lower()]
-    rows = visit.cut(task_ids, TIMELINE_ROWS)
+    tasks = view.definition.tasks if view.definition else {}
     with visit.read() as connection:
-        line = timeline(connection, view.run, tally, rows.items)
-    return view.page("run/timeline.html", rows=rows, timeline=line)
+        line = timeline.of_run(connection, view.run, tally, tasks)
+    search, is_narrowed = visit.form.text("q").lower(), visit.form.flag("critical")
+    task_ids = [
+        name
+        for name in dict.fromkeys([*tasks, *tally.task_ids])
+        if name in (line.critical_path if is_narrowed else tally.task_ids)
+        and search in name.lower()
+    ]
+    return view.page(
+        "run/timeline.html",
+        rows=visit.cut(task_ids, TIMELINE_ROWS),
+        timeline=line,
+        axis=TimeAxis.of(view.run, line),
+        phases=timeline.PHASES,
+    )
 
 
 @router.get(urls.RUN + "/tasks")
 def instances(visit: Viewer, dag_id: str, run_id: str) -> Response:
     view = RunView.load(visit, dag_id, run_id)
-    table = instance_table(visit, INSTANCES.where(run=view.run.id))
+    group = visit.form["group"]
+    task_ids = visit.backend.of_run(dag_id, run_id).spec.tasks_of_group(group) if group else None
+    of_group = (task_ids or []) if group else None
+    table = instance_table(visit, INSTANCES.where(run=view.run.id, task_id=of_group))
     return view.page("run/instances.html", table=table)
 
 
@@ -105,6 +121,7 @@ def instances(visit: Viewer, dag_id: str, run_id: str) -> Response:
 def details(visit: Viewer, dag_id: str, run_id: str) -> Response:
     view = RunView.load(visit, dag_id, run_id)
     with visit.read() as connection:
-        events = asset_events.consumed_by(connection, view.run.id)
+        events = asset_events.consumed_by(connection, view.run.id)[-SHOWN_EVENTS:]
+        producers = assets.producing_runs(connection, events)
     conf = Visible(visit.actor, [view.run.id]).conf_of(view.run)
-    return view.page("run/details.html", conf=conf, events=events)
+    return view.page("run/details.html", conf=conf, events=events, producers=producers)

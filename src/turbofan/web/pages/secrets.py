@@ -3,7 +3,7 @@
 from functools import partial
 
 from fastapi import APIRouter, Response
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from turbofan.errors import Conflict
 from turbofan.masking import places
@@ -47,6 +47,8 @@ def _variable_form(visit: Visit, stored: Variable | None) -> Response:
     value = SecretText(
         "value", before.value or "", find, whole=bool(from_task) or sensitive.matches(key)
     )
+    if stored:
+        form.merge({"description": stored.description}, visit.is_post)
     if visit.is_post:
         typed = value.read(form)
         description = _edited(form, "description", before.description)
@@ -56,7 +58,7 @@ def _variable_form(visit: Visit, stored: Variable | None) -> Response:
                 _save(visit, VARIABLES, key, stored, edited)
                 return visit.done("/variables")
     elif stored:
-        form.fill({"key": key, "description": stored.description})
+        form.fill({"key": key})
     return visit.page("forms/variable.html", is_new=stored is None, value=value)
 
 
@@ -91,6 +93,11 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
     form, sensitive, before = visit.form, visit.backend.sensitive, stored or Conn("", "")
     host = SecretText("host", before.host or "", partial(places.in_host, sensitive))
     extra = SecretText("extra", before.extra or "", partial(places.in_setting, sensitive))
+    if stored:
+        plain = ["conn_type", "description", "schema", "login", "port"] + ["host"] * (
+            not host.places
+        )
+        form.merge({name: getattr(stored, name) for name in plain}, visit.is_post)
     if visit.is_post:
         edited = _read_connection(form, before, host, extra)
         if visit.submitted:
@@ -99,7 +106,7 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
                 return visit.done("/connections")
         form.fill({"host": host.shown(form, 0)})
     elif stored:
-        form.fill(asdict(stored.masked(sensitive)))
+        form.fill({"conn_id": stored.conn_id})
     return visit.page(
         "forms/connection.html",
         is_new=stored is None,

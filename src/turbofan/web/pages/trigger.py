@@ -19,7 +19,10 @@ def trigger(visit: Operator, dag_id: str) -> Response:
     view, form = DagView.load(visit, dag_id), visit.form
     fields = param_fields(view.spec, visit.backend.sensitive)
     if not visit.is_post:
-        form.fill({field.name: field.initial for field in fields} | {"unpause": True})
+        form.fill({field.name: field.initial for field in fields} | {"unpause": True, "zone": ""})
+        for field in fields:
+            if field.kind == "date-time":
+                form.instant(field.name)
     else:
         command = _command(visit, dag_id, fields)
         if visit.submitted:

@@ -20,7 +20,7 @@ function show(page) {
   if (!sheet) return toast(problemIn(page), "bad");
   dialog.replaceChildren(sheet);
   if (!dialog.open) dialog.showModal();
-  const first = sheet.querySelector("[autofocus]") ?? sheet.querySelector(".body > .field > [name]");
+  const first = sheet.querySelector("[autofocus]") ?? sheet.querySelector(".body > .field [name]");
   (first ?? sheet.querySelector("footer > *")).focus();
 }
 
@@ -35,6 +35,10 @@ async function send(form, submitter) {
     if (!stays) return new Promise(() => location.assign(destination));
     dialog.close();
     if (form.dataset.done) toast(form.dataset.done);
+    // An earlier try would show nothing of the change.
+    const address = new URL(location);
+    address.searchParams.delete("try_number");
+    history.replaceState(null, "", address);
     return refresh();
   }
   const page = await parse(response);
@@ -57,11 +61,14 @@ async function preview(form) {
   query.delete("csrf");
   const asked = (form.asked = `${form.dataset.preview}?${query}`);
   form.ariaBusy = "true";
-  const page = await parse(await request(asked));
+  delete form.dataset.unanswered;
+  const page = await request(asked).then(parse).catch(() => undefined);
   if (form.asked !== asked) return;
-  const sheet = page.querySelector(".sheet");
-  if (sheet) morph(form, sheet);
-  else toast(problemIn(page), "bad");
+  const sheet = page?.querySelector(".sheet");
+  if (sheet) return morph(form, sheet);
+  form.dataset.unanswered = "";
+  form.querySelector(".unanswered").scrollIntoView({ block: "nearest" });
+  if (page) toast(problemIn(page), "bad");
 }
 
 function filter(form) {
@@ -73,6 +80,7 @@ function filter(form) {
 }
 
 document.addEventListener("click", (event) => {
+  if (event.target.matches("[data-retry]")) return preview(event.target.form).catch(report);
   const link = event.target.closest("a");
   if (!link || !isPlain(event)) return;
   const url = link.getAttribute("href");

@@ -46,6 +46,13 @@ export function localise(root) {
     if (element.matches("input")) element.setAttribute("value", zone);
     else element.textContent = zone;
   }
+  for (const fields of root.querySelectorAll("[data-instant]")) {
+    if (fields.dataset.typedIn === zone) continue;
+    const [date, time] = fields.children;
+    const instant = new Date(fields.dataset.instant);
+    date.setAttribute("value", day(instant));
+    time.setAttribute("value", clock(instant).replace(/:00$/, ""));
+  }
   for (const element of root.querySelectorAll("[data-title-time]")) {
     element.title = `${FORMATS.full(new Date(element.dataset.titleTime))}\n${element.title}`;
   }

@@ -1,0 +1,67 @@
+"""What went wrong: the tasks that failed a run."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection
+
+from turbofan.core.reasons import Ref
+from turbofan.core.states import RunCause, RunState, TaskState
+from turbofan.operations.backend import Backend, Definition
+from turbofan.operations.masking import masker_of
+from turbofan.operations.rollup import RunRollup
+from turbofan.store.queries.instances import EARLIER_TRIES, INSTANCES, Try
+from turbofan.store.queries.runs import RunRecord
+
+MOST_CULPRITS = 5
+
+Blame = Literal["failed", "failed_earlier", "not_run"]
+"""After `failed_earlier`, the task was cleared or marked, and the tasks after it were not."""
+
+
+class Culprit(NamedTuple):
+    ref: Ref
+    blame: Blame
+    try_number: int
+    cause: str
+
+
+def culprits(
+    backend: Backend, run: RunRecord, tally: RunRollup, definition: Definition | None
+) -> list[Culprit]:
+    """The first few task instances to blame for a failed run, with their causes masked."""
+    if run.state is not RunState.FAILED:
+        return []
+    with backend.read() as connection:
+        failed = INSTANCES.where(run=run.id, state=TaskState.FAILED)
+        found: list[tuple[Try | None, Blame]] = [
+            (failed.where(task_id=task_id).first(connection), "failed")
+            for task_id in tally.failed_task_ids[:MOST_CULPRITS]
+        ]
+        if not found and definition and run.cause == RunCause.TASK_FAILURE:
+            found += _behind_undone_tasks(connection, run, tally, definition)
+    masker = masker_of(backend, [run.id])
+    named = (Culprit(t.ref, blame, t.try_number, masker.text(t.cause)) for t, blame in found if t)
+    return list(dict.fromkeys(named))
+
+
+def _behind_undone_tasks(
+    connection: Connection, run: RunRecord, tally: RunRollup, definition: Definition
+) -> Iterator[tuple[Try | None, Blame]]:
+    instances = INSTANCES.where(run=run.id)
+    undone = {n for n in tally.task_ids if TaskState.UPSTREAM_FAILED in tally.of([n]).counts}
+    firsts = [
+        task
+        for task in definition.spec.tasks
+        if task.task_id in undone and undone.isdisjoint(task.upstream)
+    ]
+    for task in firsts[:MOST_CULPRITS]:
+        before = [*task.upstream, *task.setups]
+        tries = EARLIER_TRIES.where(run=run.id, task_id=before, state=TaskState.FAILED)
+        if earlier := tries.order_by("-end_date").first(connection):
+            yield earlier, "failed_earlier"
+        else:
+            own = instances.where(task_id=task.task_id, state=TaskState.UPSTREAM_FAILED)
+            yield own.first(connection), "not_run"
+    if not firsts:
+        yield instances.where(halted=True).first(connection), "not_run"
