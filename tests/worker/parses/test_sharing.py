@@ -341,6 +341,16 @@ def test_a_teams_library_is_imported_for_each_run_on_top_of_a_seed(bench):
     assert second[1] < third[1]
 
 
+def test_a_seed_fits_a_file_that_shares_a_late_name_of_the_sdk_with_its_packages(bench):
+    late = "from airflow.sdk import AllowedKeyMapper\n"
+    code = late + "import time; time.sleep(0.1); loaded = time.time_ns()"
+    (bench.folder / "site-packages" / "slow.py").write_text(code)
+    source = returning(bench, late + "import slow", "slow.loaded").source
+    _, second, third = (bench.do(Run(source)).value[0] for _ in range(3))
+
+    assert second == third
+
+
 def test_a_task_that_parses_for_itself_still_starts_from_the_seed(bench):
     packages = bench.folder / "site-packages"
     (packages / "slow.py").write_text("import time; time.sleep(0.1); loaded = time.time_ns()")

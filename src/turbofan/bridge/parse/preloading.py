@@ -33,6 +33,8 @@ class _Result:
     modules: dict[str, ModuleType]
     sought: frozenset[str]
     """Those modules, and the optional ones that it looked for in vain."""
+    exports: list[tuple[dict[str, Any], str, Any]]
+    """The names that it added to packages that were loaded: submodules, and what they load late."""
     path: list[str]
     environ: dict[str, str]
 
@@ -47,13 +49,15 @@ def preload(step: Import, sought: list[str]) -> None:
     sought.clear()
     sys.path[:] = step.path
     modules, environ, began = set(sys.modules), dict(os.environ), time.monotonic()
+    packages = [(names, set(names)) for names in _packages()]
     # The file's own import meets the same error.
     with suppress(Exception):
         importlib.import_module(step.module)
     added = {name: module for name, module in sys.modules.items() if name not in modules}
     changed = dict(os.environ.items() - environ.items())
-    seconds, names = time.monotonic() - began, frozenset((*added, *sought))
-    _results.append(_Result(step, seconds, added, names, list(sys.path), changed))
+    seconds, tried = time.monotonic() - began, frozenset((*added, *sought))
+    exports = [(names, name, names[name]) for names, old in packages for name in names.keys() - old]
+    _results.append(_Result(step, seconds, added, tried, exports, list(sys.path), changed))
 
 
 @contextmanager
@@ -70,9 +74,8 @@ def surroundings_restored() -> Iterator[None]:
 def hide() -> None:
     """In a host that was forked from a seed."""
     for result in reversed(_results):
-        for parent, name, module in _links(result):
-            if vars(parent).get(name) is module:
-                del vars(parent)[name]
+        for names, name, _ in result.exports:
+            names.pop(name, None)
         for name in result.modules:
             sys.modules.pop(name, None)
 
@@ -108,8 +111,10 @@ class Hidden:
         ):
             self.give_up()
         sys.modules.update(result.modules)
-        for parent, name, child in _links(result):
-            vars(parent).setdefault(name, child)
+        for names, name, value in result.exports:
+            names.setdefault(name, value)
+            if id(names) in self._exposed:
+                self._exposed[id(names)][1].setdefault(name, value)
         sys.path[:] = result.path
         os.environ.update(result.environ)
         self._revealed += 1
@@ -152,9 +157,9 @@ def _is_patched(names: dict[str, Any], copy: dict[str, Any]) -> bool:
     return any(not isinstance(names[name], ModuleType) for name in added)
 
 
-def _links(result: _Result) -> Iterator[tuple[ModuleType, str, ModuleType]]:
-    """Each module that became an attribute of a package that was loaded before this import."""
-    for whole, module in result.modules.items():
-        package, _, name = whole.rpartition(".")
-        if package not in result.modules and (parent := sys.modules.get(package)):
-            yield parent, name, module
+def _packages() -> Iterator[dict[str, Any]]:
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")
+            if "__path__" in names or "__getattr__" in names:
+                yield names
