@@ -9,6 +9,7 @@ stock Airflow loads this module too, and must not import more because of it.
 """
 
 import importlib
+import sys
 from typing import Any
 
 _SHARED = "airflow.sdk._shared"
@@ -136,6 +137,20 @@ def locate(path: str) -> tuple[Any, str]:
     for parent in parents:
         owner = getattr(owner, parent)
     return owner, name
+
+
+def forget_entry_points() -> None:
+    """Have Airflow look for plugins and providers again. Its core and its SDK each keep a list."""
+    for package in ("airflow._shared", _SHARED):
+        if module := sys.modules.get(f"{package}.module_loading"):
+            module._get_grouped_entry_points.cache_clear()
+    for module_name, name in (
+        ("airflow.providers_manager", "ProvidersManager"),
+        ("airflow.sdk.providers_manager_runtime", "ProvidersManagerTaskRuntime"),
+    ):
+        if module := sys.modules.get(module_name):
+            manager = getattr(module, name)
+            manager._instance, manager._initialized = None, False
 
 
 # The private attributes of Airflow's objects.

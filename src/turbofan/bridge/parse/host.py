@@ -15,7 +15,7 @@ from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.plugins_manager import integrate_macros_plugins
 
 from turbofan.bridge import sdk
-from turbofan.bridge.parse import preloading
+from turbofan.bridge.parse import installed, preloading
 from turbofan.bridge.parse.describe import LoadedFile, describe, load_file
 from turbofan.bridge.parse.own_code import CodeLocation, OwnCode
 from turbofan.bridge.parse.timeline import Timeline
@@ -36,6 +36,7 @@ _FORKS = os.environ.get(START_METHOD) == "fork"
 def main() -> None:
     memory.OF_HOST.copy_ahead()
     order = child.receive()
+    installed.catch_up()
     if isinstance(order, control.Preload):
         _become_seed(order.imports)
         child.set_title("host")

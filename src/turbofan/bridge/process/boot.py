@@ -29,6 +29,10 @@ def main() -> None:
         child.send(control.Ready())
         entry = fork_server.serve(forks=forks)
         _name_after(entry)
+        if forks:
+            from turbofan.bridge.parse import installed
+
+            installed.catch_up()
     channels = [socket.socket(fileno=child.descriptors.pop())] if child.descriptors else []
     pkgutil.resolve_name(entry)(*channels)
 

@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from turbofan.bridge.parse import public
+from turbofan.bridge.parse import installed, public
 from turbofan.bridge.parse.own_code import OwnCode
 from turbofan.bridge.parse.watch import hazards
 from turbofan.bridge.parse.watch.hazards import Hazard
@@ -24,11 +24,8 @@ class Files:
 
     def __init__(self, own: OwnCode) -> None:
         self._own = own
-        # Installing or upgrading a package changes these lists, so its files need no check.
-        self._paths = {
-            (folder, True): PathRead.take(folder, listed=True)
-            for folder in map(os.path.dirname, public.PACKAGE_FOLDERS)
-        }
+        # With these, the files of a package need no check.
+        self._paths = {(read.path, True): read for read in installed.listings()}
         self._searches: dict[str, ModuleSearch] = {}
 
     def reads(self) -> tuple[Read, ...]:
