@@ -1,10 +1,13 @@
 """The DAGs that `benchmarks.streams` runs. Each has one task to be timed, named `work`."""
 
 import asyncio
+import itertools
+import queue
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from airflow.sdk import DAG, BaseOperator, task
+from airflow.sdk import DAG, BaseOperator, task, task_group
 
 IO_S = 0.05
 IO_CONCURRENCY = 64
@@ -47,6 +50,11 @@ async def wait_async(value):
     return value
 
 
+@task_group(group_id="work")
+def three_steps(value, step):
+    return step(step(step(value)))
+
+
 def compute(value):
     return value + sum(n % 7 for n in range(200_000)) * 0
 
@@ -63,6 +71,35 @@ for dag_id, function, options in (
 
 with DAG("operator"):
     check(Echo.partial(task_id="work").stream(value=numbers()).output)
+
+for dag_id, function, options in (
+    ("pipeline", echo, {}),
+    ("waiting_pipeline", wait, {"concurrency": IO_CONCURRENCY}),
+):
+    with DAG(dag_id):
+        check(three_steps.partial(step=task(function)).stream(value=numbers(), **options))
+
+with DAG("bare_pipeline"):
+
+    @task(task_id="work")
+    def queues_and_threads(dag_run):
+        """Three stages of threads, with a bounded queue before each."""
+        items = dag_run.conf["items"]
+        queues = [*(queue.Queue(IO_CONCURRENCY) for _ in range(3)), queue.Queue()]
+
+        def stage(source, target):
+            while True:
+                target.put(wait(source.get()))
+
+        for pair in itertools.pairwise(queues):
+            for _ in range(IO_CONCURRENCY):
+                threading.Thread(target=stage, args=pair, daemon=True).start()
+        for value in range(items):
+            queues[0].put(value)
+        for _ in range(items):
+            queues[-1].get()
+
+    queues_and_threads()
 
 with DAG("bare_threads"):
 

@@ -1,6 +1,6 @@
 """How fast streams are, with checkpoints and results on.
 
-    python -m benchmarks.streams [rates] [io] [scaling] [shards] [stock]
+    python -m benchmarks.streams [rates] [io] [scaling] [pipelines] [shards] [stock]
 
 With no argument it runs all but `stock`, which starts Apache Airflow on PostgreSQL to time
 `.expand()`. A time is that of the whole task instance, from the scheduler's start and end dates.
@@ -116,8 +116,16 @@ def io(bench):
         show(f"50 ms items at concurrency 64, against {label}", f"{share:.0%}", "target 90%")
 
 
-def scaling(bench):
-    small, large = (bench.run("function", n, watch_memory=True) for n in (100_000, 1_000_000))
+def pipelines(bench):
+    items = 64 * 200
+    share = bench.seconds("bare_pipeline", items) / bench.seconds("waiting_pipeline", items)
+    show("three 50 ms steps at concurrency 64, against queues", f"{share:.0%}", "target 90%")
+    rate = 1_000_000 / scaling(bench, "pipeline").seconds
+    show("  through three no-op steps, items a second", f"{rate:,.0f}", "target 15,000")
+
+
+def scaling(bench, dag_id="function"):
+    small, large = (bench.run(dag_id, n, watch_memory=True) for n in (100_000, 1_000_000))
     show("100,000 items, seconds", f"{small.seconds:.1f}")
     show("1,000,000 items, seconds", f"{large.seconds:.1f}")
     show("  growth in time", f"{large.seconds / small.seconds:.1f}x", "linear is 10x")
@@ -126,6 +134,7 @@ def scaling(bench):
         before, after = small.peak_bytes[name], large.peak_bytes[name]
         label = f"  peak memory of {name}: {before / 2**20:.0f} to {after / 2**20:.0f} MiB"
         show(label, f"{after / before - 1:+.1%}", "target under 10%")
+    return large
 
 
 def shards(bench):
@@ -152,7 +161,7 @@ def stock(bench):
 
 
 def main():
-    parts = {part.__name__: part for part in (rates, io, scaling, shards, stock)}
+    parts = {part.__name__: part for part in (rates, io, scaling, pipelines, shards, stock)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")

@@ -8,6 +8,7 @@ import logging
 import random
 from collections import Counter
 from datetime import timedelta
+from itertools import pairwise
 from typing import get_args
 
 import pytest
@@ -16,10 +17,12 @@ from hypothesis import strategies as st
 
 from tests.support.core import DEFER, ERROR, OK, Core, task
 from turbofan.core import advance, attempts, edits
+from turbofan.core.demands import Demand
 from turbofan.core.effects import LaunchAttempt
 from turbofan.core.outcomes import Crashed, EndedTask, Failed, Fired, Rescheduled, Skipped
+from turbofan.core.pace import TURN_VALID_S, Refusal
 from turbofan.core.reasons import Blocker
-from turbofan.core.spec import DagSpec, Output, StreamSpec, TriggerRule
+from turbofan.core.spec import DagSpec, Output, StepSpec, StreamSpec, TriggerRule
 from turbofan.core.states import FINISHED, RunState, RunType, TaskState
 from turbofan.core.why import Explainer
 
@@ -47,6 +50,16 @@ def rule_allows(rule, parents):
     }[rule]  # fmt: skip
 
 
+def random_pools(rng):
+    return {pool: rng.randint(1, 3) for pool in rng.sample(POOLS, rng.choice([1, 1, 1, 2, 3]))}
+
+
+def random_stream(rng, producers):
+    steps = [StepSpec(name, random_pools(rng)) for name in "fg"] if rng.random() < 0.4 else []
+    eager_input = rng.choice(producers) if producers and rng.random() < 0.5 else None
+    return StreamSpec(9, tuple(steps), eager_input=eager_input)
+
+
 def random_tasks(rng):
     tasks, group = [], {}
     for number in range(rng.randint(1, 8)):
@@ -63,13 +76,19 @@ def random_tasks(rng):
                 shape = group = shape | {"mapped_group": f"group{number}"}
         rule = rng.choice(get_args(TriggerRule)) if rng.random() < 0.4 else "all_success"
         is_empty = rng.random() < 0.1
+        producers = [t.task_id for t in tasks if t.task_id in upstream and not t.mapped_group]
+        is_stream = not is_empty and rng.random() < 0.25
+        stream = random_stream(rng, producers * (rule == "all_success")) if is_stream else None
+        pools = {"default_pool": 1} if stream and stream.steps else random_pools(rng)
+        (pool, slots), *further = pools.items()
         tasks.append(
             task(
                 f"t{number}",
                 *dict.fromkeys(upstream),
                 trigger_rule=rule,
-                pool=rng.choice(POOLS),
-                pool_slots=rng.randint(1, 3),
+                pool=pool,
+                pool_slots=slots,
+                further_pools=dict(further),
                 priority=rng.randint(1, 3),
                 retries=rng.randint(0, 2),
                 retry_delay_s=rng.choice([0, 20]),
@@ -78,7 +97,7 @@ def random_tasks(rng):
                 is_empty=is_empty,
                 depends_on_past=rng.random() < 0.1,
                 is_teardown=rng.random() < 0.1,
-                stream=StreamSpec(9) if not is_empty and rng.random() < 0.2 else None,
+                stream=stream,
                 **shape,
             )
         )
@@ -90,11 +109,14 @@ class Simulation:
         self.rng = rng = random.Random(seed)
         self.core = core = Core(parallelism=rng.choice([2, 5, 50]))
         self.processes = {}  # attempt id -> (key, spec, run id)
-        self.lanes = {}
+        self.items = {}  # attempt id -> how many items each step may be running
+        self.rates = {pool: rng.choice([None, None, 0.1, 1]) for pool in POOLS}
+        self.starts = {pool: [] for pool in POOLS}
+        self.paused_until = dict.fromkeys(POOLS, 0)
         self.over = set()  # keys that have succeeded and were not cleared since
         self.runs = {}
         for pool in POOLS:
-            core.set_pool(pool, rng.randint(3, 6), rng.random() < 0.3)
+            core.set_pool(pool, rng.randint(3, 6), rng.random() < 0.3, self.rates[pool])
         for dag_id in ("x", "y"):
             self.serve(dag_id, random_tasks(rng), rng.randint(1, 3))
             core.engine.set_paused(dag_id, False)
@@ -119,7 +141,7 @@ class Simulation:
                 self.rng.choice(faults if self.rng.random() < 0.15 else [self.work])()
             self.settle(self.rng.choice([0, 0, 1, 45]))
         for pool in POOLS:
-            size = self.core.pools[pool] = (4, self.rng.random() < 0.3)
+            size = self.core.pools[pool] = (4, self.rng.random() < 0.3, self.rates[pool])
             self.core.engine.set_pool(pool, *size)
         for dag_id, dag in self.core.world.dags.items():
             self.serve(dag_id, dag.latest.graph.spec.tasks, 2)
@@ -131,7 +153,11 @@ class Simulation:
             self.work(calm=True)
         assert not self.core.world.runs
         gate = self.core.world.gate
-        assert not gate.parallelism.holders and not any(p.used for p in gate.pools.values())
+        assert not gate.parallelism.holders
+        assert not any(p.used or p.steps or p.lines or p.holders for p in gate.pools.values())
+        for pool, starts in self.starts.items():
+            gaps = [later - earlier for earlier, later in pairwise(sorted(starts))]
+            assert not gaps or min(gaps) >= 1 / self.rates[pool] - TURN_VALID_S, "a rate was passed"
         for run in self.runs.values():
             assert run.cause != "all_tasks_deadlocked"
 
@@ -150,7 +176,7 @@ class Simulation:
         if state is TaskState.QUEUED:
             assert engine.claim(chosen, "worker")
         elif state is TaskState.RUNNING and instance.spec.stream and rng.random() < 0.7:
-            self.widen(chosen, instance)
+            self.report(chosen, instance)
         elif state is TaskState.RUNNING:
             later = Rescheduled(self.core.now + timedelta(seconds=10))
             outcome = rng.choice([OK] * 8 + [ERROR, ERROR, Failed(), Skipped(), DEFER, later])
@@ -162,16 +188,43 @@ class Simulation:
             del self.processes[chosen]
             engine.gone(chosen, "ended")
 
-    def widen(self, attempt, instance):
-        held = self.lanes.get(attempt, 1)
-        allowance = self.core.engine.adjust_lanes(attempt, held, self.rng.randint(1, 9))
-        assert allowance >= 1
-        if instance.spec.pool != "default_pool":
-            # Items over the allowance may take a while to end.
-            self.lanes[attempt] = max(allowance, held - self.rng.randint(0, 2))
-            if allowance > held:
-                self.forget_withdrawn()
-                self.check_pool(instance.spec.pool)
+    def report(self, attempt, instance):
+        rng, spec, now = self.rng, instance.spec, self.core.now.timestamp()
+        first = {step.name: 0 for step in spec.stream.steps} or {"": 1}
+        held = self.items.setdefault(attempt, first)
+        demands = [
+            Demand(
+                step,
+                held[step],
+                wanted=rng.randint(0, 9),
+                turns_wanted=rng.randint(0, 2),
+                accepted=rng.randint(0, 5),
+                refusal=Refusal(10, 0) if rng.random() < 0.03 else None,
+            )
+            for step in held
+        ]
+        # The pool may have shrunk since the gate gave these steps the slots of a first item.
+        granted = {name for name, step in instance.steps.items() if step.items}
+        allowances = self.core.engine.allow_steps(instance, demands)
+        self.forget_withdrawn()
+        grown = set()
+        for demand, allowance in zip(demands, allowances, strict=True):
+            pools = spec.pools_of_step(demand.step)
+            rated = [pool for pool in pools if self.rates[pool]]
+            for pool in rated if demand.refusal else ():
+                self.paused_until[pool] = now + 10
+                self.starts[pool] = [when for when in self.starts[pool] if when <= now]
+            if (turns := allowance.turns) and len(rated) == 1:
+                for turn in range(turns.count):
+                    self.note_start(rated[0], now + turns.first_in_s + turn * turns.interval_s)
+            if allowance.items is not None:
+                assert allowance.items or demand.step or spec.stream.eager_input
+                # Items over the allowance may take a while to end.
+                held[demand.step] = max(allowance.items, demand.held - rng.randint(0, 2))
+                known = max(demand.held, demand.step in granted)
+                grown.update(pools if allowance.items > known else ())
+        for pool in grown - {"default_pool"}:
+            self.check_pool(pool)
 
     def trigger(self):
         run_type = self.rng.choice([RunType.MANUAL, RunType.OPERATOR_TRIGGERED])
@@ -238,7 +291,8 @@ class Simulation:
     def resize(self):
         self.settle(0)
         pool = self.rng.choice(POOLS)
-        size = self.core.pools[pool] = (self.rng.choice([0, 1, 3, 6, -1]), self.rng.random() < 0.3)
+        slots = self.rng.choice([0, 1, 3, 6, -1])
+        size = self.core.pools[pool] = (slots, self.rng.random() < 0.3, self.rates[pool])
         self.core.engine.set_pool(pool, *size)
 
     def pause(self):
@@ -290,14 +344,23 @@ class Simulation:
             assert per_task[run.dag_id, spec.task_id] <= newest.spec.max_active_tis_per_dag
         assert per_run_task[instance.key[:2]] <= (spec.max_active_tis_per_dagrun or 99)
         if instance.deferral is None:
-            self.check_pool(spec.pool)
+            for pool in spec.pools:
+                self.check_pool(pool)
+                if not spec.stream:
+                    self.note_start(pool, self.core.now.timestamp())
+
+    def note_start(self, pool, when):
+        if self.rates[pool]:
+            assert when >= self.paused_until[pool], "a start came during a back-off's pause"
+            self.starts[pool].append(when)
 
     def check_pool(self, pool):
         size = self.core.pools[pool][0]
+        counted = self.items if pool != "default_pool" else {}
         used = sum(
-            spec.pool_slots * self.lanes.get(attempt, 1)
+            spec.pools_of_step(step).get(pool, 0) * items
             for attempt, (_, spec, _) in self.processes.items()
-            if spec.pool == pool
+            for step, items in counted.get(attempt, {"": 1}).items()
         )
         assert size < 0 or used <= size
 
@@ -347,6 +410,10 @@ def watch_readiness(monkeypatch):
                 for name in spec.upstream
                 for other in bearing(instance, name)
             ]
+            if spec.stream and spec.stream.eager_input:
+                running = [i.state == "running" for i in bearing(instance, spec.stream.eager_input)]
+                for _ in filter(None, running):
+                    parents[parents.index("running")] = "success"
             assert rule_allows(spec.trigger_rule, parents), "a task started early"
         schedule(world, instance, cause)
 

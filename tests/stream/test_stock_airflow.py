@@ -66,6 +66,17 @@ with DAG("portable", default_args={"retry_delay": 0}):
 
     waits = WaitSensor.partial(task_id="waits", deferrable=True)
     waits = waits.stream(time_to_wait=[timedelta(seconds=0.1)] * 2, concurrency=2)
+
+    @task(retries=1)
+    def flaky(rows, ti):
+        assert rows[0] or ti.try_number == 2
+        return sum(rows)
+
+    @task_group
+    def each(rows):
+        return flaky(same(rows))
+
+    show.override(task_id="show_piped")(each.stream(rows=numbers().batch(1000), eager=True))
     show.override(task_id="show_expanded")(same.expand(x=waits.output.map(as_text)))
 """
 
@@ -127,6 +138,7 @@ def test_a_stream_resumes_on_stock_airflows_scheduler_as_one_ordinary_task(tmp_p
         assert tasks["show_mixed"]["return_value"] == [[x, 2999, "red", "red"] for x in range(12)]
         assert tasks["show_outside"]["return_value"] == [[1, "red"], [2, "red"]]
         assert tasks["show_expanded"]["return_value"] == ["None", "None"]
+        assert tasks["show_piped"]["return_value"] == [499_500, 1_499_500, 2_499_500]
         before = Counter(notes_of(airflow, "items"))
         assert {before[x] for x in range(2048)} == {1}
         assert before[2500] == 2 and before[2600] >= 2

@@ -10,6 +10,7 @@ from turbofan.core.engine import Engine
 from turbofan.core.graph import Graph
 from turbofan.core.model import Backfill, Instance, Run, Version
 from turbofan.core.outcomes import Deferred, Failed, Succeeded
+from turbofan.core.pace import SavedPace
 from turbofan.core.spec import DEFAULT_POOL, DagSource, DagSpec, RunSlot, TaskSpec, TriggerSpec
 from turbofan.core.states import RunType, TaskState
 from turbofan.core.why import Explainer
@@ -30,6 +31,7 @@ class Core:
         self.parallelism = parallelism
         self.commands = []
         self.pools = {}
+        self.paces = {}
         self._ids = itertools.count(1)
         self._boot()
         for name, slots in {DEFAULT_POOL: 128, **pools}.items():
@@ -43,6 +45,8 @@ class Core:
     def settle(self):
         effects = self.engine.settle()
         self.commands += effects.commands
+        for pool in effects.paced_pools:
+            self.paces[pool.name] = SavedPace(pool.pace.free_from, pool.pace.back_off)
         return effects
 
     def wait(self, seconds):
@@ -50,9 +54,9 @@ class Core:
         self.engine.tick(self.now)
         return self.settle()
 
-    def set_pool(self, name, slots, include_deferred=False):
-        self.pools[name] = (slots, include_deferred)
-        self.engine.set_pool(name, slots, include_deferred)
+    def set_pool(self, name, slots, include_deferred=False, rate=None):
+        self.pools[name] = (slots, include_deferred, rate)
+        self.engine.set_pool(name, slots, include_deferred, rate)
         return self.settle()
 
     def serve(self, *tasks, dag_id="dag", **options):
@@ -130,8 +134,10 @@ class Core:
     def restart(self):
         old = self.world
         self._boot()
-        for pool, (slots, include_deferred) in self.pools.items():
-            self.engine.set_pool(pool, slots, include_deferred)
+        for pool, saved in self.paces.items():
+            self.engine.restore_pace(pool, saved)
+        for pool, settings in self.pools.items():
+            self.engine.set_pool(pool, *settings)
         for dag in old.dags.values():
             self.engine.serve(dag.dag_id, dag.latest)
             self.engine.set_paused(dag.dag_id, dag.is_paused)
@@ -143,10 +149,10 @@ def _stored(instance, run):
     kept = {
         field.name: copy.deepcopy(getattr(instance, field.name))
         for field in dataclasses.fields(instance)
-        if field.name not in ("node", "line", "held", "pool", "slots_held")
+        if field.name not in ("node", "line", "held", "holdings", "steps", "head")
     }
-    pool = instance.pool.name if instance.pool else instance.spec.pool
-    return Instance(run.nodes[instance.task_id], **kept), pool, instance.slots_held
+    held = {name: (pool.name, slots) for name, (pool, slots) in instance.holdings.items()}
+    return Instance(run.nodes[instance.task_id], **kept), held
 
 
 def name(instance):

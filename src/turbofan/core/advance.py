@@ -39,7 +39,7 @@ def advance(world: World, instance: Instance, *, past_is_met: bool = False) -> N
         _measure(world, instance, readiness.length(node.run, task.length) or 0)
     elif instance.is_placeholder:
         _expand(world, instance)
-    elif task.is_empty and task.pool == DEFAULT_POOL:
+    elif task.is_empty and task.pool == DEFAULT_POOL and not task.further_pools:
         attempts.succeed_without_process(world, instance)
     else:
         attempts.schedule(world, instance, "its dependencies are met")

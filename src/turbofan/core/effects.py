@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from turbofan.core.model import Attempt, Deferral, Instance, Run
+from turbofan.core.model import Attempt, Deferral, Instance, Pool, Run
 from turbofan.core.states import TaskState
 
 
@@ -73,6 +73,8 @@ class Effects:
     released_runs: list[Run] = field(default_factory=list)
     """Finished or deleted, with no process left, and no longer in memory."""
     commands: list[Command] = field(default_factory=list)
+    paced_pools: list[Pool] = field(default_factory=list)
+    """Those whose pace has changed."""
 
     def rows_by_run(self) -> dict[Run, "Effects"]:
         """The changes to store, for each run."""
@@ -88,6 +90,5 @@ class Effects:
         return parts
 
     def __bool__(self) -> bool:
-        return bool(
-            self.instances or self.runs or self.dropped or self.released_runs or self.commands
-        )
+        rows = self.instances or self.runs or self.dropped or self.paced_pools
+        return bool(rows or self.released_runs or self.commands)

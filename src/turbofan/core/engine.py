@@ -3,14 +3,27 @@
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
+from math import inf
 from typing import Any
 
 from msgspec.structs import replace
 
-from turbofan.core import advance, attempts, edits, first_parse, lanes, run_gate, runs
+from turbofan.core import advance, attempts, edits, first_parse, run_gate, runs, stream_slots
+from turbofan.core.demands import Allowance, Demand
 from turbofan.core.effects import Effects
-from turbofan.core.model import UNMAPPED, Attempt, Backfill, Dag, Instance, Pool, Run, Version
+from turbofan.core.model import (
+    UNMAPPED,
+    Attempt,
+    Backfill,
+    Dag,
+    HeldSlots,
+    Instance,
+    Pool,
+    Run,
+    Version,
+)
 from turbofan.core.outcomes import Outcome, TriggerOutcome
+from turbofan.core.pace import SavedPace
 from turbofan.core.states import RunState, RunType, TaskState
 from turbofan.core.world import WAITING, World
 
@@ -70,6 +83,10 @@ class Engine:
                 self._confined(admitted.run, attempts.launch, admitted)
             else:
                 effects, world.effects = world.effects, Effects()
+                effects.instances |= world.gate.charged
+                effects.paced_pools += world.gate.paced
+                world.gate.charged.clear()
+                world.gate.paced.clear()
                 return effects
 
     def _confined(self, run: Run, step: Callable[[World, Any], None], subject: object) -> None:
@@ -108,22 +125,30 @@ class Engine:
         backfill.is_paused = is_paused
         self.world.to_admit[self.world.dag(dag_id)] = None
 
-    def set_pool(self, name: str, slots: int, include_deferred: bool) -> None:
+    def set_pool(
+        self, name: str, slots: int, include_deferred: bool, rate: float | None = None
+    ) -> None:
         """`include_deferred` counts from each task's next deferral, so it overfills no pool."""
         gate = self.world.gate
         gate.set_pool(name, slots, include_deferred)
+        pool = gate.pool(name)
+        pool.pace.set_limit(rate or inf, self.world.now.timestamp())
         if not include_deferred:
-            for instance in list(gate.pool(name).holders):
+            for instance in list(pool.holders):
                 if instance.state is TaskState.DEFERRED and instance.attempt is None:
-                    gate.give_up_slots(instance)
+                    gate.release(instance)
                     self.world.touch(instance)
+
+    def restore_pace(self, name: str, saved: SavedPace) -> None:
+        pace = self.world.gate.pool(name).pace
+        pace.free_from, pace.back_off = saved.free_from, saved.back_off
 
     def delete_pool(self, name: str, *, successor: str | None = None) -> None:
         """Its holders run on, and count against the pool that it was renamed to, if any."""
         gate = self.world.gate
         gate.delete_pool(name)
         if successor:
-            self.world.effects.instances.update(gate.pool(name).holders)
+            self.world.effects.instances |= dict.fromkeys(gate.pool(name).holders)
             gate.move_holders(gate.pool(name), gate.pool(successor))
 
     def set_workers(
@@ -152,7 +177,7 @@ class Engine:
         runs.add(self.world, run, map_index)
 
     def restore_run(
-        self, run: Run, load: Callable[[Run], Iterable[tuple[Instance, str, int]]]
+        self, run: Run, load: Callable[[Run], Iterable[tuple[Instance, HeldSlots]]]
     ) -> None:
         """Take up a stored run. `load` makes its instances, once the run has its nodes."""
         runs.prepare(self.world, run)
@@ -263,13 +288,11 @@ class Engine:
     def skip_downstream(self, instance: Instance, task_ids: Iterable[str]) -> None:
         edits.skip_downstream(self.world, instance, task_ids)
 
-    def adjust_lanes(self, attempt_id: str, held: int, wanted: int) -> int:
-        instance = self.world.attempts[attempt_id]
-        before = instance.slots_held
-        allowance = lanes.adjust(self.world.gate, instance, held, wanted)
-        if instance.slots_held != before:
-            self.world.touch(instance)
-        return allowance
+    def allow_steps(self, stream: Instance, demands: Sequence[Demand]) -> list[Allowance]:
+        return stream_slots.allow(self.world.gate, stream, demands, self.world.now.timestamp())
+
+    def record_head(self, instance: Instance, head: str) -> None:
+        instance.head = (instance.process_number, head)
 
     def finish(self, attempt_id: str, outcome: Outcome, ran_hooks: bool = True) -> Instance | None:
         return attempts.finish(self.world, attempt_id, outcome, ran_hooks)

@@ -18,6 +18,9 @@ class Vertex:
     group_parents: list["Vertex"] = field(default_factory=list)
     counted_children: list["Vertex"] = field(default_factory=list)
     """The children outside its mapped group. Their `upstream` masks count its states."""
+    eager_parent: "Vertex | None" = None
+    """The parent that need only be running. It is not counted, but watched."""
+    eager_children: list["Vertex"] = field(default_factory=list)
 
     far_setups: list["Vertex"] = field(default_factory=list)
     """Setups that it needs but that are not its parents."""
@@ -47,6 +50,10 @@ class Graph:
                 parent.children.append(vertex)
                 if vertex.shares_mapped_group(parent):
                     vertex.group_parents.append(parent)
+                elif vertex.spec.stream and vertex.spec.stream.eager_input == parent.spec.task_id:
+                    vertex.eager_parent = parent
+                    parent.eager_children.append(vertex)
+                    parent.watchers.append(vertex)
                 else:
                     parent.counted_children.append(vertex)
         for vertex in self.tasks.values():

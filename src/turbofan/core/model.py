@@ -10,12 +10,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from turbofan.core.graph import Graph, Vertex
 from turbofan.core.outcomes import Crashed, Fired
+from turbofan.core.pace import Pace
 from turbofan.core.reasons import Blocker, Ref
 from turbofan.core.rules import BIT, PENDING, UPSTREAM_FAILED, StateMask
 from turbofan.core.spec import DagSource, DagSpec, RunSlot, TaskSpec, TriggerSpec
@@ -23,6 +24,9 @@ from turbofan.core.states import RunCause, RunState, RunType, TaskState
 
 UNMAPPED = -1
 """The map index of a plain task, and of the placeholder of a map that has not expanded."""
+
+HeldSlots = dict[str, tuple[str, int]]
+"""As stored: for each pool that a task instance names, the pool's name by now and its slots."""
 
 
 class Attempt(Struct, omit_defaults=True):
@@ -102,8 +106,11 @@ class Instance:
 
     line: Line | None = None
     held: tuple[Limit, ...] = ()
-    pool: Pool | None = None
-    slots_held: int = 0
+    holdings: dict[str, Holding] = field(default_factory=dict)
+    """By the name under which the task knows each pool."""
+    steps: dict[str, RunningStep] = field(default_factory=dict)
+    head: tuple[tuple[int, int], str] | None = None
+    """How far which of its processes has stored its results. The core only carries it."""
 
     @property
     def run(self) -> Run:
@@ -123,6 +130,11 @@ class Instance:
         if self.halted and self.state is TaskState.SKIPPED:
             return UPSTREAM_FAILED
         return BIT[self.state]
+
+    @property
+    def process_number(self) -> tuple[int, int]:
+        """Differs for each process of a generator or a stream, and outlasts that process."""
+        return self.try_number, self.reschedules
 
     @property
     def is_placeholder(self) -> bool:
@@ -154,7 +166,9 @@ class TaskNode:
     """Of a mapped task: how many instances it should have. Unknown again after a clear."""
     grown: int = 0
     limit: Limit | None = None
-    lines: dict[tuple[bool, bool], Line] = field(default_factory=dict)
+    lines: dict[tuple[bool, frozenset[str]], Line] = field(default_factory=dict)
+    paces: dict[str, Pace] = field(default_factory=dict)
+    """Of a stream: for each step that is in no pool with a rate."""
 
     @property
     def mask(self) -> int:
@@ -269,7 +283,7 @@ class Limit:
     capacity: float = inf
     is_switch: bool = False
     holders: dict[Instance, None] = field(default_factory=dict)
-    parked: dict[Pool, list[Line]] = field(default_factory=dict)
+    parked: dict[Waitlist, list[Line]] = field(default_factory=dict)
     """Heaps of the lines that it stopped, which so stand in nobody's way in their pool."""
 
     @classmethod
@@ -289,13 +303,13 @@ class Pool:
     """A pool that is only named, or was deleted, still counts its holders."""
     include_deferred: bool = False
     used: int = 0
-    holders: dict[Instance, None] = field(default_factory=dict)
-    streams: dict[Instance, int] = field(default_factory=dict)
-    """The holders that would widen, with the number of lanes that each could use."""
+    holders: dict[Instance, int] = field(default_factory=dict)
+    steps: dict[RunningStep, int] = field(default_factory=dict)
+    """The steps of streams that hold some of it, with the slots that each of their items takes."""
+    pace: Pace = field(default_factory=Pace)
 
     lines: dict[Line, None] = field(default_factory=dict)
     """Every line that waits for it, wherever that is parked."""
-    heap: list[Line] = field(default_factory=list)
     unfit: list[Line] = field(default_factory=list)
     stop: Stop = (0, None)
     stalled_since: datetime | None = None
@@ -306,6 +320,46 @@ class Pool:
     def free(self) -> float:
         return self.size - self.used
 
+    @property
+    def has_rate(self) -> bool:
+        return self.pace.limit != inf
+
+
+class Holding(NamedTuple):
+    pool: Pool
+    slots: int
+
+
+class PoolNeed(NamedTuple):
+    name: str
+    pool: Pool
+    slots: int
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class RunningStep:
+    """One step of a stream that is running. `stream_slots.py` explains it."""
+
+    instance: Instance
+    name: str
+    pools: tuple[str, ...]
+    slots: dict[str, int]
+    """What each of its items takes of the pools that count items."""
+    items: int = 0
+    """How many it is charged for."""
+    wanted: int = 0
+    line: Line | None = None
+    short_of: Pool | None = None
+    wants_turns: bool = False
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Waitlist:
+    """The lines that need the same pools, as a heap."""
+
+    is_for_steps: bool
+    heap: list[Line] = field(default_factory=list)
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Line:
@@ -315,15 +369,20 @@ class Line:
     """
 
     node: TaskNode
-    pool: Pool
-    slots: int
+    waitlist: Waitlist
+    needs: tuple[PoolNeed, ...]
     limits: tuple[Limit, ...]
-    rank: tuple[int, datetime, int, int]
+    rank: tuple[float, datetime, int, int]
+    takes_turn: bool
+    """Each start counts against the rates of its pools."""
+    step: RunningStep | None
+    """Set if its one instance is running already, and waits for slots for this step."""
     waiting: dict[int, Instance] = field(default_factory=dict)
     let_out_by: Limit | None = None
     """The limit that let it out to try again, and lets out its next line when this one leaves."""
     passes: int = 0
     stop: Stop = (0, None)
+    patience: int = 1
     _order: list[int] = field(default_factory=list)
 
     def __lt__(self, other: Line) -> bool:
@@ -338,10 +397,19 @@ class Line:
             heapq.heappop(self._order)
         return self.waiting[self._order[0]]
 
-    def obstacle(self) -> Limit | Pool | None:
-        """What stops it, other than its pool being busy."""
-        if not self.pool.exists or self.slots > self.pool.size:
-            return self.pool
+    def slots_in(self, pool: Pool) -> int:
+        return sum(need.slots for need in self.needs if need.pool is pool)
+
+    def next_turn(self, now_s: float) -> float:
+        """When the rates of all its pools allow a start."""
+        rated = (pool for _, pool, _ in self.needs if self.takes_turn and pool.has_rate)
+        return max((pool.pace.next_task_turn(now_s) for pool in rated), default=now_s)
+
+    def obstacle(self) -> Limit | PoolNeed | None:
+        """What stops it, other than its pools being busy."""
+        for need in self.needs:
+            if not need.pool.exists or need.slots > need.pool.size:
+                return need
         for limit in self.limits:
             if limit.room <= 0:
                 return limit

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from turbofan.core import rules
 from turbofan.core.graph import Vertex
 from turbofan.core.model import UNMAPPED, Instance, Run, TaskNode
-from turbofan.core.rules import BROKEN, PENDING, REMOVED, SKIPPED, Readiness
+from turbofan.core.rules import BROKEN, PENDING, REMOVED, SKIPPED, SUCCESS, Readiness
 from turbofan.core.spec import Length, Output
-from turbofan.core.states import FINISHED
+from turbofan.core.states import FINISHED, TaskState
 
 _EAGER_RULES = ("one_success", "one_failed", "one_done")
 _COMBINE: dict[str, Callable[[Iterable[int]], int]] = {
@@ -93,6 +93,8 @@ def _judge_rule(instance: Instance) -> Readiness:
     node = instance.node
     vertex, rule = node.vertex, node.vertex.spec.trigger_rule
     mask = node.upstream.mask | seen(instance, vertex.group_parents)
+    if vertex.eager_parent:
+        mask |= _as_eager_input(node.run.node(vertex.eager_parent))
     if (
         instance.map_index == UNMAPPED
         and rule in ("none_failed_min_one_success", "all_done_min_one_success")
@@ -104,6 +106,15 @@ def _judge_rule(instance: Instance) -> Readiness:
     if rule == "all_done_setup_success" and not mask & PENDING:
         setups = seen(instance, (parent for parent in vertex.parents if parent.spec.is_setup))
     return rules.judge(rule, mask, setups)
+
+
+def _as_eager_input(producer: TaskNode) -> int:
+    """A producer that runs counts as a success. One that waits could be waiting for the very
+    slots that the stream would take."""
+    states = {instance.state for instance in producer.instances.values()}
+    if states - FINISHED == {TaskState.RUNNING}:
+        return producer.mask & ~PENDING | SUCCESS
+    return producer.mask
 
 
 def _judge_sources(instance: Instance) -> Judgement:

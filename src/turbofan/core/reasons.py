@@ -25,6 +25,8 @@ class Blocker(StrEnum):
     POOL_FULL = "pool_full"
     POOL_MISSING = "pool_missing"
     POOL_TOO_SMALL = "pool_too_small"
+    POOL_RATE = "pool_rate"
+    BACK_OFF = "back_off"
     MAX_ACTIVE_TASKS = "max_active_tasks"
     MAX_ACTIVE_TIS_PER_DAG = "max_active_tis_per_dag"
     MAX_ACTIVE_TIS_PER_DAGRUN = "max_active_tis_per_dagrun"

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from turbofan.core import advance, alarms, attempts, run_gate
 from turbofan.core.effects import Notify, RunTrigger
-from turbofan.core.model import UNMAPPED, Instance, Run, TaskNode, Version
+from turbofan.core.model import UNMAPPED, HeldSlots, Instance, Run, TaskNode, Version
 from turbofan.core.rules import BROKEN, PENDING
 from turbofan.core.spec import TaskSpec
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunCause, RunState, RunType, TaskState
@@ -35,11 +35,11 @@ def prepare(world: World, run: Run) -> None:
     alarms.arm(world, run)
 
 
-def restore(world: World, run: Run, stored: Iterable[tuple[Instance, str, int]]) -> None:
-    """Go on with a prepared run. Each instance comes with the pool and slots that it held."""
-    for instance, pool, slots in stored:
+def restore(world: World, run: Run, stored: Iterable[tuple[Instance, HeldSlots]]) -> None:
+    """Go on with a prepared run. Each instance comes with the slots that it held."""
+    for instance, held in stored:
         world.attach(instance)
-        world.gate.restore(instance, pool, slots)
+        world.gate.restore(instance, held)
         world.set_due(instance, instance.due)
         if instance.attempt:
             world.attempts[instance.attempt.id] = instance

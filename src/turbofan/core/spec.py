@@ -14,6 +14,7 @@ DEFAULT_POOL = "default_pool"
 Whole = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Name = Annotated[str, Meta(max_length=256)]
+Slots = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 Dialect = Literal[2, 3]
 """The Airflow whose meaning a DAG has."""
@@ -74,8 +75,22 @@ class TriggerSpec(Spec):
     """With `start_from_trigger`, the arguments that are rendered before the trigger runs."""
 
 
+class StepSpec(Spec):
+    """A task of a streamed task group."""
+
+    name: str
+    pools: dict[Name, Slots]
+    operator: str = ""
+
+
 class StreamSpec(Spec):
     concurrency: int = 1
+    steps: tuple[StepSpec, ...] = ()
+    """Of a pipeline, in topological order."""
+    inputs: tuple[str, ...] = ()
+    """The tasks that its items come from."""
+    eager_input: str | None = None
+    """The task that need only be running for the stream to start."""
 
 
 class AssetSpec(Spec):
@@ -112,7 +127,8 @@ class TaskSpec(Spec):
     trigger_rule: TriggerRule = "all_success"
 
     pool: Name = DEFAULT_POOL
-    pool_slots: Annotated[int, Meta(ge=1, le=2**31 - 1)] = 1
+    pool_slots: Slots = 1
+    further_pools: dict[Name, Slots] = {}
     priority: int = 1
     """`priority_weight` after `weight_rule`."""
     queue: Name = "default"
@@ -164,6 +180,21 @@ class TaskSpec(Spec):
     """The id of the innermost task group."""
     details: dict[str, Any] = {}
     """For display only, under the field names of the REST API's `TaskResponse`."""
+
+    @property
+    def pools(self) -> dict[str, int]:
+        """The slots that an instance needs to start, by pool."""
+        return {self.pool: self.pool_slots, **self.further_pools}
+
+    def pools_of_step(self, name: str) -> dict[str, int]:
+        """The slots that an item of a stream needs in this step, by pool."""
+        steps = self.stream.steps if self.stream else ()
+        return next((step.pools for step in steps if step.name == name), self.pools)
+
+    def all_needs(self) -> list[tuple[str, int]]:
+        """Each pool and number of slots that it, or one of its steps, can wait for."""
+        steps = self.stream.steps if self.stream else ()
+        return [*self.pools.items(), *(need for step in steps for need in step.pools.items())]
 
 
 class GroupSpec(Spec):

@@ -1,22 +1,36 @@
 """The one gate that admits tasks.
 
-Each pool has a heap of lines, best first. A line that something else stops is parked at that
-limit, so the top of a heap is always the first task that only this pool blocks, and no admission
-looks at more than the tops.
+The ready instances of one task in one run wait in a `Line`. Lines that need the same pools are in
+one `Waitlist`, a heap with the best first. A line that a `Limit` stops is parked at that limit. So
+the top of a heap is the first task that only its pools block, and no admission looks at more than
+the tops. `precedence.py` chooses among those.
 """
 
 import heapq
 import itertools
-from collections.abc import Iterable
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from math import inf
 
-from turbofan.core.model import Dag, Instance, Limit, Line, Pool, Run, Stop, TaskNode
+from turbofan.core.model import (
+    Dag,
+    HeldSlots,
+    Holding,
+    Instance,
+    Limit,
+    Line,
+    Pool,
+    PoolNeed,
+    Run,
+    RunningStep,
+    Stop,
+    TaskNode,
+    Waitlist,
+)
+from turbofan.core.pace import Pace
+from turbofan.core.precedence import Precedence
 from turbofan.core.reasons import Blocker
 from turbofan.core.spec import TaskSpec
-
-PATIENCE = timedelta(seconds=60)
-"""How long freed slots are kept for a wide task while no holder ends."""
 
 _KEPT_WHILE_DEFERRED = (Blocker.MAX_ACTIVE_TIS_PER_DAG, Blocker.MAX_ACTIVE_TIS_PER_DAGRUN)
 
@@ -25,19 +39,33 @@ class TaskGate:
     def __init__(self, parallelism: int) -> None:
         self.parallelism = Limit(Blocker.PARALLELISM, parallelism or inf)
         self.pools: dict[str, Pool] = {}
-        self._busy: dict[Pool, None] = {}
-        # Tasks that kept their slots while deferred queue here, behind nobody's reservation.
-        self._prepaid = Pool("", inf, exists=True)
+        self.paced: dict[Pool, None] = {}
+        """The pools whose pace has changed, and is to be stored."""
+        self.charged: dict[Instance, None] = {}
+        """The running streams whose slots have changed, and are to be stored."""
+        self._precedence = Precedence(self._stopped_by)
+        self._waitlists: dict[tuple[frozenset[Pool], bool, bool], Waitlist] = {}
+        self._busy: dict[Waitlist, None] = {}
         self._owners: dict[str, Limit] = {}
         self._queues: dict[str, Limit] = {}
         self._every_queue = False
         self._tickets = itertools.count(1)
         self._stop: Stop = (0, None)
 
+    # Pools and limits
+
     def pool(self, name: str) -> Pool:
         if name not in self.pools:
             self.pools[name] = Pool(name)
         return self.pools[name]
+
+    def pool_of(self, instance: Instance, name: str) -> Pool:
+        """A pool that was renamed stays the same pool to those who hold it."""
+        holding = instance.holdings.get(name)
+        return holding.pool if holding else self.pool(name)
+
+    def needs_of(self, instance: Instance, slots: Mapping[str, int]) -> tuple[PoolNeed, ...]:
+        return tuple(PoolNeed(name, self.pool_of(instance, name), n) for name, n in slots.items())
 
     def set_pool(self, name: str, slots: int, include_deferred: bool) -> None:
         pool = self.pool(name)
@@ -56,9 +84,14 @@ class TaskGate:
 
     def move_holders(self, old: Pool, new: Pool) -> None:
         for instance in list(old.holders):
-            slots = instance.slots_held
-            self.give_up_slots(instance)
-            self._take_slots(instance, new, slots)
+            for name, holding in list(instance.holdings.items()):
+                if holding.pool is old:
+                    self.hold(instance, name, old, 0)
+                    self.hold(instance, name, new, holding.slots)
+        new.pace, old.pace = old.pace, Pace(old.pace.limit)
+        self.paced[new] = None
+        new.steps |= old.steps
+        old.steps.clear()
 
     def resize(self, limit: Limit, capacity: float | None) -> None:
         limit.capacity = inf if capacity is None else capacity
@@ -66,6 +99,17 @@ class TaskGate:
 
     def flip(self, switch: Limit, on: bool) -> None:
         self.resize(switch, None if on else 0)
+
+    def task_limit(self, dag: Dag, task: TaskSpec) -> Limit:
+        """`max_active_tis_per_dag`, as the served DAG has it if that has the task."""
+        if task.task_id not in dag.task_limits:
+            dag.task_limits[task.task_id] = Limit(Blocker.MAX_ACTIVE_TIS_PER_DAG)
+        limit = dag.task_limits[task.task_id]
+        served = dag.latest and dag.latest.graph.tasks.get(task.task_id)
+        capacity = (served.spec if served else task).max_active_tis_per_dag
+        if limit.capacity != (inf if capacity is None else capacity):
+            self.resize(limit, capacity)
+        return limit
 
     def set_workers(self, owners: Iterable[str], queues: Iterable[str], every_queue: bool) -> None:
         self._every_queue = every_queue
@@ -83,18 +127,18 @@ class TaskGate:
     def forget_owner(self, owner: str) -> None:
         self._owners.pop(owner, None)
 
+    # Waiting and starting
+
     def enqueue(self, instance: Instance) -> None:
-        node = instance.node
-        kept = (bool(instance.held), instance.pool is not None)
-        line = node.lines.get(kept)
-        is_new = line is None
-        if line is None:
-            line = node.lines[kept] = self._new_line(instance)
+        node, task = instance.node, instance.spec
+        kept = (bool(instance.held), frozenset(instance.holdings))
+        if (line := node.lines.get(kept)) is None:
+            slots = {name: n for name, n in task.pools.items() if name not in instance.holdings}
+            limits = (*self._switches(node.run, task), *self._limits(node))
+            lacking = tuple(limit for limit in limits if limit not in instance.held)
+            line = node.lines[kept] = self._open_line(instance, slots, lacking, None)
         line.add(instance)
         instance.line = line
-        if is_new:
-            line.pool.lines[line] = None
-            self._line_up(line)
 
     def withdraw(self, instance: Instance) -> None:
         line, instance.line = instance.line, None
@@ -102,40 +146,56 @@ class TaskGate:
             return
         del line.waiting[instance.map_index]
         if not line.waiting:
-            del line.pool.lines[line]
             line.node.lines = {k: v for k, v in line.node.lines.items() if v is not line}
-            self._hand_on(line)
+            self._close_line(line)
+
+    def enqueue_step(self, step: RunningStep) -> None:
+        """Have a step wait for the slots of its first item."""
+        step.line = self._open_line(step.instance, step.slots, (), step)
+        step.line.add(step.instance)
+
+    def withdraw_step(self, step: RunningStep) -> None:
+        line, step.line = step.line, None
+        if line:
+            line.waiting.clear()
+            self._close_line(line)
+
+    def start_step(self, step: RunningStep) -> None:
+        self.withdraw_step(step)
+        step.items = 1
+        self.charge_steps(step.instance)
 
     def admit(self, now: datetime) -> Instance | None:
         """Take the best task that may start out of its line, and charge it what it needs."""
-        if not self._busy:
-            return None
-        if self.parallelism.room <= 0:
-            self._stop = self._stopped_by(Blocker.PARALLELISM)
-            return None
-        candidates = [line for pool in list(self._busy) if (line := self._candidate(pool, now))]
-        if not candidates:
-            return None
-        line = min(candidates)
-        pool, instance = line.pool, line.first()
-        instance.waited_for = max(line.stop, pool.stop, self._stop)[1]
-        if line is pool.heap[0]:
-            pool.stalled_since = None
-            pool.overtakers = []
-        else:
-            line.passes -= 1
-        self._take_limits(instance, (*line.limits, self.parallelism))
-        if pool is not self._prepaid:
-            self._take_slots(instance, pool, line.slots)
-        self.withdraw(instance)
-        return instance
+        while line := self._next_line(now):
+            if line.step:
+                self.start_step(line.step)
+                continue
+            instance = line.first()
+            stops = (need.pool.stop for need in line.needs)
+            instance.waited_for = max(line.stop, self._stop, *stops)[1]
+            self._take_limits(instance, (*line.limits, self.parallelism))
+            for name, pool, slots in line.needs:
+                self.hold(instance, name, pool, slots)
+                if line.takes_turn and pool.has_rate:
+                    pool.pace.start_task(now.timestamp())
+                    self.paced[pool] = None
+            self.withdraw(instance)
+            return instance
+        return None
 
-    def restore(self, instance: Instance, pool: str, slots: int) -> None:
+    def next_deadline(self) -> datetime | None:
+        """When a pool's next turn comes, or its patience runs out."""
+        return self._precedence.look_again_at
+
+    # Holding
+
+    def restore(self, instance: Instance, held: HeldSlots) -> None:
         """Charge again what a stored instance held, whether or not there is room."""
         if instance.attempt or instance.deferral:
             self._take_limits(instance, (*self._limits(instance.node), self.parallelism))
-        if slots:
-            self._take_slots(instance, self.pool(pool), slots)
+        for name, (pool, slots) in held.items():
+            self.hold(instance, name, self.pool(pool), slots)
         if not instance.attempt:
             self.release(instance)
 
@@ -148,108 +208,129 @@ class TaskGate:
             if limit not in instance.held:
                 del limit.holders[instance]
                 self._reopen(limit)
-        pool = instance.pool
+        for step in instance.steps.values():
+            self.withdraw_step(step)
+            for name in step.slots:
+                self.pool_of(instance, name).steps.pop(step, None)
+        instance.steps.clear()
         has_trigger = instance.deferral and not instance.deferral.awaits_input
-        if pool and has_trigger and pool.include_deferred:
-            pool.streams.pop(instance, None)
-            self.set_slots(instance, instance.spec.pool_slots)
-        elif pool:
-            self.give_up_slots(instance)
+        for name, (pool, _) in list(instance.holdings.items()):
+            keeps = has_trigger and pool.include_deferred
+            self.hold(instance, name, pool, instance.spec.pools.get(name, 0) if keeps else 0)
 
-    def give_up_slots(self, instance: Instance) -> None:
-        if pool := instance.pool:
-            self.set_slots(instance, 0)
-            del pool.holders[instance]
-            pool.streams.pop(instance, None)
-            pool.stalled_since = None
-            instance.pool = None
+    def charge_steps(self, stream: Instance) -> None:
+        """Make a stream hold the slots of all the items that its steps may run."""
+        totals: dict[str, int] = {}
+        for step in stream.steps.values():
+            for name, slots in step.slots.items():
+                totals[name] = totals.get(name, 0) + step.items * slots
+                if step.items:
+                    self.pool_of(stream, name).steps[step] = slots
+                else:
+                    self.pool_of(stream, name).steps.pop(step, None)
+        for name, slots in totals.items():
+            holding = stream.holdings.get(name)
+            if slots != (holding.slots if holding else 0):
+                self.hold(stream, name, self.pool_of(stream, name), slots)
+                self.charged[stream] = None
 
     @staticmethod
-    def set_slots(instance: Instance, slots: int) -> None:
-        assert instance.pool
-        instance.pool.used += slots - instance.slots_held
-        instance.slots_held = slots
+    def hold(instance: Instance, name: str, pool: Pool, slots: int) -> None:
+        """Set how many slots an instance holds of the pool that it knows by this name."""
+        before = instance.holdings.pop(name, None)
+        change = slots - (before.slots if before else 0)
+        pool.used += change
+        pool.holders[instance] = pool.holders.get(instance, 0) + change
+        if slots:
+            instance.holdings[name] = Holding(pool, slots)
+        if not pool.holders[instance]:
+            del pool.holders[instance]
+            pool.stalled_since = None
 
-    def next_deadline(self) -> datetime | None:
-        """When a pool's patience runs out."""
-        if self.parallelism.room <= 0:
-            return None
-        stalls = (pool.stalled_since for pool in self._busy if pool.free > 0)
-        return min((since + PATIENCE for since in stalls if since), default=None)
+    @staticmethod
+    def _take_limits(instance: Instance, limits: Iterable[Limit]) -> None:
+        counted = tuple(limit for limit in limits if not limit.is_switch)
+        for limit in counted:
+            limit.holders[instance] = None
+        instance.held += counted
 
-    def task_limit(self, dag: Dag, task: TaskSpec) -> Limit:
-        """`max_active_tis_per_dag`, as the served DAG has it if that has the task."""
-        if task.task_id not in dag.task_limits:
-            dag.task_limits[task.task_id] = Limit(Blocker.MAX_ACTIVE_TIS_PER_DAG)
-        limit = dag.task_limits[task.task_id]
-        served = dag.latest and dag.latest.graph.tasks.get(task.task_id)
-        capacity = (served.spec if served else task).max_active_tis_per_dag
-        if limit.capacity != (inf if capacity is None else capacity):
-            self.resize(limit, capacity)
-        return limit
+    # Lines
 
-    def _candidate(self, pool: Pool, now: datetime) -> Line | None:
-        while pool.heap:
-            line = pool.heap[0]
+    def _next_line(self, now: datetime) -> Line | None:
+        # A step needs no process, so it goes on while `parallelism` is used up.
+        has_room = self.parallelism.room > 0
+        if self._busy and not has_room:
+            self._stop = self._stopped_by(Blocker.PARALLELISM)
+        busy = [each for each in self._busy if has_room or each.is_for_steps]
+        firsts = sorted(line for each in busy if (line := self._first_of(each)))
+        return self._precedence.choose(firsts, now, has_room)
+
+    def _first_of(self, waitlist: Waitlist) -> Line | None:
+        while waitlist.heap:
+            line = waitlist.heap[0]
             obstacle = line.obstacle() if line.waiting else None
             if line.waiting and obstacle is None:
-                if line.slots <= pool.free:
-                    return line
-                pool.stop = self._stopped_by(Blocker.POOL_FULL)
-                return self._overtaker(pool, now)
-            heapq.heappop(pool.heap)
-            if isinstance(obstacle, Limit):
-                heapq.heappush(obstacle.parked.setdefault(pool, []), line)
-            elif obstacle:
-                pool.unfit.append(line)
-            self._hand_on(line)
-        del self._busy[pool]
-        pool.stalled_since = None
-        pool.overtakers = []
-        return None
-
-    @staticmethod
-    def _overtaker(pool: Pool, now: datetime) -> Line | None:
-        """A line that may go ahead of the first one, which does not fit.
-
-        A holder may be a sensor that waits for one of the tasks behind. So when no holder has
-        ended for a while, each task that is waiting then gets one pass.
-        """
-        if pool.free <= 0:
-            return None
-        if pool.stalled_since is None:
-            pool.stalled_since = now
-        elif now - pool.stalled_since >= PATIENCE:
-            pool.stalled_since = now
-            pool.overtakers = sorted(pool.lines, reverse=True)
-            for line in pool.overtakers:
-                line.passes = len(line.waiting)
-        while pool.overtakers and not (pool.overtakers[-1].passes and pool.overtakers[-1].waiting):
-            pool.overtakers.pop()
-        for line in reversed(pool.overtakers):
-            if line.passes and line.waiting and line.slots <= pool.free and not line.obstacle():
                 return line
+            heapq.heappop(waitlist.heap)
+            if isinstance(obstacle, Limit):
+                heapq.heappush(obstacle.parked.setdefault(waitlist, []), line)
+            elif obstacle:
+                obstacle.pool.unfit.append(line)
+            self._hand_on(line)
+        del self._busy[waitlist]
         return None
+
+    def _open_line(
+        self,
+        instance: Instance,
+        slots: Mapping[str, int],
+        limits: tuple[Limit, ...],
+        step: RunningStep | None,
+    ) -> Line:
+        run, task, needs = instance.run, instance.spec, self.needs_of(instance, slots)
+        # A stream's items take the turns, and a task that kept some slots has started already.
+        takes_turn = not task.stream and not task.is_empty and not instance.holdings
+        key = (frozenset(need.pool for need in needs), takes_turn, step is not None)
+        if key not in self._waitlists:
+            self._waitlists[key] = Waitlist(is_for_steps=step is not None)
+        rank = (
+            # A line before it could be waiting for the very slots that it kept while deferred.
+            -inf if instance.holdings and not step else -task.priority,
+            run.slot.logical_date or run.slot.run_after,
+            run.id,
+            next(self._tickets),
+        )
+        line = Line(instance.node, self._waitlists[key], needs, limits, rank, takes_turn, step)
+        line.stop = self._stopped_by(None)
+        for need in needs:
+            need.pool.lines[line] = None
+        self._line_up(line)
+        return line
+
+    def _close_line(self, line: Line) -> None:
+        for need in line.needs:
+            need.pool.lines.pop(line, None)
+        self._hand_on(line)
 
     def _stopped_by(self, blocker: Blocker | None) -> Stop:
         return next(self._tickets), blocker
 
     def _line_up(self, line: Line) -> None:
-        heapq.heappush(line.pool.heap, line)
-        self._busy[line.pool] = None
+        heapq.heappush(line.waitlist.heap, line)
+        self._busy[line.waitlist] = None
 
     def _reopen(self, limit: Limit) -> None:
-        for pool in list(limit.parked):
-            self._let_out(limit, pool)
+        for waitlist in list(limit.parked):
+            self._let_out(limit, waitlist)
 
     def _hand_on(self, line: Line) -> None:
         limit, line.let_out_by = line.let_out_by, None
         if limit:
-            self._let_out(limit, line.pool)
+            self._let_out(limit, line.waitlist)
 
-    def _let_out(self, limit: Limit, pool: Pool) -> None:
+    def _let_out(self, limit: Limit, waitlist: Waitlist) -> None:
         # One line at a time, or each freed place would wake every line that is parked here.
-        parked = limit.parked.get(pool)
+        parked = limit.parked.get(waitlist)
         while parked and limit.room > 0:
             line = heapq.heappop(parked)
             if line.waiting:
@@ -257,24 +338,7 @@ class TaskGate:
                 self._line_up(line)
                 break
         if not parked:
-            limit.parked.pop(pool, None)
-
-    def _new_line(self, instance: Instance) -> Line:
-        node, run, task = instance.node, instance.run, instance.spec
-        limits = (*self._switches(run, task), *self._limits(node))
-        return Line(
-            node,
-            pool=self._prepaid if instance.pool else self.pool(task.pool),
-            slots=task.pool_slots,
-            limits=tuple(limit for limit in limits if limit not in instance.held),
-            rank=(
-                -task.priority,
-                run.slot.logical_date or run.slot.run_after,
-                run.id,
-                next(self._tickets),
-            ),
-            stop=self._stopped_by(None),
-        )
+            limit.parked.pop(waitlist, None)
 
     def _switches(self, run: Run, task: TaskSpec) -> list[Limit]:
         if run.owner:
@@ -301,15 +365,3 @@ class TaskGate:
                 )
             limits.append(node.limit)
         return limits
-
-    @staticmethod
-    def _take_limits(instance: Instance, limits: Iterable[Limit]) -> None:
-        counted = tuple(limit for limit in limits if not limit.is_switch)
-        for limit in counted:
-            limit.holders[instance] = None
-        instance.held += counted
-
-    def _take_slots(self, instance: Instance, pool: Pool, slots: int) -> None:
-        instance.pool = pool
-        pool.holders[instance] = None
-        self.set_slots(instance, slots)

@@ -3,11 +3,25 @@
 import bisect
 import shlex
 from collections.abc import Collection, Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
+from math import inf
 
-from turbofan.core import readiness, run_gate
-from turbofan.core.model import Backfill, Dag, Instance, Limit, Line, Pool, Run, TaskNode
+from msgspec.structs import replace
+
+from turbofan.core import readiness, run_gate, stream_slots
+from turbofan.core.model import (
+    Backfill,
+    Dag,
+    Instance,
+    Limit,
+    Line,
+    Pool,
+    Run,
+    RunningStep,
+    TaskNode,
+)
+from turbofan.core.pace import BackOff, rate_text
 from turbofan.core.reasons import Blocker, Reason, Ref, Waiter, sentence
 from turbofan.core.rules import PENDING
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
@@ -134,8 +148,10 @@ class Explainer:
 
     def task_reason(self, instance: Instance) -> Reason | None:
         state, due = instance.state, instance.due
-        if state in FINISHED or state is TaskState.RUNNING:
+        if state in FINISHED:
             return None
+        if state is TaskState.RUNNING:
+            return next(filter(None, map(self.step_reason, instance.steps.values())), None)
         if instance.line:
             return self._gate_reason(instance, instance.line)
         if state is TaskState.QUEUED:
@@ -157,6 +173,41 @@ class Explainer:
             return Reason(Blocker.PROCESS_ENDING, "waits for its last process to end")
         return self._dependency_reason(instance)
 
+    def step_reason(self, step: RunningStep) -> Reason | None:
+        """What holds back the items of a stream that is running."""
+        pools = stream_slots.rated_pools(self._world.gate, step)
+        own = step.instance.node.paces.get(step.name)
+        slowed = [pool for pool in pools if pool.pace.back_off]
+        if step.line:
+            reason = self._gate_reason(step.instance, step.line)
+        elif slowed or (pools and step.wants_turns and not step.short_of):
+            reason = self._rate_reason(min(slowed or pools, key=lambda pool: pool.pace.rate))
+        elif own and own.back_off and not pools:
+            reason = self._back_off_reason(own.back_off, "")
+        elif (pool := step.short_of) and pool.size != inf:
+            text = (
+                f"runs {step.items} of the {step.wanted} items that it could run at once; "
+                f"pool '{pool.name}' has {_slots(int(pool.size))}, and {pool.used} held"
+            )
+            reason = Reason(Blocker.POOL_FULL, text, _refs(pool.holders), pool.name)
+        else:
+            return None
+        return replace(reason, text=f"step '{step.name}' {reason.text}") if step.name else reason
+
+    def _rate_reason(self, pool: Pool) -> Reason:
+        if back_off := pool.pace.back_off:
+            reason = self._back_off_reason(back_off, f" with all users of pool '{pool.name}'")
+            return replace(reason, pool=pool.name)
+        text = f"waits its turn in pool '{pool.name}', whose rate is {rate_text(pool.pace.limit)}"
+        return Reason(Blocker.POOL_RATE, text, pool=pool.name)
+
+    def _back_off_reason(self, back_off: BackOff, others: str) -> Reason:
+        text = f"is slowed to {rate_text(back_off.rate)}{others}, since a server refused calls"
+        until = datetime.fromtimestamp(back_off.until, UTC)
+        if until <= self._world.now:
+            return Reason(Blocker.BACK_OFF, text)
+        return Reason(Blocker.BACK_OFF, f"{text}; paused until {_time(until)}", until=until)
+
     def places(self, pool: Pool) -> dict[Line, tuple[int, int]]:
         """The lines that only wait their turn, in order, with the tasks and slots before each."""
         if pool not in self._places:
@@ -165,7 +216,7 @@ class Explainer:
             for line in sorted(line for line in pool.lines if not line.obstacle()):
                 places[line] = tasks, slots
                 tasks += len(line.waiting)
-                slots += len(line.waiting) * line.slots
+                slots += len(line.waiting) * line.slots_in(pool)
         return self._places[pool]
 
     def _dependency_reason(self, instance: Instance) -> Reason:
@@ -190,24 +241,41 @@ class Explainer:
         return Reason(Blocker.DEPENDS_ON_PAST, text, previous)
 
     def _gate_reason(self, instance: Instance, line: Line) -> Reason:
-        obstacle, pool = line.obstacle(), line.pool
+        obstacle, gate = line.obstacle(), self._world.gate
         if isinstance(obstacle, Limit):
             return _limit_reason(obstacle, instance)
         if obstacle:
+            _, pool, slots = obstacle
             kind = Blocker.POOL_TOO_SMALL if pool.exists else Blocker.POOL_MISSING
-            return Reason(kind, unfit_text(pool, line.slots), pool=pool.name)
-        tasks_ahead, slots_ahead = self.places(pool)[line]
+            return Reason(kind, unfit_text(pool, slots), pool=pool.name)
         before = 0
         if instance is not line.first():
             before = sum(index < instance.map_index for index in line.waiting)
-        if slots_ahead + (before + 1) * line.slots <= pool.free:
-            return _limit_reason(self._world.gate.parallelism, instance)
-        position = tasks_ahead + before + 1
+        pools = [need.pool for need in line.needs]
+        full = [pool for _, pool, slots in line.needs if slots > pool.free]
+        rated = [pool for pool in pools if line.takes_turn and pool.has_rate]
+        now_s = self._world.now.timestamp()
+        if not full and line.next_turn(now_s) > now_s:
+            return self._rate_reason(max(rated, key=lambda p: p.pace.next_task_turn(now_s)))
+        full = full or [
+            pool
+            for _, pool, slots in line.needs
+            if self.places(pool)[line][1] + (before + 1) * slots > pool.free
+        ]
+        if full:
+            return self._pool_reason(full[0], line, before)
+        if gate.parallelism.room <= 0 and not line.step:
+            return _limit_reason(gate.parallelism, instance)
+        # What is left is a line before it that waits for another pool, or for a turn.
+        return self._rate_reason(rated[0]) if rated else self._pool_reason(pools[0], line, before)
+
+    def _pool_reason(self, pool: Pool, line: Line, before: int) -> Reason:
+        position = self.places(pool)[line][0] + before + 1
         holders = _refs(pool.holders)
-        text = f"needs {_slots(line.slots)} of pool '{pool.name}'; "
+        text = f"needs {_slots(line.slots_in(pool))} of pool '{pool.name}'; "
         if holders:
             verb = "is" if pool.used == 1 else "are"
-            names = _names([_holder(holders[0], instance)], len(pool.holders))
+            names = _names([_holder(holders[0], line.first())], len(pool.holders))
             text += f"{pool.used} of {pool.size:.0f} {verb} held by {names}; "
         text += f"{_ordinal(position)} in line"
         return Reason(Blocker.POOL_FULL, text, holders, pool.name, position)

@@ -91,6 +91,8 @@ class World:
             self.effects.finished.append(instance)
         if (bit := instance.bit) != old_bit:
             self._recount(instance, old_bit, bit)
+        for child in instance.node.vertex.eager_children:
+            self.wake(run.node(child))
 
     def set_due(self, instance: Instance, when: datetime | None) -> None:
         instance.due = when

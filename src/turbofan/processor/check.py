@@ -183,9 +183,9 @@ async def _due_runs(
 def _pools(dags: Sequence[DagSpec], sizes: Mapping[str, int]) -> Iterator[PoolReport]:
     widest: dict[str, dict[str, int]] = {}
     for dag in dags:
-        for task in dag.tasks:
-            users = widest.setdefault(task.pool, {})
-            users[dag.dag_id] = max(users.get(dag.dag_id, 0), task.pool_slots)
+        for name, width in (need for task in dag.tasks for need in task.all_needs()):
+            users = widest.setdefault(name, {})
+            users[dag.dag_id] = max(users.get(dag.dag_id, 0), width)
     for name, users in sorted(widest.items()):
         slots, needed = sizes.get(name), max(users.values())
         fits = slots is not None and (slots == -1 or slots >= needed)

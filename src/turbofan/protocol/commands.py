@@ -144,10 +144,12 @@ class PoolSettings(Struct, frozen=True):
     """-1 is unlimited, and 0 holds everything."""
     description: str | None = None
     include_deferred: bool = False
+    rate: str | None = None
+    """The most starts of tasks and items, like "50/s"."""
 
 
 class PutPools(Change[None]):
-    """Creates pools, all or nothing."""
+    """Creates pools, all or nothing. One that exists keeps its rate, unless it is given "none"."""
 
     pools: tuple[PoolSettings, ...]
     if_exists: Literal["fail", "overwrite", "resize"] = "overwrite"
@@ -159,6 +161,7 @@ class EditPool(Change[None]):
     slots: int | UnsetType = UNSET
     description: str | UnsetType | None = UNSET
     include_deferred: bool | UnsetType = UNSET
+    rate: str | UnsetType | None = UNSET
 
 
 class DeletePool(Change[None]):
@@ -189,6 +192,9 @@ class PoolUse(Struct, frozen=True):
     """In the order in which they will start."""
     history: tuple[tuple[datetime, int], ...] = ()
     """The peak use in each minute of the last hour, as far as this scheduler has seen it."""
+    slowed_to: float | None = None
+    """The starts a second that a back-off allows."""
+    paused_until: datetime | None = None
 
 
 class GetPools(Repeatable[list[PoolUse]]):

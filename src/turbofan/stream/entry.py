@@ -20,6 +20,11 @@ class _Streams:
 
         return declare.stream_kwargs(partial, kwargs, strict, given)
 
+    def batch(self, values: Any, size: int) -> Any:
+        from turbofan.stream.inputs.batches import BatchXComArg
+
+        return BatchXComArg(values, size)
+
     def from_reference(self, reference: Any) -> Any:
         from turbofan.stream.storage.results import from_reference
 

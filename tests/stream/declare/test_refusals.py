@@ -21,6 +21,16 @@ def g(x, shards=1):
 def items():
     yield 1
 
+def group(*steps, returns=lambda made: made[-1]):
+    return task_group(group_id="each")(lambda n: returns([step(n) for step in steps]))
+
+def leak():
+    made = []
+    group(f, returns=made.extend).stream(n=[1])
+    f(made[0])
+
+pages = task(items)
+branch = task.branch(lambda x: x, task_id="b")
 bash = lambda **fixed: BashOperator.partial(task_id="b", **fixed)
 """
 
@@ -50,9 +60,29 @@ REFUSALS = {
     "ShortCircuitOperator.partial(task_id='s').stream(op_args=[[1]])": "decides which tasks run",
     "ApprovalOperator.partial(task_id='a').stream(subject=['s'])": "waits for a person's answer",
     "task_group(group_id='m')(lambda n: f.stream(x=[n], shards=2)).expand(n=[1])": "mapped task",
+    "f.stream(x=[1], eager=1)": "eager must be True or False",
+    "f.stream(x=f().batch(0))": "batch() takes a whole number of at least 1, not 0",
+    "f.stream(x=[1], y=pages(), eager=True)": "its first argument must be the output of a gener",
+    "f.stream(x=pages().zip(f()), eager=True)": "with at most map() and batch()",
+    "f.partial(y=(p := pages())).stream(x=p, eager=True)": "needs all the results of 'items'",
+    "f.override(trigger_rule='all_done').stream(x=pages(), eager=True)": "its trigger rule must",
+    "group(f).stream(m=[1])": "unexpected keyword argument 'm'",
+    "group(f).partial(n=1).stream(n=[1])": "cannot take 'n' for each item",
+    "group(returns=lambda _: None).stream(n=[1])": "it has no task",
+    "group(lambda n: f.expand(x=n)).stream(n=[[1]])": "'each.f' is mapped or streamed itself",
+    "group(lambda n: f.stream(x=n)).stream(n=[[1]])": "'each.f' is mapped or streamed itself",
+    "group(lambda n: group(f).expand(n=n)).stream(n=[[1]])": "is in a mapped group inside it",
+    "group(lambda n: f(n).as_teardown()).stream(n=[1])": "is a setup or a teardown",
+    "group(branch).stream(n=[1])": "The tasks after it must be in the group",
+    "group(f, f.override(queue='gpu')).stream(n=[1])": "'f__1' has 'gpu'",
+    "group(lambda n: f(n).map(str)).stream(n=[1])": "Return a task's own output",
+    "leak()": "'each.f' is a step of the stream 'each', so no task outside can use it",
 }
 ACCEPTED = [
     "g.stream(x=[1])",
+    "task(lambda eager: 0, task_id='t').stream(eager=[True, False])",
+    "f.stream(x=[1], eager=True)",
+    "[group(f, f).stream(n=[1]) for _ in range(2)]",
     "g.stream_kwargs([{'x': 1, 'shards': 5}], shards=2)",
     "f.stream(x=(1, 2), rate_limit=' 0.5 / Min ')",
 ]

@@ -51,6 +51,13 @@ def test_a_thousand_files_are_downloaded_over_ftp(product):
     assert local == remote and len(local) == 1000
 
 
+def test_a_paged_api_goes_into_a_database_and_its_one_failure_is_retried(product):
+    run = product.run(EXAMPLES / "paged_api_to_database.py")
+
+    assert run.value("report") == {"orders": 2000, "distinct": 2000}
+    assert run.task("each_page")["try_number"] == 2
+
+
 class Shouts(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(404 if self.path == "/missing" else 200)

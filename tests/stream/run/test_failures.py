@@ -39,7 +39,7 @@ def test_failed_items_stop_no_others_and_the_error_names_the_first_few(scene):
     heading, *named = scene.error("work").splitlines()
     assert heading == "5 of 10 items failed:"
     assert named[0] == "  item 0 {'x': 0}: ZeroDivisionError: integer division or modulo by zero"
-    assert "SystemExit: 3" in named[1] and "Cannot serialize" in named[2]
+    assert "SystemExit: 3" in named[1] and "cannot be sent" in named[2]
     assert named[3:] == ["  and 2 more"]
     failed = {line["item"] for line in scene.log("work") if line["event"] == "Item failed"}
     assert failed == {0, 1, 2, 4, 8}

@@ -133,12 +133,94 @@ with DAG("unstable"):
 
     show(same.override(task_id="work").stream(x=Growing([1, 2]), shards=2))
 
+def committed_steps(context):
+    # What the checkpoints say has succeeded, as this process starts.
+    from turbofan.stream.storage.checkpoints import Checkpoints
+
+    checkpoints = Checkpoints(context["ti"].id)
+    header = checkpoints.read_header()
+    blocks = [checkpoints.read(header.generation, n) for n in range(header.blocks if header else 0)]
+    done = [
+        [block.number * 2048 + at // 3, at % 3]
+        for block in filter(None, blocks)
+        for at, state in enumerate(block.steps)
+        if state == 1
+    ]
+    notebook(context["run_id"])("committed", done)
+    plan_death(context)
+
+
+for dag_id, eager in (("mortal_pipeline", False), ("mortal_eager", True)):
+    with DAG(dag_id, default_args={"retries": 4, "retry_delay": 0}):
+        @task
+        def source(dag_run):
+            for x in range(dag_run.conf["items"]):
+                yield x
+                if x % 50 == 49:
+                    time.sleep(0.1)
+                if x == dag_run.conf["source_dies_at"] and try_number() == 1:
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+        def step(number, **settings):
+            def run(x, ti):
+                note("call", ti.map_index, number)
+                if x % 10 == 0:
+                    reach("item")
+                    time.sleep(0.04)
+                return x + 1000
+
+            return task(run, task_id=f"step{number}", **settings)
+
+        @task_group(group_id="work")
+        def three(x):
+            return step(2)(step(1)(step(0, on_execute_callback=committed_steps)(x)))
+
+        show(three.stream(x=source(), concurrency=2, eager=eager))
+
+with DAG("chain"):
+    @task
+    def work(x):
+        assert x not in (3, 2050) or is_set("fixed")
+        if x == 1:
+            raise AirflowSkipException
+        return x
+
+    @task
+    def flatten(results):
+        yield from results
+
+    def loader(name):
+        return task(lambda x: note(name, x) or x, task_id=name)
+
+    fetched = work.stream(x=range(2100), max_failed_items=2)
+    direct = loader("direct").stream(x=fetched, shards=2)
+    show(loader("second").stream(x=direct.map(int), eager=True))
+    loader("batched").stream(x=fetched.batch(100))
+    show.override(task_id="moved")(loader("indirect").stream(x=flatten(fetched)))
+    fetched >> loader("unrelated").stream(x=[0])
+
+with DAG("stuck"):
+    @task(max_active_tis_per_dagrun=1)
+    def work(x):
+        assert x not in (4, 1, 8)
+        until(lambda: x < 400 or is_set("go"))
+
+    work.stream(x=range(2000), shards=4, max_failed_items=3)
+
+with DAG("rated"):
+    def start(x):
+        note(time.time())
+
+    task(start, task_id="work", pool="paced").stream(x=range(20), concurrency=4, shards=2)
+    each = task_group(group_id="each")(lambda x: task(start, pool="paced")(x))
+    each.stream(x=range(20), concurrency=4)
+
 with DAG("pooled"):
     def hold(x, name, flag):
         began = time.time()
         note("start", name)
         until(lambda: is_set(flag))
-        # The first stream is slow until the others have had some of its lanes.
+        # The first stream is slow until the others have had some of its slots.
         time.sleep(0.02 if name != "first" or is_set("shared") else 0.5)
         note("span", name, began, time.time())
 
@@ -147,8 +229,8 @@ with DAG("pooled"):
         until(lambda: is_set("later"))
 
     def stream(name, slots, flag):
-        lanes = task(hold, task_id=name, pool="six", pool_slots=slots).partial(name=name, flag=flag)
-        return lanes.stream(x=range(200), concurrency=20)
+        held = task(hold, task_id=name, pool="six", pool_slots=slots).partial(name=name, flag=flag)
+        return held.stream(x=range(200), concurrency=20)
 
     stream("first", 1, "go")
     later() >> [
@@ -240,6 +322,71 @@ def test_a_stream_killed_at_random_points_gives_the_results_of_a_plain_loop(star
 @given(items=st.integers(1, 7000), deaths=st.lists(deaths, min_size=1, max_size=6))
 def test_many_streams_killed_at_random_points_give_the_results_of_plain_loops(start, items, deaths):
     check_against_a_plain_loop(start, items, deaths)
+
+
+def check_a_pipeline(start, dag_id, items, deaths, source_dies_at):
+    run = start(dag_id, items=items, deaths=deaths, source_dies_at=source_dies_at)
+    assert run.tasks()["show"].get("return_value") == [x + 3000 for x in range(items)]
+    committed = set()
+    for kind, *rest in run.notes():
+        if kind == "committed":
+            committed = set(map(tuple, rest[0]))
+        else:
+            assert tuple(rest) not in committed, "a step that was committed ran again"
+    assert [step["succeeded"] for step in run.stream()["steps"]] == [items] * 3
+    return committed
+
+
+@pytest.mark.parametrize("dag_id", ["mortal_pipeline", "mortal_eager"])
+def test_a_killed_pipeline_loses_no_item_and_repeats_no_step_that_was_committed(start, dag_id):
+    assert check_a_pipeline(start, dag_id, 160, [("item", 12), ("after", 9), ("before", 8)], 120)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@settings(max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(
+    dag_id=st.sampled_from(["mortal_pipeline", "mortal_eager"]),
+    items=st.integers(1, 400),
+    deaths=st.lists(deaths, min_size=1, max_size=6),
+    source_dies_at=st.integers(0, 500),
+)
+def test_the_same_for_kills_at_random_points(start, dag_id, items, deaths, source_dies_at):
+    check_a_pipeline(start, dag_id, items, deaths, source_dies_at)
+
+
+def test_retried_items_go_downstream_one_by_one(start):
+    run = start("chain")
+    everything = [x for x in range(2100) if x != 1]
+    assert run.tasks()["show"]["return_value"] == [x for x in everything if x not in (3, 2050)]
+    before = len(run.notes())
+    run.set("fixed")
+    run.stream("POST", "/retryFailedItems", json={})
+    tasks = run.tasks()
+    assert tasks["show"]["return_value"] == tasks["moved"]["return_value"] == everything
+    again = [[name, x] for name in ("direct", "second", "indirect") for x in (3, 2050)]
+    assert sorted(run.notes()[before:]) == sorted(
+        [*again, ["batched", [3, 2050]], ["unrelated", 0]]
+    )
+
+
+def test_progress_counts_shards_that_have_not_started_and_shows_a_stall(start):
+    run = start("stuck")
+    progress = wait_for(lambda: (now := run.stream())["stalled"] and now)
+    assert (progress["total"], progress["succeeded"], progress["rate"]) == (2000, 98, 0)
+    run.set("go")
+    run.tasks()
+    assert [item["item"] for item in run.failed_items()] == [1, 4, 8]
+    assert not run.stream()["stalled"]
+
+
+def test_shards_and_steps_share_the_rate_of_their_pool(shared_product, server, start):
+    replay.call(server.api, "POST", "/pools", {"name": "paced", "slots": 9, "rate": "20/s"})
+    shared_product.cli("pools", "set", "paced", "-1", "Airflow's form keeps the rate")
+    assert replay.call(server.api, "GET", "/pools/paced")["rate"] == "20/s"
+    run = start("rated")
+    assert {task["state"] for task in run.tasks().values()} == {"success"}
+    assert len(run.notes()) == 40 and max(run.notes()) - min(run.notes()) > 1.7
 
 
 def at_the_gate(start):
@@ -354,7 +501,7 @@ with DAG("reshaped", description="{shards}"):
     assert run.tasks()["same"]["map_index"] == 1
 
 
-def test_a_pool_counts_items_and_a_stream_gives_lanes_back_to_waiters(shared_product, start):
+def test_a_pool_counts_items_and_a_stream_gives_slots_back_to_waiters(shared_product, start):
     shared_product.call(PutPools((PoolSettings("six", 6),)))
     run = start("pooled")
     wait_for(lambda: len(run.notes("start")) == 6, what="the stream to widen to the pool")

@@ -7,7 +7,6 @@ from turbofan.stream.storage.blocks import Share, Summary
 from turbofan.stream.storage.checkpoints import Header
 from turbofan.stream.storage.chunks import Chunks
 from turbofan.stream.storage.digests import describe, digest
-from turbofan.stream.storage.ledger import digest_version
 from turbofan.stream.storage.results import Manifest, StreamResults, StreamXComs
 
 DAY = date(2025, 1, 2)
@@ -54,4 +53,4 @@ def test_equal_arguments_are_alike_however_they_were_made():
 )
 def test_checkpoints_of_the_first_release_match_the_same_arguments(arguments, stored):
     header = msgspec.json.decode('{"generation":"g","shards":1,"blocks":1}', type=Header)
-    assert digest(describe(arguments, digest_version(header))).hex() == stored
+    assert digest(describe(arguments, header.digest_version)).hex() == stored

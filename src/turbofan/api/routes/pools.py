@@ -34,6 +34,7 @@ class NewPool(Body):
     slots: Slots
     description: str | None = None
     include_deferred: bool = False
+    rate: str | None = None
     team_name: NoTeam = None
 
     def over(self, stored: PoolSettings | None) -> PoolSettings:
@@ -47,6 +48,7 @@ class PoolPatch(Body):
     slots: Slots | None = None
     description: str | None = None
     include_deferred: bool | None = None
+    rate: str | None = None
     team_name: NoTeam = None
 
 
@@ -100,8 +102,7 @@ def _edit(actor: Actor, name: str, changes: Document) -> None:
     edits: Document = {
         key: changes[key] for key in ("slots", "include_deferred") if changes.get(key) is not None
     }
-    if "description" in changes:
-        edits["description"] = changes["description"]
+    edits |= {key: changes[key] for key in ("description", "rate") if key in changes}
     pools.edit(actor, EditPool(name, **edits))
 
 
@@ -118,6 +119,9 @@ def _document(pool: PoolSettings, use: PoolUse) -> Document:
         "open_slots": -1 if pool.slots < 0 else max(0, pool.slots - use.occupied_slots),
         "deferred_slots": use.deferred_slots,
         "team_name": None,
+        "rate": pool.rate,
+        "slowed_to": use.slowed_to,
+        "paused_until": use.paused_until,
     }
 
 

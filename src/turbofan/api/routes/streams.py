@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import Depends
+from msgspec.structs import asdict
 
 from turbofan.api.bodies import Body, Integer
 from turbofan.api.context import Api, Asker
@@ -18,6 +19,7 @@ router = Router(OURS + TASK + "/stream")
 
 COUNTS = ("total", "succeeded", "failed", "skipped", "running", "rate")
 
+_PACE = ("stalled_since", "slowed_to", "paused_until")
 _FAILED = Search({"map_index": Filter(Integer)})
 
 
@@ -34,7 +36,9 @@ def show_progress(
     progress = streams.progress(api, dag_id, run_id, task_id, map_index)
     shown = ("map_index", *COUNTS, "updated_at")
     return {
-        **{name: getattr(progress, name) for name in COUNTS},
+        **{name: getattr(progress, name) for name in (*COUNTS, *_PACE)},
+        "stalled": progress.stalled_since is not None,
+        "steps": [asdict(step) for step in progress.steps],
         "instances": [{name: getattr(part, name) for name in shown} for part in progress.instances],
     }
 
@@ -48,7 +52,10 @@ def list_failed_items(
     with api.read() as connection:
         page = query.page(connection, failed)
     shown = ("map_index", "item", "try_number", "input", "error")
-    items = [{name: getattr(item, name) for name in shown} for item in page.items]
+    items = [
+        {name: getattr(item, name) for name in shown} | {"step": item.step or None}
+        for item in page.items
+    ]
     masker = masker_of(api, (item.run for item in page.items))
     return {"failed_items": masker.value(items), **page.totals}
 

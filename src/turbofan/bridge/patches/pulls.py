@@ -44,6 +44,8 @@ def of_one_run(pull: Any) -> Any:
                 map_indexes = self.map_index
         is_one_task = isinstance(task_ids, str)
         queries = [query | {"task_id": each} for each in ([task_ids] if is_one_task else task_ids)]
+        for each in queries:
+            _refuse_step(getattr(self.task, "dag", None), each)
         if not sdk.is_arg_set(map_indexes):
             if is_one_task:
                 return _whole(queries[0], default)
@@ -62,6 +64,19 @@ def on_a_thread(pull: Any) -> Any:
         return await asyncio.to_thread(self.xcom_pull, *args, **kwargs)
 
     return axcom_pull
+
+
+def _refuse_step(dag: Any, query: dict[str, Any]) -> None:
+    """In a mapped group the pull would give the task's results, so `None` would be a wrong one."""
+    task_id = query["task_id"]
+    if dag is None or query["dag_id"] != dag.dag_id or task_id in dag.task_dict:
+        return
+    for task in dag.tasks:
+        if any(step.task_id == task_id for step in getattr(task, "stream_steps", {}).values()):
+            raise ValueError(
+                f"Task {task_id!r} is a step of the stream {task.task_id!r}, so it has no XComs of "
+                "its own. Return its output from the group's function, and pull the stream's."
+            )
 
 
 def _fetch(query: dict[str, Any]) -> tuple[list[Any], bool]:

@@ -27,6 +27,7 @@ class Streams(Protocol):
     def stream_kwargs(
         self, partial: Any, kwargs: Any, strict: bool, given: dict[str, Any]
     ) -> Any: ...
+    def batch(self, values: Any, size: int) -> Any: ...
     def from_reference(self, reference: Any) -> Any: ...
     def to_stored(self, value: Any, owner: dict[str, Any]) -> Any: ...
     def join_shards(self, values: list[Any]) -> list[Any]: ...
@@ -55,6 +56,8 @@ def install(streams: Streams) -> None:
     _streams = streams
     patch("airflow.sdk.definitions.mappedoperator:OperatorPartial", with_stream_methods)
     patch(sdk.PATHS["TaskDecorator"], with_stream_methods)
+    patch("airflow.sdk.definitions.decorators.task_group:task_group", making_streamable_groups)
+    patch("airflow.sdk.definitions.xcom_arg:XComArg", with_batch_method)
     patch(f"{_XCOM}.deserialize_value", reading_results)
 
 
@@ -81,6 +84,21 @@ def with_stream_methods(partial_class: Any) -> Any:
     partial_class.stream = stream
     partial_class.stream_kwargs = stream_kwargs
     return partial_class
+
+
+def making_streamable_groups(task_group: Any) -> Any:
+    """What the decorator makes has a class of its own, which gets the methods."""
+    with_stream_methods(type(task_group(lambda: None)))
+    return task_group
+
+
+def with_batch_method(output_class: Any) -> Any:
+    def batch(self: Any, size: int) -> Any:
+        """As the input of a stream, makes each item a list of up to `size` values."""
+        return _streams.batch(self, size)
+
+    output_class.batch = batch
+    return output_class
 
 
 # Results are stored as a plain dict that says where their chunks are. It is converted outside

@@ -72,6 +72,8 @@ PATCHES: dict[str, list[Wrapper]] = {
     **{path: [wrapper] for path, wrapper in arguments.OF_OPERATORS.items()},
     f"{_DEFINITIONS}.mappedoperator:OperatorPartial": [stream.with_stream_methods],
     PATHS["TaskDecorator"]: [stream.with_stream_methods],
+    f"{_DEFINITIONS}.decorators.task_group:task_group": [stream.making_streamable_groups],
+    f"{_DEFINITIONS}.xcom_arg:XComArg": [stream.with_batch_method],
     f"{_DEFINITIONS}.context:AirflowParsingContext.__new__": [dags.noting_parsing_context],
     PATHS["previous_cron_time"]: [cron.strictly_earlier],
     # A task's context and arguments

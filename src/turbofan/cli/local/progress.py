@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from turbofan.cli.output import duration, plural
+from turbofan.core.pace import rate_text
 from turbofan.core.states import FINISHED, TaskState
 from turbofan.operations.rollup import MOST_NOTABLE_FIRST, Rollup
 from turbofan.operations.streams import StreamProgress
@@ -115,4 +116,13 @@ def _describe(items: StreamProgress, is_running: bool) -> str:
         parts.append(f"{items.rate:,.{0 if items.rate >= 10 else 1}f}/s")
     if items.left_s:
         parts.append(f"{duration(max(1, items.left_s))} left")
-    return ", ".join(parts)
+    if items.slowed_to:
+        pause = "paused, then " if items.paused_until else ""
+        parts.append(f"backing off: {pause}at most {rate_text(items.slowed_to)}")
+    if items.stalled_since and not items.paused_until:
+        parts.append(f"stalled for {duration(time.time() - items.stalled_since.timestamp())}")
+    steps = [
+        f"{step.name} {step.succeeded:,}" + f" ({step.failed:,} failed)" * bool(step.failed)
+        for step in items.steps
+    ]
+    return "; ".join(filter(None, [", ".join(parts), " > ".join(steps)]))

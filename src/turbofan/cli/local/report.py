@@ -87,6 +87,9 @@ class Report:
                     "failed": items.failed,
                     "skipped": items.skipped,
                 }
+                if items.steps:
+                    counts = ("name", "succeeded", "failed", "skipped", "upstream_failed")
+                    task["steps"] = [{n: getattr(step, n) for n in counts} for step in items.steps]
             tasks.append(task)
         run = self.run
         whole = {"dag_id": run.dag_id, "run_id": run.run_id, "state": run.state, "tasks": tasks}

@@ -216,7 +216,15 @@ def progress(
     run_id = lookup.run(dag_id, run_name).run_id
     found = streams.progress(store.backend(), dag_id, run_id, task_id, map_index)
     names = ("total", "succeeded", "failed", "skipped", "running", "rate")
-    show([{name: getattr(found, name) for name in names}], output)
+    notes = {name: getattr(found, name) for name in ("stalled_since", "slowed_to", "paused_until")}
+    row = {name: getattr(found, name) for name in names} | {k: v for k, v in notes.items() if v}
+    counts = ("name", "succeeded", "failed", "skipped", "upstream_failed", "running", "queued")
+    steps = [{name: getattr(step, name) for name in counts} for step in found.steps]
+    if steps and output in (Format.JSON, Format.YAML):
+        row["steps"], steps = steps, []
+    show([row], output)
+    if steps:
+        show(steps, output)
 
 
 @app.command()
@@ -234,7 +242,8 @@ def failed_items(
         missing = f"Run {run_name!r} has no such instance of task {task_id!r}."
         INSTANCES.where(**of_task).require(connection, missing)
         items = FAILED_ITEMS.where(**of_task).fetch(connection, limit)
-    names = ("map_index", "item", "try_number", "input", "error")
+    step = ("step",) if any(item.step for item in items) else ()
+    names = ("map_index", "item", *step, "try_number", "input", "error")
     show([{name: getattr(item, name) for name in names} for item in items], output)
 
 

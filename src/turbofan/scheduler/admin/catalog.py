@@ -151,7 +151,7 @@ class Catalog:
 
 def widest_tasks(spec: DagSpec) -> dict[str, int]:
     """The most slots that a task needs of each pool."""
-    return {task.pool: task.pool_slots for task in sorted(spec.tasks, key=lambda t: t.pool_slots)}
+    return dict(sorted(need for task in spec.tasks for need in task.all_needs()))
 
 
 def require_dag(tx: Transaction, dag_id: str) -> Any:

@@ -1,7 +1,7 @@
 """Editing pools, and reporting on their use."""
 
 from collections import Counter, defaultdict, deque
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec import UNSET
 
 from turbofan.core.effects import Effects
 from turbofan.core.model import Pool
+from turbofan.core.pace import RATE_FORM, SavedPace, parse_rate
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.core.states import TaskState
 from turbofan.core.why import Explainer
@@ -59,7 +60,9 @@ class Pools:
         self.history: defaultdict[str, _History] = defaultdict(_History)
 
     def load(self, tx: Transaction) -> None:
-        for pool in pool_rows.read_all(tx.connection):
+        for pool, pace in pool_rows.read_all(tx.connection):
+            if pace:
+                tx.engine.restore_pace(pool.name, pace)
             self._apply(tx, pool)
 
     def put(self, tx: Transaction, pool: PoolSettings) -> None:
@@ -80,25 +83,32 @@ class Pools:
         return self.settings[name]
 
     def observe(self, tx: Transaction, effects: Effects) -> None:
-        for name in {instance.spec.pool for instance in effects.instances}:
+        tasks = {instance.node for instance in effects.instances}
+        for name in {name for node in tasks for name, _ in node.vertex.spec.all_needs()}:
             self.history[name].record(tx.now, tx.engine.pool(name).used)
+        for pool in effects.paced_pools:
+            pace = SavedPace(pool.pace.free_from, pool.pace.back_off)
+            pool_rows.put_pace(tx.connection, pool.name, pace)
 
     def _apply(self, tx: Transaction, pool: PoolSettings) -> None:
         self.settings[pool.name] = pool
         self.history[pool.name].record(tx.now, tx.engine.pool(pool.name).used)
-        tx.engine.set_pool(pool.name, pool.slots, pool.include_deferred)
+        tx.engine.set_pool(pool.name, pool.slots, pool.include_deferred, parse_rate(pool.rate))
 
 
 @handles(PutPools)
 def put_pools(tx: Transaction, command: PutPools, *, pools: Pools) -> None:
     names = Counter(pool.name for pool in command.pools)
-    for pool in command.pools:
+    wanted = [_with_rate(pool, pools.settings.get(pool.name)) for pool in command.pools]
+    for pool in wanted:
         _check(pool)
         if command.if_exists == "fail" and (pool.name in pools.settings or names[pool.name] > 1):
             raise Conflict(f"Pool '{pool.name}' exists already. Edit it, or use another name.")
-    for pool in command.pools:
+    for pool in wanted:
         if command.if_exists == "resize" and pool.name in pools.settings:
-            pool = msgspec.structs.replace(pools.settings[pool.name], slots=pool.slots)
+            pool = msgspec.structs.replace(
+                pools.settings[pool.name], slots=pool.slots, rate=pool.rate
+            )
         pools.put(tx, pool)
 
 
@@ -109,9 +119,10 @@ def edit_pool(tx: Transaction, command: EditPool, *, pools: Pools) -> None:
         "slots": command.slots,
         "description": command.description,
         "include_deferred": command.include_deferred,
+        "rate": command.rate,
     }
     given = {field: value for field, value in changes.items() if value is not UNSET}
-    pool = msgspec.structs.replace(pools.get(command.name), **given)
+    pool = _with_rate(msgspec.structs.replace(pools.get(command.name), **given), None)
     _check(pool)
     if pool.name != command.name:
         if command.name == DEFAULT_POOL:
@@ -143,8 +154,10 @@ def get_pools(tx: Transaction, query: GetPools, *, pools: Pools) -> list[PoolUse
 
 def _use(tx: Transaction, pools: Pools, pool: Pool, detail: bool) -> PoolUse:
     held: Counter[TaskState] = Counter()
-    for holder in pool.holders:
-        held[holder.state] += holder.slots_held
+    for holder, slots in pool.holders.items():
+        held[holder.state] += slots
+    back_off = pool.pace.back_off
+    until = datetime.fromtimestamp(pool.pace.paused_until, UTC)
     use = PoolUse(
         pool.name,
         pools.settings.get(pool.name),
@@ -153,8 +166,10 @@ def _use(tx: Transaction, pools: Pools, pool: Pool, detail: bool) -> PoolUse:
         - sum(held[s] for s in (TaskState.QUEUED, TaskState.DEFERRED, TaskState.SCHEDULED)),
         queued_slots=held[TaskState.QUEUED],
         deferred_slots=held[TaskState.DEFERRED] + held[TaskState.SCHEDULED],
-        scheduled_slots=sum(len(line.waiting) * line.slots for line in pool.lines),
+        scheduled_slots=sum(len(line.waiting) * line.slots_in(pool) for line in pool.lines),
         waiting_tasks=sum(len(line.waiting) for line in pool.lines),
+        slowed_to=back_off.rate if back_off else None,
+        paused_until=until if until > tx.now else None,
     )
     if not detail:
         return use
@@ -166,21 +181,30 @@ def _use(tx: Transaction, pools: Pools, pool: Pool, detail: bool) -> PoolUse:
     return msgspec.structs.replace(
         use,
         holders=tuple(
-            PoolEntry(holder.ref, holder.slots_held, holder.state)
-            for holder in islice(pool.holders, LISTED)
+            PoolEntry(holder.ref, slots, holder.state)
+            for holder, slots in islice(pool.holders.items(), LISTED)
         ),
         waiters=tuple(
             PoolEntry(
                 line.first().ref,
-                line.slots,
+                line.slots_in(pool),
                 TaskState.SCHEDULED,
                 len(line.waiting),
-                explainer.task_reason(line.first()),
+                explainer.step_reason(line.step)
+                if line.step
+                else explainer.task_reason(line.first()),
             )
             for line in lines
         ),
         history=tuple(history.peaks),
     )
+
+
+def _with_rate(pool: PoolSettings, stored: PoolSettings | None) -> PoolSettings:
+    """Airflow's commands and files have no rate, and must not take one away."""
+    rate = stored.rate if pool.rate is None and stored else pool.rate
+    is_removed = rate is None or rate.strip().lower() == "none"
+    return msgspec.structs.replace(pool, rate=None if is_removed else "".join(str(rate).split()))
 
 
 def _check(pool: PoolSettings) -> None:
@@ -190,6 +214,10 @@ def _check(pool: PoolSettings) -> None:
     if not -1 <= pool.slots <= MAX_SLOTS:
         raise Invalid(
             f"Pool '{name}' needs 0 to {MAX_SLOTS:,} slots, or -1 for no limit.", field="slots"
+        )
+    if pool.rate is not None and parse_rate(pool.rate) is None:
+        raise Invalid(
+            f"The rate of pool '{name}' must be 'none', or {RATE_FORM}, not {pool.rate[:80]!r}."
         )
     if len(pool.description or "") > MAX_DESCRIPTION:
         raise Invalid(

@@ -11,6 +11,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from turbofan.core import edits, runs
+from turbofan.core.graph import relatives
 from turbofan.core.model import Instance, Run, Version
 from turbofan.core.reasons import Ref
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
@@ -49,7 +50,9 @@ def clear_tasks(
             del chosen[run]
             chosen |= subjects.select(_with_items_to_retry(tx, selection, run))
         named = {task_id for task_id, _ in selection.tasks or ()}
-        retried = {i for instances in chosen.values() for i in instances if i.task_id in named}
+        for run, instances in chosen.items():
+            resuming = _fed_by(run, named)
+            retried.update(instance for instance in instances if instance.task_id in resuming)
     narrow = partial(_narrowed, command)
     chosen = {run: narrow(instances) for run, instances in chosen.items()}
     chosen = external_tasks.follow(tx, subjects, chosen, narrow)
@@ -238,6 +241,18 @@ def _require_streams(selection: Selection, runs: Iterable[Run]) -> None:
         for run in runs:
             if task_id in run.nodes and not run.nodes[task_id].vertex.spec.stream:
                 raise Invalid(f"Task '{task_id}' is not a stream, so it has no items to retry.")
+
+
+def _fed_by(run: Run, named: set[str]) -> set[str]:
+    """These streams, and those whose items come from them, directly or through other tasks.
+
+    A stream that only comes after them may read what they write, so it must run all its items.
+    """
+    tasks = run.version.graph.tasks
+    after = relatives((tasks[name] for name in named if name in tasks), upstream=False)
+    changed = named | {vertex.spec.task_id for vertex in after}
+    fed = (v.spec for v in after if v.spec.stream and changed & {*v.spec.stream.inputs})
+    return named | {task.task_id for task in fed}
 
 
 def _with_items_to_retry(tx: Transaction, selection: Selection, run: Run) -> Selection:

@@ -195,12 +195,13 @@ def _check_run_id(tx: Transaction, run_id: str) -> None:
 
 def _check_pools(tx: Transaction, spec: DagSpec) -> None:
     """Under a server a task waits for its pool to be fixed. A command would only seem to hang."""
-    for task in sorted(spec.tasks, key=lambda task: -task.pool_slots):
-        pool = tx.engine.pool(task.pool)
-        if not pool.exists or task.pool_slots > pool.size:
-            option = shlex.quote(f"{task.pool}={task.pool_slots}")
+    needs = [(task, *need) for task in spec.tasks for need in task.all_needs()]
+    for task, name, slots in sorted(needs, key=lambda need: -need[2]):
+        pool = tx.engine.pool(name)
+        if not pool.exists or slots > pool.size:
+            option = shlex.quote(f"{name}={slots}")
             raise Invalid(
-                f"Task '{task.task_id}' {unfit_text(pool, task.pool_slots)}, "
+                f"Task '{task.task_id}' {unfit_text(pool, slots)}, "
                 f"or add --pool {option} to `turbofan run`."
             )
 

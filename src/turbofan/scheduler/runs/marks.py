@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from turbofan.core import edits
+from turbofan.core.graph import relatives
 from turbofan.core.model import Instance
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
 from turbofan.errors import Conflict
@@ -67,13 +68,21 @@ def mark_run(
     return touched
 
 
+def forget_checkpoints(tx: Transaction, stream: Instance) -> bool:
+    """Unless "Retry failed items", on this stream or on one before it, may still need them."""
+    above = relatives([stream.node.vertex], upstream=True)
+    earlier = [vertex.spec.task_id for vertex in above if vertex.spec.stream]
+    if streams.has_failed_items(tx.connection, stream.key) or (
+        earlier and streams.any_has_failed_items(tx.connection, stream.run.id, earlier)
+    ):
+        return False
+    streams.delete_checkpoints(tx.connection, [stream.key])
+    return True
+
+
 def forget_state(tx: Transaction, succeeded: Iterable[Instance]) -> None:
     """Delete a stream's checkpoints and, with `clear_on_success`, any task's state."""
     for instance in succeeded:
-        if instance.spec.stream:
-            streams.forget_checkpoints(tx.connection, [instance.key])
-        # "Retry failed items" needs a stream's checkpoints, which are task state.
-        if tx.options.clears_state_on_success and not (
-            instance.spec.stream and streams.has_failed_items(tx.connection, instance.key)
-        ):
+        is_needed = bool(instance.spec.stream) and not forget_checkpoints(tx, instance)
+        if tx.options.clears_state_on_success and not is_needed:
             taskdata.clear_task_state(tx.connection, *instance.key)

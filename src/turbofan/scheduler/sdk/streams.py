@@ -1,11 +1,17 @@
-"""A stream's report: its checkpoints, progress and failed items, and the lanes that it wants."""
+"""A stream's report: its checkpoints, progress and failed items, and what it may start."""
 
 import msgspec
 
+from turbofan.core.demands import Allowance
 from turbofan.core.model import Instance
-from turbofan.core.spec import DEFAULT_POOL
 from turbofan.core.states import TaskState
-from turbofan.protocol.streams import ReportStream, StreamReply
+from turbofan.protocol.streams import (
+    GetStreamHeads,
+    Producer,
+    ReportStream,
+    StreamHeads,
+    StreamReply,
+)
 from turbofan.scheduler.sdk.registry import Caller, Reply, answers, owner_of
 from turbofan.scheduler.transaction import Transaction
 from turbofan.store.tasks import streams, taskdata
@@ -30,16 +36,37 @@ def report_stream(tx: Transaction, caller: Caller, report: ReportStream) -> Repl
     digest = report.input_digest
     is_unstable = digest is not None and not _agree_on_input(tx, caller.instance, digest)
 
-    lanes, settled = None, []
-    pool = caller.instance.pool
-    if report.lanes and pool and pool.name != DEFAULT_POOL:
-        lanes = tx.engine.adjust_lanes(caller.attempt_id, report.lanes.held, report.lanes.wanted)
+    if report.head:
+        tx.engine.record_head(caller.instance, report.head)
+
+    allowances, settled = [], []
+    # A task that has become a stream since its run began has nothing to draw on but its own slots.
+    if report.demands and caller.instance.spec.stream:
+        allowances = tx.engine.allow_steps(caller.instance, report.demands)
+    elif report.demands:
+        allowances = [Allowance() for _ in report.demands]
     if report.settled:
         tx.flush()
         settled = streams.settled_shards(tx.connection, owner.run, owner.task_id)
     spec = caller.instance.spec
     shards = spec.length if isinstance(spec.length, int) and not spec.mapped_group else 1
-    reply: Reply = msgspec.to_builtins(StreamReply(shards, lanes, tuple(settled), is_unstable))
+    reply: Reply = msgspec.to_builtins(
+        StreamReply(shards, tuple(allowances), tuple(settled), is_unstable)
+    )
+    return reply
+
+
+@answers(GetStreamHeads, reads_runs=False)
+def get_heads(tx: Transaction, caller: Caller, request: GetStreamHeads) -> Reply:
+    node = caller.run.nodes.get(request.task_id)
+    producers = []
+    for _, instance in sorted(node.instances.items()) if node else ():
+        number, (of_process, head) = instance.process_number, instance.head or (None, None)
+        if instance.state is not TaskState.REMOVED:
+            producers.append(
+                Producer(instance.state, number, head if of_process == number else None)
+            )
+    reply: Reply = msgspec.to_builtins(StreamHeads(tuple(producers)))
     return reply
 
 

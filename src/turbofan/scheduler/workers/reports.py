@@ -38,7 +38,6 @@ from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.membership import Membership
 from turbofan.settings import configured_dialect
 from turbofan.store.runs import state_writes
-from turbofan.store.tasks import streams
 
 _NOT_WANTED = "This attempt has ended or been replaced."
 
@@ -142,7 +141,7 @@ def finish(
     if isinstance(outcome, Succeeded):
         _record_success(tx, instance, outcome)
     elif instance.spec.stream and instance.state is TaskState.SKIPPED:
-        streams.forget_checkpoints(tx.connection, [instance.key])
+        marks.forget_checkpoints(tx, instance)
 
 
 @handles(CallbackFailed, reads_runs=False)

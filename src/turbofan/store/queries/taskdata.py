@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from turbofan.protocol.streams import StepProgress
 from turbofan.protocol.work import STREAM_PREFIX
 from turbofan.store.queries.instances import INSTANCE_KEY, OfInstance, instance_fields
 from turbofan.store.queries.listing import Listing, has_prefix
@@ -39,6 +40,9 @@ class ProgressRecord(OfInstance, frozen=True):
     running: int
     rate: float
     updated_at: datetime
+    steps: tuple[StepProgress, ...] | None = None
+    shards: int | None = None
+    input_size: int | None = None
 
 
 class FailedItemRecord(OfInstance, frozen=True):
@@ -46,6 +50,7 @@ class FailedItemRecord(OfInstance, frozen=True):
     try_number: int
     input: str
     error: str
+    step: str | None = None
 
 
 _XCOM_KEY = (*INSTANCE_KEY, "key")
@@ -70,5 +75,5 @@ FAILED_ITEMS = Listing(
     FailedItemRecord,
     failed_items.join(runs),
     instance_fields(failed_items),
-    (*INSTANCE_KEY, "item"),
+    ("run", "task_id", "item", "map_index"),
 )

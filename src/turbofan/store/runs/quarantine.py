@@ -13,6 +13,7 @@ def fail_run(connection: Connection, run_pk: int, cause: str, now: datetime, rev
     of_run = task_instances.update().where(task_instances.c.run == run_pk)
     ended = {"cause": cause, "end_date": now, "updated_at": now}
     idle = {"attempt": None, "deferral": None, "due": None, "slots_held": 0, "try_open": False}
+    idle["further_slots"] = None
     statements = (
         callbacks.delete().where(callbacks.c.run == run_pk),
         deadlines.delete().where(deadlines.c.run == run_pk, ~deadlines.c.missed),

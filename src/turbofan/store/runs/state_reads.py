@@ -7,7 +7,17 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, bindparam, exists, func, select
 
-from turbofan.core.model import Attempt, Backfill, Dag, Deferral, Instance, Pause, Run, Version
+from turbofan.core.model import (
+    Attempt,
+    Backfill,
+    Dag,
+    Deferral,
+    HeldSlots,
+    Instance,
+    Pause,
+    Run,
+    Version,
+)
 from turbofan.core.reasons import Blocker
 from turbofan.core.spec import RunSlot
 from turbofan.core.states import RunCause, RunState, RunType, TaskState
@@ -162,8 +172,8 @@ def census(
 
 def instances(
     connection: Connection, cipher: Cipher, run: Run
-) -> Iterator[tuple[Instance, str, int]]:
-    """A run's task instances, each with the pool and the slots that it holds."""
+) -> Iterator[tuple[Instance, HeldSlots]]:
+    """A run's task instances, each with the slots that it holds."""
     for row in connection.execute(_INSTANCES, {"run": run.id}).all():
         if (node := run.nodes.get(row.task_id)) is None:
             continue
@@ -194,4 +204,7 @@ def instances(
             skips=None if row.skips is None else frozenset(row.skips),
             map_label=row.rendered_map_index,
         )
-        yield instance, row.pool, row.slots_held
+        held = {name: (pool, slots) for name, (pool, slots) in (row.further_slots or {}).items()}
+        if row.slots_held:
+            held[node.vertex.spec.pool] = row.pool, row.slots_held
+        yield instance, held

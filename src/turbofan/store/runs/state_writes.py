@@ -127,6 +127,8 @@ def _run_row(run: Run, now: datetime, revision: int) -> dict[str, Any]:
 
 def _instance_row(instance: Instance, cipher: Cipher, now: datetime) -> dict[str, Any]:
     task, deferral = instance.spec, instance.deferral
+    held = {name: (pool.name, slots) for name, (pool, slots) in instance.holdings.items()}
+    pool, slots = held.pop(task.pool, (task.pool, 0))
     return {
         "run": instance.run.id,
         "task_id": task.task_id,
@@ -136,7 +138,7 @@ def _instance_row(instance: Instance, cipher: Cipher, now: datetime) -> dict[str
         "cause": instance.cause,
         "max_tries": instance.max_tries,
         "operator": task.operator,
-        "pool": instance.pool.name if instance.pool else task.pool,
+        "pool": pool,
         "pool_slots": task.pool_slots,
         "priority": task.priority,
         "queue": task.queue,
@@ -151,7 +153,8 @@ def _instance_row(instance: Instance, cipher: Cipher, now: datetime) -> dict[str
         "due": instance.due,
         "fresh_after": instance.fresh_after,
         "attempt": instance.attempt,
-        "slots_held": instance.slots_held,
+        "slots_held": slots,
+        "further_slots": held or None,
         "deferral": cipher.encrypt(msgspec.json.encode(deferral).decode()) if deferral else None,
         "waited_for": instance.waited_for.value if instance.waited_for else None,
         "pauses": instance.pauses or None,

@@ -30,4 +30,6 @@ pools = Table(
     Column("slots", BigInteger, nullable=False),
     Column("description", Text),
     Column("include_deferred", Boolean, nullable=False),
+    Column("rate", Text),  # as it was given, like "50/s"
+    Column("pace", Json),  # a SavedPace
 )

@@ -108,6 +108,7 @@ task_instances = Table(
     Column("fresh_after", Instant),
     Column("attempt", Json),  # set while a process may be alive
     Column("slots_held", BigInteger, nullable=False),
+    Column("further_slots", Json),  # a HeldSlots, of the pools other than `pool`
     Column("deferral", Text, info=ENCRYPTED),
     Column("reschedules", Integer, nullable=False),
     Column("first_poke_at", Instant),

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Float, Integer, Table, Text
 
-from turbofan.store.tables.base import Instant, metadata
+from turbofan.store.tables.base import Instant, Json, metadata
 from turbofan.store.tables.runs import instance_key
 
 stream_progress = Table(
@@ -19,6 +19,9 @@ stream_progress = Table(
     Column("input_digest", Text),  # of the input that a shard has read
     Column("input_try", Integer),  # the try that read it; NULL if the shard runs again to read it
     Column("updated_at", Instant, nullable=False),
+    Column("steps", Json),  # a list of StepProgress
+    Column("shards", Integer),
+    Column("input_size", BigInteger),  # of all shards together
 )
 
 failed_items = Table(
@@ -29,4 +32,5 @@ failed_items = Table(
     Column("try_number", Integer, nullable=False),
     Column("input", Text, nullable=False),  # masked, like the error
     Column("error", Text, nullable=False),
+    Column("step", Text),  # of a pipeline
 )

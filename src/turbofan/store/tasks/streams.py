@@ -1,11 +1,11 @@
 """The progress, failed items and checkpoints of streams."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import structs
-from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, exists, select
 
 from turbofan.core.states import TaskState
 from turbofan.protocol.streams import FailureReport, Progress
@@ -40,24 +40,24 @@ def _params(key: Key) -> dict[str, object]:
     return dict(zip(_KEY_COLUMNS, key, strict=True))
 
 
-def forget_checkpoints(connection: Connection, keys: Sequence[Key]) -> None:
-    """Delete the checkpoints of streams that have succeeded, unless they have failed items."""
-    _delete_checkpoints(connection, [key for key in keys if not has_failed_items(connection, key)])
-
-
 def has_failed_items(connection: Connection, key: Key) -> bool:
     return bool(connection.scalar(_COUNT_FAILED, _params(key)))
 
 
+def any_has_failed_items(connection: Connection, run: int, task_ids: Collection[str]) -> bool:
+    own = (stream_progress.c.run == run, stream_progress.c.task_id.in_(task_ids))
+    return bool(connection.scalar(select(exists().where(*own, stream_progress.c.failed > 0))))
+
+
 def start_over(connection: Connection, keys: Sequence[Key]) -> None:
     """Make streams run all their items again."""
-    _delete_checkpoints(connection, keys)
+    delete_checkpoints(connection, keys)
     if keys:
         for table in (stream_progress, failed_items):
             connection.execute(table.delete().where(_of_instance(table)), list(map(_params, keys)))
 
 
-def _delete_checkpoints(connection: Connection, keys: Sequence[Key]) -> None:
+def delete_checkpoints(connection: Connection, keys: Sequence[Key]) -> None:
     if keys:
         connection.execute(_DELETE_CHECKPOINTS, list(map(_params, keys)))
 
@@ -71,7 +71,7 @@ def put_progress(
 
 def settled_shards(connection: Connection, run: int, task_id: str) -> list[Progress]:
     """The progress of those instances of a task that will run no more items."""
-    columns = [stream_progress.c[name] for name in Progress.__struct_fields__]
+    columns = stream_progress.c["total", "succeeded", "failed", "skipped"]
     current = and_(
         _PROGRESS_OF_INSTANCE,
         task_instances.c.try_number == stream_progress.c.settled_try,

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -25,13 +25,17 @@ from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
 from turbofan.bridge import sdk
 from turbofan.bridge.sdk import ConcatResult, MapResult, ResolveMixin, ZipResult
 from turbofan.stream.arguments import Resolved, Resolver, substitute
+from turbofan.stream.inputs.batches import Batches, BatchXComArg
+from turbofan.stream.inputs.following import EndOfInput, Follower
+from turbofan.stream.storage.blocks import UNKNOWN_TOTAL
+from turbofan.stream.storage.checkpoints import LateItems
 from turbofan.stream.storage.chunks import reading
 from turbofan.stream.storage.digests import describe, digest
-from turbofan.stream.storage.results import StoredSequence
+from turbofan.stream.storage.results import ResultsAsInput, StoredSequence, StreamResults
 
 MAPPED_RESULTS_PER_READ = 128
 
-_EAGER_RULES = ("always", "one_success", "one_failed", "one_done")
+_EARLY_RULES = ("always", "one_success", "one_failed", "one_done")
 _ENDED = ["success", "failed", "skipped", "upstream_failed", "removed"]
 
 log = structlog.get_logger(logger_name="task")
@@ -40,11 +44,61 @@ log = structlog.get_logger(logger_name="task")
 @dataclass(frozen=True)
 class Inputs:
     total: int
+    """`UNKNOWN_TOTAL` while an eager stream's input is still being made."""
     arguments_at: Callable[[int], dict[str, Any]]
     sequences: Sequence[Sequence[Any]]
     """What the arguments are taken from."""
     verbatim: frozenset[str] = frozenset()
     """The arguments that come from tasks, which `expand()` does not render."""
+
+
+@dataclass
+class Reader:
+    """Opens the parts of one stream's input."""
+
+    context: Any
+    keeps_indexes: bool
+    late: Mapping[int, LateItems] | None
+    """The notes of earlier tries on each `.batch()`. `None` for a shard, which sees only a part."""
+    eager_input: str | None
+    batches: list[Batches] = field(default_factory=list)
+    follower: Follower | None = None
+
+    def late_items(self) -> dict[int, LateItems]:
+        return {
+            n: each.late for n, each in enumerate(self.batches) if each.late and each.late.missed
+        }
+
+    @property
+    def is_growing(self) -> bool:
+        return self.follower is not None and self.follower.whole is None
+
+    def open(self, value: Any, name: str, dict_as_keys: bool = False, zipped: bool = False) -> Any:
+        if isinstance(value, MapXComArg):
+            return MapResult(self.open(value.arg, name, zipped=zipped), value.callables)
+        if isinstance(value, BatchXComArg):
+            values, number = self.open(value.arg, name, zipped=zipped), len(self.batches)
+            late = None if self.late is None else self.late.get(number, LateItems())
+            self.batches.append(Batches(values, value.size, late))
+            return self.batches[-1]
+        if isinstance(value, ConcatXComArg):
+            return ConcatResult([self.open(each, name, True, zipped) for each in value.args])
+        if isinstance(value, ZipXComArg):
+            sides = [self.open(each, name, zipped=True) for each in value.args]
+            refuse_gaps(result := ZipResult(sides, fillvalue=value.fillvalue))
+            return result
+
+        def whole() -> Any:
+            values = _resolve(value, self.context, name, dict_as_keys)
+            if type(values) is StreamResults and self.keeps_indexes and not zipped:
+                as_input = ResultsAsInput(values.manifests)
+                return values if len(as_input) == len(values) else as_input
+            return values
+
+        if self.eager_input and not self.follower:  # it is the first to be opened
+            self.follower = Follower(self.eager_input, whole)
+            return self.follower if self.is_growing else self.follower.whole
+        return whole()
 
 
 @dataclass(frozen=True)
@@ -57,23 +111,30 @@ class CrossProduct:
     def values(self) -> list[Any]:
         return list(self.arguments.values())
 
-    def open(self, context: Any) -> Inputs:
-        resolve = Resolver(context)
+    def open(self, reader: Reader) -> Inputs:
+        resolve = Resolver(reader.context)
         verbatim = frozenset(n for n, v in self.arguments.items() if isinstance(v, ResolveMixin))
-        sequences = {name: _open(value, context, name) for name, value in self.arguments.items()}
-        total = stride = math.prod(map(len, sequences.values()))
-        columns = []
-        for name, sequence in sequences.items():
-            stride //= len(sequence) or 1
-            columns.append((name, sequence, stride, len(sequence), name in verbatim))
+        sequences = {name: reader.open(value, name) for name, value in self.arguments.items()}
+        lengths = [
+            UNKNOWN_TOTAL if reader.is_growing and not at else len(sequence)
+            for at, sequence in enumerate(sequences.values())
+        ]
+        columns = [
+            (name, sequence, math.prod(lengths[at + 1 :]), lengths[at], name in verbatim)
+            for at, (name, sequence) in enumerate(sequences.items())
+        ]
 
         def arguments_at(index: int) -> dict[str, Any]:
             arguments = {}
             for name, sequence, stride, length, from_task in columns:
-                value = sequence[index // stride % length]
+                try:
+                    value = sequence[index // stride % length]
+                except EndOfInput as end:
+                    raise EndOfInput(end.length * stride) from None
                 arguments[name] = value if from_task else resolve(value)
             return arguments
 
+        total = min(math.prod(lengths), UNKNOWN_TOTAL)
         return Inputs(total, arguments_at, list(sequences.values()), verbatim)
 
 
@@ -88,9 +149,10 @@ class KwargsList:
     def values(self) -> list[Any]:
         return [self.kwargs]
 
-    def open(self, context: Any) -> Inputs:
+    def open(self, reader: Reader) -> Inputs:
+        context = reader.context
         resolve = Resolver(context)
-        sequence = _open(self.kwargs, context, "stream_kwargs()")
+        sequence = reader.open(self.kwargs, "stream_kwargs()")
 
         def arguments_at(index: int) -> dict[str, Any]:
             arguments = sequence[index]
@@ -103,7 +165,11 @@ class KwargsList:
                 )
             return {name: resolve(value) for name, value in arguments.items()}
 
-        return Inputs(len(sequence), arguments_at, [sequence])
+        total = UNKNOWN_TOTAL if reader.is_growing else len(sequence)
+        return Inputs(total, arguments_at, [sequence])
+
+
+Source = CrossProduct | KwargsList
 
 
 def digest_of_input(inputs: Inputs, fixed: Mapping[str, Any], context: Any) -> str:
@@ -132,22 +198,28 @@ def _sources(sequence: Any) -> Any:
     """The values that a sequence is computed from. No `.map()` function is called for them."""
     if isinstance(sequence, MapResult):
         return _sources(sequence.value)
+    if isinstance(sequence, Batches):
+        return [sequence.size, _sources(sequence.values)]
+    if isinstance(sequence, Follower):
+        return _sources(sequence.whole)
+    if isinstance(sequence, ResultsAsInput):
+        return StreamResults(sequence.manifests)
     if isinstance(sequence, ZipResult | ConcatResult):
         return [_sources(each) for each in sequence.values]
     return list(sequence) if isinstance(sequence, _MappedResults) else sequence
 
 
-def wait_for_producers(source: CrossProduct | KwargsList, ti: Any) -> None:
+def wait_for_producers(source: Source, ti: Any) -> None:
     """Some trigger rules start a task while others still make its input. `expand()` waits."""
-    if ti.task.trigger_rule not in _EAGER_RULES:
+    if ti.task.trigger_rule not in _EARLY_RULES:
         return
     for producer, _ in XComArg.iter_xcom_references(source.values):
         group = producer.get_closest_mapped_task_group()
-        in_lane = group is not None and group is ti.task.get_closest_mapped_task_group()
+        is_beside = group is not None and group is ti.task.get_closest_mapped_task_group()
         count = functools.partial(
             ti.get_ti_count,
             ti.dag_id,
-            map_index=ti.map_index if in_lane else None,
+            map_index=ti.map_index if is_beside else None,
             task_ids=[producer.task_id],
             run_ids=[ti.run_id],
         )
@@ -160,17 +232,7 @@ def _pause(ti: Any) -> timedelta:
     return timedelta(seconds=min(1 + sdk.run_context(ti).task_reschedule_count, 30))
 
 
-def _open(value: Any, context: Any, name: str, dict_as_keys: bool = False) -> Any:
-    if isinstance(value, MapXComArg):
-        return MapResult(_open(value.arg, context, name), value.callables)
-    if isinstance(value, ConcatXComArg):
-        return ConcatResult([_open(each, context, name, dict_as_keys=True) for each in value.args])
-    if isinstance(value, ZipXComArg):
-        sides = [_open(each, context, name) for each in value.args]
-        zipped = ZipResult(sides, fillvalue=value.fillvalue)
-        refuse_gaps(zipped)
-        return zipped
-
+def _resolve(value: Any, context: Any, name: str, dict_as_keys: bool) -> Any:
     if isinstance(value, PlainXComArg) and _is_in_other_mapped_group(value.operator, context["ti"]):
         return _MappedResults(LazyXComSequence(xcom_arg=value, ti=context["ti"]))
 
@@ -211,6 +273,8 @@ def refuse_gaps(sequence: Any) -> None:
     """Raise if a zip would pair values that belong to different items."""
     if isinstance(sequence, MapResult):
         refuse_gaps(sequence.value)
+    elif isinstance(sequence, Batches):
+        refuse_gaps(sequence.values)
     elif isinstance(sequence, ZipResult | ConcatResult):
         for each in sequence.values:
             refuse_gaps(each)

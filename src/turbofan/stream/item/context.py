@@ -1,36 +1,95 @@
-"""An item's context, in which it looks like a mapped task instance of its own."""
+"""A call's context, in which its item looks like a mapped task instance of its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
+from inspect import Parameter
 from typing import Any
 from uuid import UUID, uuid5
 
 from turbofan.bridge.values.decoding import decode
 from turbofan.bridge.values.encoding import encode
-from turbofan.stream.copies import fresh
-from turbofan.stream.item.item import Item
+from turbofan.stream.arguments import substitute
+from turbofan.stream.copies import SCALARS, fresh
+from turbofan.stream.item.item import RETURN_KEY, Item, StepCall
+from turbofan.stream.plan.pipeline import ItemArgument, Pipeline
 from turbofan.stream.storage.digests import digest
 
-RETURN_KEY = "return_value"
+NOTHING: Any = object()
 
 
-def item_context(shared: Any, item: Item, fixed_digest: bytes) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Scope:
+    """What the calls of one step have in common."""
+
+    context: Any
+    fixed_digest: bytes
+    """Of the arguments that they share."""
+    task_id: str | None = None
+    pipeline: Pipeline | None = None
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    """Of the pipeline's steps, by task id."""
+
+
+def call_context(scope: Scope, call: StepCall) -> dict[str, Any]:
+    shared = scope.context
     context = dict(shared)
-    context["ti"] = context["task_instance"] = ItemTaskInstance(shared["ti"], item, context)
+    context["ti"] = context["task_instance"] = ti = ItemTaskInstance(scope, call, context)
     context["params"] = fresh(shared["params"])
     context["task_reschedule_count"] = 0
-    context["task_state_store"] = ItemState(shared["task_state_store"], item, fixed_digest)
+    context["task_state_store"] = ItemState(
+        shared["task_state_store"], call.item, scope.fixed_digest
+    )
+    if scope.task_id:
+        context["try_number"] = ti.try_number
+        if key := shared.get("task_instance_key_str"):
+            own = f"__{shared['ti'].task_id}__"
+            context["task_instance_key_str"] = key.replace(own, f"__{scope.task_id}__", 1)
     return context
 
 
-class ItemTaskInstance:
-    """The task instance, but with the item's index, operator and XComs."""
+def tries_of(call: StepCall, ti: Any) -> tuple[int, int]:
+    """Its `try_number` and `max_tries`. A step counts its own for each item."""
+    if track := call.item.track:
+        return track.tries[call.step] + 1, track.max_tries[call.step]
+    return ti.try_number, ti.max_tries
 
-    def __init__(self, ti: Any, item: Item, context: dict[str, Any]) -> None:
-        self._ti = ti
-        self._item = item
+
+def item_argument(item: Item, argument: ItemArgument) -> Any:
+    """The value that the function of a streamed group has for this item."""
+    value = item.arguments.get(argument.name, argument.default)
+    if type(value) in SCALARS:
+        return value
+    if value is Parameter.empty:
+        raise TypeError(f"The item has no value for the group's argument {argument.name!r}.")
+    return substitute(fresh(value), lambda resolved: resolved.resolve({}))
+
+
+def step_xcom(item: Item, pipeline: Pipeline, step: int, key: str) -> Any:
+    """What a step has stored for this item, or `NOTHING`."""
+    assert item.track
+    if (success := item.track.success(step)) is None:
+        return NOTHING
+    if key == RETURN_KEY:
+        return NOTHING if success.value is None else decode(success.value)
+    if success.value and pipeline.steps[step].operator.multiple_outputs:
+        returned: Any = decode(success.value)
+        if key in returned:
+            return returned[key]
+    return decode(success.xcoms[key]) if key in success.xcoms else NOTHING
+
+
+class ItemTaskInstance:
+    """The task instance, but with the item's index and the call's operator and XComs."""
+
+    def __init__(self, scope: Scope, call: StepCall, context: dict[str, Any]) -> None:
+        self._ti = scope.context["ti"]
+        self._scope = scope
+        self._call = call
         self._context = context
-        self.map_index = item.index
+        self.task_id = scope.task_id or self._ti.task_id
+        self.map_index = call.item.index
+        self.try_number, self.max_tries = tries_of(call, self._ti)
         self.first_poke_at: datetime | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -41,10 +100,14 @@ class ItemTaskInstance:
     @property
     def id(self) -> UUID:
         """Its own, since users name temporary files and idempotency keys after it."""
-        return uuid5(self._ti.id, str(self.map_index))
+        return uuid5(self._ti.id, f"{self._scope.task_id or ''}{self.map_index}")
 
     def __repr__(self) -> str:
-        return f"<Item {self.map_index} of {self._ti.dag_id}.{self._ti.task_id} {self._ti.run_id}>"
+        return f"<Item {self.map_index} of {self._ti.dag_id}.{self.task_id} {self._ti.run_id}>"
+
+    def item_argument(self, name: str) -> Any:
+        assert self._scope.pipeline
+        return item_argument(self._call.item, self._scope.pipeline.arguments[name])
 
     def get_template_context(self) -> dict[str, Any]:
         return self._context
@@ -59,9 +122,9 @@ class ItemTaskInstance:
     def xcom_push(self, key: str, value: Any) -> None:
         if not isinstance(key, str) or not key:
             raise TypeError(f"An XCom's key must be a string that is not empty, not {key!r}.")
-        if self._item.xcoms is None:
-            self._item.xcoms = {}
-        self._item.xcoms[key] = encode(value)
+        if self._call.xcoms is None:
+            self._call.xcoms = {}
+        self._call.xcoms[key] = encode(value)
 
     async def axcom_push(self, key: str, value: Any) -> None:
         self.xcom_push(key, value)
@@ -79,8 +142,12 @@ class ItemTaskInstance:
             return self._ti.xcom_pull(ids, dag_id, key, include_prior_dates, **options)
         if isinstance(ids, list):
             return [self.xcom_pull(each, dag_id, key, **options) for each in ids]
-        value = decode((self._item.xcoms or {}).get(key))
-        return options.get("default") if value is None else value
+        if ids in (None, self.task_id):
+            value = decode((self._call.xcoms or {}).get(key))
+        else:
+            assert ids and self._scope.pipeline
+            value = step_xcom(self._call.item, self._scope.pipeline, self._scope.numbers[ids], key)
+        return options.get("default") if value is None or value is NOTHING else value
 
     async def axcom_pull(
         self,
@@ -98,9 +165,9 @@ class ItemTaskInstance:
     def _includes_own(
         self, ids: str | list[str] | None, dag_id: str | None, prior: bool, options: dict[str, Any]
     ) -> bool:
-        ti = self._ti
+        ti, own = self._ti, self._scope.numbers.keys() or {self.task_id}
         return (
-            (ids is None or ti.task_id in ([ids] if isinstance(ids, str) else ids))
+            (ids is None or not own.isdisjoint([ids] if isinstance(ids, str) else ids))
             and dag_id in (None, ti.dag_id)
             and options.get("run_id") in (None, ti.run_id)
             and not prior

@@ -1,45 +1,69 @@
-"""One item, from the moment it is read until its lane is free again."""
+"""An item, and its calls. A *call* is one step's work on one item.
+
+A stream of one task has one step, so each of its items makes one call.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, ContextVar
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-from turbofan.stream.storage.blocks import State
+from airflow.sdk import BaseOperator
+
+from turbofan.stream.storage.blocks import State, StepState
+from turbofan.stream.storage.entries import Success
 from turbofan.stream.storage.ledger import OpenBlock
 
-if TYPE_CHECKING:
-    from airflow.sdk import BaseOperator
+RETURN_KEY = "return_value"
 
 Ending = tuple[State, str | None, tuple[str, ...]]
-"""An item's state, its entry, and the keys of the XComs in that."""
+"""The state of an item or a call, its entry, and the keys of the XComs in that."""
 
 Wait = Coroutine[Any, Any, Any]
-Steps = Generator[Wait, Any, Any]
+Routine = Generator[Wait, Any, Any]
 """Code that runs on threads and yields what the event loop should wait for in between."""
+
+
+@dataclass(slots=True)
+class Track:
+    """How far an item has come in a pipeline. Each field has a value for each step."""
+
+    states: bytearray
+    tries: list[int]
+    """Those that have ended."""
+    max_tries: list[int]
+    entries: list[str | None]
+    keys: list[tuple[str, ...]]
+
+    def encode(self) -> list[Any]:
+        return [list(self.states), self.tries, self.max_tries, self.entries, self.keys]
+
+    @classmethod
+    def decode(cls, fields: list[Any]) -> Track:
+        states, tries, max_tries, entries, keys = fields
+        return cls(bytearray(states), tries, max_tries, entries, list(map(tuple, keys)))
+
+    def success(self, step: int) -> Success | None:
+        entry = self.entries[step]
+        return Success.decode(entry) if entry and self.states[step] == _SUCCEEDED else None
+
+
+_SUCCEEDED = int(StepState.SUCCEEDED)
 
 
 class Item:
     # Most items never set these, and the class's values cost them nothing.
     error: BaseException | None = None
     """Raised while its arguments were computed."""
-    deadline: float | None = None
-    operator: BaseOperator | None = None
-    contexts: list[Any] | None = None
-    make_context: Callable[[], Any] | None = None
-    xcoms: dict[str, Any] | None = None
-    unfinished_lines: dict[str, str] | None = None
-    waiting: asyncio.Task[None] | None = None
-    reply: Any = None
-    raised: BaseException | None = None
-    """This or `reply` is what came of its last wait."""
-    given_up_at: float | None = None
-    """When it timed out or was cancelled. Whatever it does from then on is ignored."""
-
-    steps: Steps
-    variables: Context
+    ending: Ending | None = None
+    steps: bytes = b""
+    """These two are set for an item that need not run."""
+    earlier: tuple[State, str] | None = None
+    """The state and the entry with which an earlier process left it unfinished."""
+    track: Track | None = None
 
     def __init__(
         self, owner: OpenBlock, offset: int, arguments: dict[str, Any], digest: bytes, size: int
@@ -50,6 +74,31 @@ class Item:
         self.arguments = arguments
         self.digest = digest
         self.size = size
+
+
+class StepCall:
+    deadline: float | None = None
+    operator: BaseOperator | None = None
+    contexts: list[Any] | None = None
+    make_context: Callable[[], Any] | None = None
+    xcoms: dict[str, Any] | None = None
+    unfinished_lines: dict[str, str] | None = None
+    waiting: asyncio.Task[None] | None = None
+    reply: Any = None
+    raised: BaseException | None = None
+    """This or `reply` is what came of its last wait."""
+    trigger_errors: tuple[BaseException, ...] = ()
+    """What its last trigger raised or had caught. The operator hears only a message."""
+    given_up_at: float | None = None
+    """When it timed out or was cancelled. Whatever it does from then on is ignored."""
+
+    routine: Routine
+    variables: Context
+
+    def __init__(self, item: Item, step: int, started_at: float) -> None:
+        self.item = item
+        self.step = step
+        self.started_at = started_at
 
     def release(self) -> None:
         """Free what its operator holds, now and not at some later garbage collection.
@@ -64,14 +113,14 @@ class Item:
             self.make_context = self.contexts = None
 
 
-CURRENT: ContextVar[Item | None] = ContextVar("stream_item", default=None)
+CURRENT: ContextVar[StepCall | None] = ContextVar("stream_call", default=None)
 
 
 def current_contexts() -> list[Any] | None:
-    """The running item's stack for `get_current_context()`."""
-    item = CURRENT.get()
-    if item is None:
+    """The running call's stack for `get_current_context()`."""
+    call = CURRENT.get()
+    if call is None:
         return None
-    if item.contexts is None and item.make_context:
-        item.contexts = [item.make_context()]
-    return item.contexts
+    if call.contexts is None and call.make_context:
+        call.contexts = [call.make_context()]
+    return call.contexts

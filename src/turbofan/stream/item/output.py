@@ -9,7 +9,7 @@ from typing import Any, TextIO
 import structlog
 
 from turbofan.bridge import sdk
-from turbofan.stream.item.item import CURRENT, Item
+from turbofan.stream.item.item import CURRENT, StepCall
 
 MAX_LINE_CHARS = 1_000_000
 
@@ -24,8 +24,8 @@ def lines_by_item() -> Iterator[None]:
         yield
 
 
-def flush_lines(item: Item) -> None:
-    for name, line in (item.unfinished_lines or {}).items():
+def flush_lines(call: StepCall) -> None:
+    for name, line in (call.unfinished_lines or {}).items():
         if line:
             _logger(name).log(_LEVELS[name], line)
 
@@ -45,15 +45,15 @@ class _Output:
         return getattr(self._original, name)
 
     def write(self, text: str) -> int:
-        item = CURRENT.get()
-        if item is None:
+        call = CURRENT.get()
+        if call is None:
             return self._original.write(text)
-        if item.unfinished_lines is None:
-            item.unfinished_lines = {}
-        *lines, rest = (item.unfinished_lines.get(self._name, "") + text).split("\n")
+        if call.unfinished_lines is None:
+            call.unfinished_lines = {}
+        *lines, rest = (call.unfinished_lines.get(self._name, "") + text).split("\n")
         if len(rest) > MAX_LINE_CHARS:
             lines, rest = [*lines, rest], ""
-        item.unfinished_lines[self._name] = rest
+        call.unfinished_lines[self._name] = rest
         for line in lines:
             self._log.log(_LEVELS[self._name], line)
         return len(text)

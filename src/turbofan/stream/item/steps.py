@@ -1,12 +1,12 @@
-"""An item's whole life, and what its result or error means for it."""
+"""A call's whole life, and what its result or error means for it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 import structlog
-from airflow.sdk.definitions.retry_policy import RetryAction
+from airflow.sdk.definitions.retry_policy import RetryAction, RetryDecision
 from airflow.sdk.exceptions import (
     AirflowFailException,
     AirflowSensorTimeout,
@@ -15,98 +15,137 @@ from airflow.sdk.exceptions import (
 )
 from structlog.contextvars import bind_contextvars
 
+from turbofan.bridge import sdk
 from turbofan.bridge.values.decoding import decode
-from turbofan.stream.inputs.sources import KwargsList
 from turbofan.stream.item.as_operator import Operators
-from turbofan.stream.item.context import RETURN_KEY
-from turbofan.stream.item.functions import Function
-from turbofan.stream.item.item import CURRENT, Ending, Item, Steps
+from turbofan.stream.item.context import tries_of
+from turbofan.stream.item.functions import function_of
+from turbofan.stream.item.item import CURRENT, RETURN_KEY, Ending, Routine, StepCall
+from turbofan.stream.item.makers import Maker
 from turbofan.stream.item.output import flush_lines
-from turbofan.stream.storage.blocks import State
-from turbofan.stream.storage.entries import Failure, encode_success
+from turbofan.stream.item.refusals import refusal_in
+from turbofan.stream.storage.blocks import SUCCEEDED, State
+from turbofan.stream.storage.entries import ItemFailure, encode_success
 
 _NEVER_RETRIED = (AirflowFailException, AirflowSensorTimeout, AirflowTaskTerminated)
+_LONGEST_DELAY = timedelta(days=1)
 
 log = structlog.get_logger(logger_name="task")
 
 
-class ItemSteps:
-    def __init__(self, operators: Operators) -> None:
-        self.function = Function.of(operators)
-        self.retry_delay: timedelta | None = None
-        """The longest that a retry policy has asked for."""
-        self._operators = operators
-        self._task = task = operators.task
-        self._ti = operators.context["ti"]
-        self._is_strict = isinstance(task.source, KwargsList) and task.source.strict
+class StepRunner:
+    """Runs the calls of one step."""
 
-    def run(self, item: Item) -> Steps:
-        """Gives the item's `Ending`. It must be driven in the item's own context variables."""
-        CURRENT.set(item)
+    def __init__(
+        self,
+        name: str,
+        maker: Maker,
+        check_arguments: Callable[[Mapping[str, Any]], None] | None,
+        on_refusal: Callable[[StepCall, float | None], None],
+    ) -> None:
+        self.name = name
+        self.maker = maker
+        self.function = function_of(maker)
+        self.retry_delay: timedelta | None = None
+        """The longest that a retry policy, or a step's own settings, have asked for."""
+        self._operators = Operators(maker)
+        self._check_arguments = check_arguments
+        self._on_refusal = on_refusal
+        self._ti = maker.scope.context["ti"]
+        self._keeps_result = maker.task.do_xcom_push
+
+    def run(self, call: StepCall) -> Routine:
+        """Gives the call's `Ending`. It must be driven in the call's own context variables."""
+        item, function = call.item, self.function
+        CURRENT.set(call)
         bind_contextvars(item=item.index)
-        function = self.function
         try:
             if item.error:
                 raise item.error
-            if self._is_strict:
-                self._task.recipe.check_not_fixed(item.arguments)
+            if self._check_arguments:
+                self._check_arguments(item.arguments)
             if function and function.can_run(item):
-                result = function.call(item)
+                result = function.call(call)
                 if function.is_async:
                     result = yield result
             else:
-                result = yield from self._operators.run(item)
-            return self._succeed(item, result)
+                result = yield from self._operators.run(call)
+            return self._succeed(call, result)
         except GeneratorExit:
             raise
         except AirflowSkipException:
             return State.SKIPPED, None, ()
         except BaseException as error:
-            return None if item.given_up_at else self.fail(item, error)
+            return None if call.given_up_at else self.fail(call, error)
         finally:
-            if item.unfinished_lines:
-                flush_lines(item)
-            item.release()
+            if call.unfinished_lines:
+                flush_lines(call)
+            call.release()
 
-    def fail(self, item: Item, error: BaseException) -> Ending:
+    def fail(self, call: StepCall, error: BaseException) -> Ending:
+        # First of all, since other items call the server until the stream knows.
+        if refused := refusal_in([error, *call.trigger_errors]):
+            self._on_refusal(call, refused.pause_s)
+        item, step = call.item, {"step": self.name} if self.name else {}
         with suppress(UnicodeEncodeError):  # on stock Airflow; see `patches.log_text`
-            log.error("Item failed", item=item.index, exc_info=error)
-        is_final = isinstance(error, _NEVER_RETRIED) or self._policy_forbids_retry(item, error)
-        entry = Failure.of(item.arguments, error, self._ti.try_number).encode()
-        return State.FAILED_FOR_GOOD if is_final else State.FAILED, entry, ()
+            log.error("Item failed", item=item.index, **step, exc_info=error)
+        try_number, max_tries = tries_of(call, self._ti)
+        is_final, delay = isinstance(error, _NEVER_RETRIED), None
+        if not is_final and (decision := self._ask_policy(call, error, try_number, max_tries)):
+            is_final = decision.action == RetryAction.FAIL
+            delay = decision.retry_delay if decision.action == RetryAction.RETRY else None
+        if delay and not (refused and refused.pause_s is not None):
+            self._on_refusal(call, delay.total_seconds())
+        if item.track:
+            is_final |= try_number > max_tries or not sdk.run_context(self._ti).should_retry
+            delay = self._own_delay(try_number) if delay is None else delay
+        if delay is not None and not is_final:
+            self.retry_delay = max(self.retry_delay or timedelta(0), delay)
+        failure = ItemFailure.of(item.arguments, error, self._ti.try_number)._replace(
+            step=self.name
+        )
+        return State.FAILED_FOR_GOOD if is_final else State.FAILED, failure.encode(), ()
 
-    def _succeed(self, item: Item, result: Any) -> Ending:
-        xcoms = dict(item.xcoms) if item.xcoms else None
+    def _succeed(self, call: StepCall, result: Any) -> Ending:
+        xcoms = dict(call.xcoms) if call.xcoms else None
         pushed = xcoms.pop(RETURN_KEY, None) if xcoms else None
         keys = tuple(xcoms) if xcoms else ()
-        if not self._task.do_xcom_push:
-            return State.SUCCEEDED, encode_success(None, xcoms) if xcoms else None, keys
+        if not self._keeps_result:
+            return SUCCEEDED, encode_success(None, xcoms) if xcoms else None, keys
         if result is None and pushed is not None:
             result = decode(pushed)
-        if self._task.recipe.multiple_outputs and result is not None:
+        if self.maker.multiple_outputs and result is not None:
             if not isinstance(result, Mapping) or not all(isinstance(k, str) for k in result):
                 raise TypeError(
                     "With multiple_outputs an item must return a dict with string keys, not "
                     f"this {type(result).__name__}."
                 )
             keys += tuple(result)
-        return State.SUCCEEDED, encode_success(result, xcoms), keys
+        return SUCCEEDED, encode_success(result, xcoms), keys
 
-    def _policy_forbids_retry(self, item: Item, error: BaseException) -> bool:
-        policy = self._task.item_retry_policy
-        if policy is None:
-            return False
-        context = item.contexts[0] if item.contexts else self._operators.context
+    def _ask_policy(
+        self, call: StepCall, error: BaseException, try_number: int, max_tries: int
+    ) -> RetryDecision | None:
+        if (policy := self.maker.retry_policy) is None:
+            return None
+        context = call.contexts[0] if call.contexts else self.maker.scope.context
         try:
-            decision = policy.evaluate(
-                exception=error,
-                try_number=self._ti.try_number,
-                max_tries=self._ti.max_tries,
-                context=context,
+            decision: RetryDecision = policy.evaluate(
+                exception=error, try_number=try_number, max_tries=max_tries, context=context
             )
         except Exception:
             log.exception("The retry policy failed, so the task's own settings apply")
-            return False
-        if decision.action == RetryAction.RETRY and decision.retry_delay is not None:
-            self.retry_delay = max(self.retry_delay or timedelta(0), decision.retry_delay)
-        return bool(decision.action == RetryAction.FAIL)
+            return None
+        return decision
+
+    def _own_delay(self, try_number: int) -> timedelta:
+        task: Any = self.maker.task
+        delay: timedelta = task.retry_delay
+        factor = 2.0 if task.retry_exponential_backoff is True else task.retry_exponential_backoff
+        if not factor or factor == 1:
+            return delay
+        longest: timedelta = task.max_retry_delay or _LONGEST_DELAY
+        try:
+            return min(delay * float(factor ** (try_number - 1)), longest)
+        except OverflowError:
+            return longest

@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowSkipException, TaskD
 from turbofan.bridge.sdk import import_string
 from turbofan.bridge.values.decoding import decode
 from turbofan.bridge.values.encoding import encode
-from turbofan.stream.item.item import Item
+from turbofan.stream.item.item import StepCall
 
 HEAD_START_S = 0.25
 
@@ -51,7 +51,7 @@ class Triggers:
     def __init__(self) -> None:
         self._warmed_up: asyncio.Event | None = None
 
-    async def wait_for(self, deferral: ItemDeferral, item: Item, ti: Any) -> Resumption | None:
+    async def wait_for(self, deferral: ItemDeferral, call: StepCall, ti: Any) -> Resumption | None:
         """How the item goes on; `None` if the trigger itself ended it with success.
 
         The first trigger gets a head start. Hooks cache a client once they have built one, and
@@ -61,23 +61,23 @@ class Triggers:
             self._warmed_up = asyncio.Event()
             asyncio.get_running_loop().call_later(HEAD_START_S, self._warmed_up.set)
         elif not self._warmed_up.is_set():
-            deadline, item.deadline, began = item.deadline, None, time.monotonic()
+            deadline, call.deadline, began = call.deadline, None, time.monotonic()
             await self._warmed_up.wait()
-            item.deadline = deadline and deadline + time.monotonic() - began
+            call.deadline = deadline and deadline + time.monotonic() - began
         try:
-            return await _run(deferral, ti)
+            return await _run(deferral, call, ti)
         finally:
             self._warmed_up.set()
 
 
-async def _run(deferral: ItemDeferral, ti: Any) -> Resumption | None:
+async def _run(deferral: ItemDeferral, call: StepCall, ti: Any) -> Resumption | None:
     trigger = deferral.trigger
     trigger.task_instance = ti
     trigger.trigger_id = ti.map_index
     timeout_s = None if deferral.timeout is None else deferral.timeout.total_seconds()
     try:
         async with asyncio.timeout(timeout_s) as limit:
-            event = await _first_event(trigger)
+            event = await _first_event(trigger, call)
     except asyncio.CancelledError:
         try:
             await trigger.on_kill()
@@ -87,6 +87,7 @@ async def _run(deferral: ItemDeferral, ti: Any) -> Resumption | None:
     except Exception as error:
         if limit.expired():
             return Resumption(TRIGGER_FAIL_REPR, {"error": TriggerFailureReason.TRIGGER_TIMEOUT})
+        call.trigger_errors = (error,)
         reason = f"{TriggerFailureReason.TRIGGER_FAILURE.value}: {error!r}"
         lines = traceback.format_exception(error)
         return Resumption(TRIGGER_FAIL_REPR, {"error": reason, "traceback": lines})
@@ -107,9 +108,13 @@ async def _run(deferral: ItemDeferral, ti: Any) -> Resumption | None:
     return None
 
 
-async def _first_event(trigger: Any) -> Any:
+async def _first_event(trigger: Any, call: StepCall) -> Any:
     async with aclosing(trigger.run()) as events:
         async for event in events:
+            # A trigger that has caught an error yields its message from inside the `except`.
+            frame = getattr(events, "ag_frame", None)
+            names = frame.f_locals.values() if frame else ()
+            call.trigger_errors = tuple(each for each in names if isinstance(each, Exception))
             return event
     raise AirflowException(f"{type(trigger).__name__} ended without an event.")
 

@@ -1,19 +1,13 @@
 """The options of `.stream()`."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-NAMES = ("concurrency", "rate_limit", "max_failed_items", "shards")
-MAX_SHARDS = 1024
+from turbofan.core.pace import RATE_FORM, parse_rate
 
-_RATE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*/\s*([a-z]+)\s*", re.IGNORECASE)
-_UNITS_S = {
-    **dict.fromkeys(("s", "sec", "second"), 1),
-    **dict.fromkeys(("m", "min", "minute"), 60),
-    **dict.fromkeys(("h", "hour"), 3600),
-}
+NAMES = ("concurrency", "rate_limit", "max_failed_items", "shards", "eager")
+MAX_SHARDS = 1024
 
 
 @dataclass(frozen=True)
@@ -23,6 +17,7 @@ class StreamOptions:
     """The time between item starts that `rate_limit` asks for."""
     max_failed_items: int = 0
     shards: int = 1
+    eager: bool = False
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], task_id: str) -> "StreamOptions":
@@ -45,16 +40,14 @@ class StreamOptions:
         if shards > MAX_SHARDS:
             raise ValueError(f"Stream {task_id!r}: shards can be at most {MAX_SHARDS}.")
         interval_s = _interval_s(given.get("rate_limit"), task_id)
-        return cls(count("concurrency", 1), interval_s, count("max_failed_items", 0), shards)
+        if type(eager := given.get("eager", False)) is not bool:
+            raise ValueError(f"Stream {task_id!r}: eager must be True or False, not {eager!r}.")
+        return cls(count("concurrency", 1), interval_s, count("max_failed_items", 0), shards, eager)
 
 
 def _interval_s(rate_limit: Any, task_id: str) -> float:
     if rate_limit is None:
         return 0
-    match = _RATE.fullmatch(rate_limit) if isinstance(rate_limit, str) else None
-    if not match or not float(match[1]) or match[2].lower() not in _UNITS_S:
-        raise ValueError(
-            f"Stream {task_id!r}: rate_limit must be a number above 0 and a unit, like '50/s', "
-            f"'600/min' or '1000/h', not {rate_limit!r}."
-        )
-    return _UNITS_S[match[2].lower()] / float(match[1])
+    if (rate := parse_rate(rate_limit)) is None:
+        raise ValueError(f"Stream {task_id!r}: rate_limit must be {RATE_FORM}, not {rate_limit!r}.")
+    return 1 / rate

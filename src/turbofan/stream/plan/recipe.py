@@ -12,7 +12,7 @@ from airflow.sdk.definitions.mappedoperator import OperatorPartial, validate_map
 from turbofan.bridge import sdk
 from turbofan.bridge.sdk import DagContext, TaskGroupContext
 
-_SETTING_NAMES = frozenset(inspect.signature(BaseOperator.__init__).parameters)
+SETTING_NAMES = frozenset(inspect.signature(BaseOperator.__init__).parameters)
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Recipe:
             given.pop("on_failure_fail_dagrun", None)
         return cls(
             partial.operator_class,
-            {name: value for name, value in given.items() if name in _SETTING_NAMES},
-            {name: value for name, value in given.items() if name not in _SETTING_NAMES},
+            {name: value for name, value in given.items() if name in SETTING_NAMES},
+            {name: value for name, value in given.items() if name not in SETTING_NAMES},
             bool(given.get("multiple_outputs")),
             decorator,
         )

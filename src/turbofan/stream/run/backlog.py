@@ -1,7 +1,6 @@
 """Outcomes that are not committed yet. Its limits bound both memory and what a crash can lose."""
 
 import threading
-import time
 
 from turbofan.stream.storage.ledger import Outcome
 
@@ -11,7 +10,7 @@ MAX_CHARS = 16_000_000
 
 
 class Backlog:
-    """Guarded by the lock of `Lanes`."""
+    """Guarded by the lock of the `ItemDispatcher`."""
 
     def __init__(self, commit_soon: threading.Event) -> None:
         self.outcomes: list[Outcome] = []
@@ -28,10 +27,10 @@ class Backlog:
         self._chars -= sum([len(outcome.entry or "") for outcome in self.outcomes[:count]])
         del self.outcomes[:count]
 
-    def is_full(self) -> bool:
+    def is_full(self, now: float) -> bool:
         outcomes = self.outcomes
         return bool(outcomes) and (
             len(outcomes) >= MAX_OUTCOMES
             or self._chars >= MAX_CHARS
-            or time.monotonic() - outcomes[0].at >= MAX_LAG_S
+            or now - outcomes[0].at >= MAX_LAG_S
         )

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from turbofan.stream.item.item import Item, Wait
+from turbofan.stream.item.item import StepCall, Wait
 
 MAX_EXECUTOR_THREADS = 128
 
 
 class Loop:
-    def __init__(self, concurrency: int, on_ready: Callable[[Item], None]) -> None:
+    def __init__(self, concurrency: int, on_ready: Callable[[StepCall], None]) -> None:
         self._on_ready = on_ready
         self._is_closed = False
         self._loop = asyncio.new_event_loop()
@@ -21,11 +21,11 @@ class Loop:
         self._loop.set_default_executor(ThreadPoolExecutor(threads, "stream-executor"))
         threading.Thread(target=self._run, name="stream-loop", daemon=True).start()
 
-    def begin(self, item: Item, wait: Wait) -> None:
-        self._loop.call_soon_threadsafe(self._begin, item, wait)
+    def begin(self, call: StepCall, wait: Wait) -> None:
+        self._loop.call_soon_threadsafe(self._begin, call, wait)
 
-    def interrupt(self, item: Item) -> None:
-        self._loop.call_soon_threadsafe(lambda: item.waiting and item.waiting.cancel())
+    def interrupt(self, call: StepCall) -> None:
+        self._loop.call_soon_threadsafe(lambda: call.waiting and call.waiting.cancel())
 
     def close(self) -> None:
         def stop() -> None:
@@ -42,20 +42,20 @@ class Loop:
                 self._loop.run_forever()
         self._loop.close()
 
-    def _begin(self, item: Item, wait: Wait) -> None:
+    def _begin(self, call: StepCall, wait: Wait) -> None:
         def end(_: object) -> None:
-            item.waiting = None
+            call.waiting = None
             wait.close()  # in case it was cancelled before its first step
-            self._on_ready(item)
+            self._on_ready(call)
 
-        item.waiting = self._loop.create_task(_await(item, wait), context=item.variables)
-        item.waiting.add_done_callback(end)
-        if item.given_up_at is not None:
-            item.waiting.cancel()
+        call.waiting = self._loop.create_task(_await(call, wait), context=call.variables)
+        call.waiting.add_done_callback(end)
+        if call.given_up_at is not None:
+            call.waiting.cancel()
 
 
-async def _await(item: Item, wait: Wait) -> None:
+async def _await(call: StepCall, wait: Wait) -> None:
     try:
-        item.reply = await wait
+        call.reply = await wait
     except BaseException as error:  # an item's SystemExit must not stop the loop
-        item.raised = error
+        call.raised = error

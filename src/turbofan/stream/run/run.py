@@ -1,33 +1,30 @@
 """One process's part of a stream: starts the threads, and waits for them."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from turbofan.bridge.patches import stream as patches
 from turbofan.bridge.patches.timeouts import set_limit
-from turbofan.stream.inputs.sources import digest_of_input, wait_for_producers
-from turbofan.stream.item.as_operator import Operators
-from turbofan.stream.item.item import current_contexts
+from turbofan.stream.inputs import producers
+from turbofan.stream.inputs.following import Interrupted
+from turbofan.stream.inputs.sources import Reader, digest_of_input, wait_for_producers
+from turbofan.stream.item.item import StepCall, current_contexts
 from turbofan.stream.item.output import lines_by_item
-from turbofan.stream.item.steps import ItemSteps
+from turbofan.stream.plan.pipeline import Pipeline
+from turbofan.stream.plan.plan import StreamPlan
 from turbofan.stream.run import feeder, reports
-from turbofan.stream.run.lanes import Lanes
-from turbofan.stream.run.pacing import Pacer
-from turbofan.stream.run.reports import Reports
+from turbofan.stream.run.dispatcher import ItemDispatcher
+from turbofan.stream.run.reports import LocalReports, Reports
+from turbofan.stream.run.steps import Steps, steps_in_dag
 from turbofan.stream.run.timeouts import Watch
 from turbofan.stream.run.verdict import conclude
-from turbofan.stream.storage.blocks import Share
-from turbofan.stream.storage.ledger import Ledger, digest_version, header_to_resume
-
-if TYPE_CHECKING:
-    from turbofan.stream.declare.operator import StreamOperator
+from turbofan.stream.storage.blocks import UNKNOWN_TOTAL, Share
+from turbofan.stream.storage.ledger import Ledger, LedgerChanges, after_a_move, header_to_resume
 
 COMMIT_INTERVAL_S = 0.09
 CANCEL_WAIT_S = 30
@@ -37,8 +34,8 @@ WAKE_S = 0.5
 class StreamRun:
     """The main thread only waits, so a signal handler never finds it holding a lock."""
 
-    def __init__(self, task: StreamOperator, context: Any) -> None:
-        self._task = task
+    def __init__(self, plan: StreamPlan, context: Any) -> None:
+        self._plan = plan
         self._context = context
         self._is_cancelled = False
         self._is_over = False
@@ -48,21 +45,26 @@ class StreamRun:
 
     def execute(self) -> Any:
         with patches.comms_for_any_thread():
-            self._assemble()
-            with patches.contexts_from(current_contexts), lines_by_item():
+            try:
+                self._assemble()
+            except Interrupted as interruption:
+                raise interruption.ending from None
+            with patches.contexts_from(current_contexts), lines_by_item(), steps_in_dag(self._plan):
                 self._conductor = self._thread("stream", self._conduct)
                 self._run_to_end(self._conductor)
             if self._fault:
                 raise self._fault
             if self._is_cancelled:
                 raise AirflowException(
-                    f"Stream {self._task.task_id!r} was stopped. Its finished items are kept."
+                    f"Stream {self._plan.task.task_id!r} was stopped. Its finished items are kept."
                 )
+            if self._ledger.is_complete:
+                self._agree_on_input()
             return conclude(
-                self._task,
+                self._plan,
                 self._context["ti"],
                 self._ledger,
-                self._reports,
+                self._reports if isinstance(self._reports, Reports) else None,
                 self._steps.retry_delay,
                 self._input_digest,
             )
@@ -71,7 +73,7 @@ class StreamRun:
         """Start nothing more, call `on_kill` on what runs, and commit what has ended."""
         self._is_cancelled = True
         if self._conductor:
-            self._lanes.is_stopping = self._watch.is_cancelled = True
+            self._dispatcher.is_stopping = self._watch.is_cancelled = True
             if self._conductor.is_alive():
                 self._conductor.join(CANCEL_WAIT_S)
 
@@ -80,7 +82,7 @@ class StreamRun:
 
         So the worker holds a time limit for the process, which this thread keeps moving on.
         """
-        timeout = self._task.item_timeout if patches.on_turbofan() else None
+        timeout = self._steps.longest_timeout if patches.on_turbofan() else None
 
         def renew_limit() -> None:
             if timeout:
@@ -96,44 +98,50 @@ class StreamRun:
             set_limit(None)
 
     def _assemble(self) -> None:
-        task, ti = self._task, self._context["ti"]
-        options = task.stream_options
-        wait_for_producers(task.source, ti)
-        self._inputs = task.source.open(self._context)
-        total = self._inputs.total
-        shards = reports.count_shards() if patches.on_turbofan() and ti.map_index >= 0 else 1
-        share = Share(total, ti.map_index, shards) if shards > 1 else Share(total)
-
-        earlier = header_to_resume(ti, share)
-        operators = Operators(task, self._context, self._inputs, digest_version(earlier))
-        self._steps = ItemSteps(operators)
-        self._ledger = Ledger(ti, share, operators.fixed_digest, earlier)
-        function = self._steps.function
-        self._lanes = Lanes(
-            self._steps.run,
-            self._fail,
-            options.concurrency,
-            Pacer(options.interval_s, share) if options.interval_s else None,
-            each_needs_thread=bool(function and not function.is_async),
+        plan, context, ti = self._plan, self._context, self._context["ti"]
+        on_turbofan = patches.on_turbofan()
+        wait_for_producers(plan.source, ti)
+        shards = reports.count_shards() if on_turbofan and ti.map_index >= 0 else 1
+        header = header_to_resume(ti, shards)
+        is_eager = plan.options.eager and on_turbofan
+        self._reader = Reader(
+            context,
+            header.keeps_indexes,
+            header.late if shards == 1 else None,
+            producers.followed(plan.source).task_id if is_eager else None,
         )
-        self._watch = Watch(self._lanes, self._steps.fail)
+        self._inputs = plan.source.open(self._reader)
+        total = self._inputs.total
+        share = Share(total, ti.map_index, shards) if shards > 1 else Share(total)
+        if producers.may_move(plan.source):
+            header = after_a_move(header, ti, total)
 
-        self._reports = None
-        if patches.on_turbofan():
-            self._reports = Reports(self._ledger, self._lanes, options.concurrency)
-        else:
-            self._lanes.allow(options.concurrency)
+        self._steps = steps = Steps(plan, context, self._inputs, header, self._note_refusal)
+        count = len(plan.body.steps) if isinstance(plan.body, Pipeline) else 0
+        self._ledger = Ledger(ti, share, steps.fixed_digest, header, count)
+        self._dispatcher = ItemDispatcher(steps.queues(share), steps.flow, self._fail)
+        self._watch = Watch(self._dispatcher, steps.fail)
+        self._reports = (Reports if on_turbofan else LocalReports)(self._ledger, self._dispatcher)
         for failures in self._ledger.recall():
-            if self._reports:
-                self._reports.add_failures(failures)
-        if self._reports and shards > 1:
-            self._input_digest = digest_of_input(self._inputs, operators.fixed, self._context)
-            if not self._reports.announce_input(self._input_digest):
-                raise AirflowFailException(
-                    f"The shards of stream {task.task_id!r} read a different input each time, so "
-                    "their results cannot fit together. Let a task return the input, or remove "
-                    "shards."
-                )
+            self._reports.add_failures(failures)
+        self._agree_on_input()
+
+    def _agree_on_input(self) -> None:
+        """A shard does this as soon as it has its whole input."""
+        share, reports = self._ledger.share, self._reports
+        if self._input_digest or share.shards == 1 or share.total == UNKNOWN_TOTAL:
+            return
+        assert isinstance(reports, Reports)
+        self._input_digest = digest_of_input(self._inputs, self._steps.fixed, self._context)
+        if not reports.announce_input(self._input_digest):
+            raise AirflowFailException(
+                f"The shards of stream {self._plan.task.task_id!r} read a different input each "
+                "time, so their results cannot fit together. Let a task return the input, or "
+                "remove shards."
+            )
+
+    def _note_refusal(self, call: StepCall, pause_s: float | None) -> None:
+        self._dispatcher.note_refusal(call, pause_s)
 
     def _conduct(self) -> None:
         if self._is_cancelled:
@@ -145,41 +153,44 @@ class StreamRun:
             self._watch.run()
         finally:
             self._is_over = True
-            self._lanes.commit_soon.set()
+            self._dispatcher.commit_soon.set()
             self._watch.wait_for_kills()
-            self._lanes.close()
+            self._dispatcher.close()
         committer.join()
 
     def _feed(self) -> None:
         try:
-            feeder.feed(self._inputs, self._ledger, self._lanes)
-        except Exception as error:
-            self._fault = self._fault or error
-            self._lanes.stop()  # what runs may still end and be kept
+            feeder.feed(self._inputs, self._ledger, self._dispatcher)
+        except (Exception, Interrupted) as error:
+            self._fault = self._fault or (error.ending if isinstance(error, Interrupted) else error)
+            self._dispatcher.stop()  # what runs may still end and be kept
 
     def _keep_committing(self) -> None:
-        lanes, is_last = self._lanes, False
-        if self._task.stream_options.concurrency == 1:  # or the first report brings the lanes
-            lanes.commit_soon.wait(COMMIT_INTERVAL_S)
+        dispatcher, is_last = self._dispatcher, False
         while not is_last:
-            lanes.commit_soon.clear()
+            dispatcher.commit_soon.clear()
             began, is_last = time.monotonic(), self._is_over
-            outcomes = lanes.uncommitted()
-            changes = self._ledger.commit(outcomes)
-            count = len(outcomes)
-            del outcomes
-            if self._reports:
-                self._reports.send(count, changes, is_last)
-            else:
-                self._ledger.checkpoints.write(changes.checkpoints)
-            lanes.note_committed(count)
+            ended, under_way = dispatcher.uncommitted()
+            changes = self._ledger.commit(ended + under_way)
+            count = len(ended)
+            del ended, under_way
+            changes.checkpoints = self._header_records() | changes.checkpoints
+            self._reports.send(count, changes, is_last)
+            dispatcher.note_committed(count)
             if not is_last:
-                lanes.commit_soon.wait(began + COMMIT_INTERVAL_S - time.monotonic())
+                dispatcher.commit_soon.wait(began + COMMIT_INTERVAL_S - time.monotonic())
+        if records := self._header_records():  # the last reply may have brought a back-off
+            self._reports.send(0, LedgerChanges(records), True)
+
+    def _header_records(self) -> dict[str, str]:
+        queues = self._dispatcher.queues
+        back_offs = {queue.name: queue.turns.back_off for queue in queues if queue.turns.back_off}
+        return self._ledger.header_records(late=self._reader.late_items(), back_offs=back_offs)
 
     def _fail(self, error: BaseException) -> None:
         """The stream itself cannot go on, for example because a commit was refused."""
         self._fault = self._fault or error
-        self._lanes.is_stopping = self._watch.is_cancelled = True
+        self._dispatcher.is_stopping = self._watch.is_cancelled = True
 
     def _thread(self, name: str, target: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:

@@ -18,9 +18,34 @@ class State(IntEnum):
     FAILED = 4
     FAILED_FOR_GOOD = 5
     """It runs again only after a clear."""
+    UNDER_WAY = 6
+    """Some steps of a pipeline have ended, and the entry holds what they gave."""
+    ABSENT = 7
+    """The stream before this one has no result at this index, though a retry may bring one."""
+    SKIPPED_LATE = 8
+    """Skipped after it had failed or been absent. The next stream has left its index free."""
 
 
+SUCCEEDED, UNDER_WAY = State.SUCCEEDED, State.UNDER_WAY
+"""For the code that runs for each item, since an enum's members are slow to look up."""
 FAILURES = (State.FAILED_EARLIER, State.FAILED, State.FAILED_FOR_GOOD)
+VACANT = (State.ABSENT, State.SKIPPED_LATE)
+"""Such an item has no entry, but it keeps its index in the next stream, as a failed one does."""
+UNKNOWN_TOTAL = 2**60
+"""Stands for the number of items while the input is still being made."""
+
+
+class StepState(IntEnum):
+    """Of one step of a pipeline, for one item."""
+
+    PENDING = 0
+    SUCCEEDED = 1
+    SKIPPED = 2
+    UP_FOR_RETRY = 3
+    FAILED = 4
+    UPSTREAM_FAILED = 5
+    STARTED = 6
+    """It is queued or running. A later process takes this for pending."""
 
 
 class Share(Struct, frozen=True):
@@ -73,30 +98,49 @@ class Block(Struct):
     index_chunk: int = NO_CHUNK
     """The chunk that holds a copy of `index`, once no item is pending, if it has entries."""
     xcom_keys: list[str] = []
+    steps: bytearray = bytearray()
+    """In a pipeline, each item's `StepState` for each step."""
+    once_missing: set[int] = set()
+    """The offsets of the items that have ever failed or been absent."""
     is_from_this_try: bool = False
     """Set on loading. Then a failure stands whatever the item's arguments are by now, or one
     that hangs and whose arguments differ at each parse could restart the stream for ever."""
 
     @property
     def has_entries(self) -> bool:
-        return self.index.chunks.count(NO_CHUNK) < len(self.index.chunks)
+        index = self.index
+        return bool(self.once_missing) or index.chunks.count(NO_CHUNK) < len(index.chunks)
 
     def digest_at(self, offset: int) -> bytearray:
         return self.digests[offset * DIGEST_BYTES : (offset + 1) * DIGEST_BYTES]
 
     def record(self, offset: int, state: State, digest: bytes) -> None:
-        start = offset * DIGEST_BYTES
-        if start > len(self.digests):
-            self.digests += bytes(start - len(self.digests))
-        self.digests[start : start + DIGEST_BYTES] = digest
-        self.index.states[offset] = state
+        _put(self.digests, offset, digest)
+        states = self.index.states
+        if state is not SUCCEEDED:
+            if state in _MISSING or states[offset] in _MISSING:
+                self.once_missing.add(offset)
+            if state is State.SKIPPED and offset in self.once_missing:
+                state = State.SKIPPED_LATE
+        states[offset] = state
+
+    def record_steps(self, offset: int, steps: bytes) -> None:
+        _put(self.steps, offset, steps)
+
+    def resize(self, size: int) -> None:
+        if size != len(self.index.states):
+            states = self.index.states[:size].ljust(size, b"\0")
+            self.index = Index(states, (self.index.chunks + [NO_CHUNK] * size)[:size])
+            self.index_chunk = NO_CHUNK
 
     def carry_over(self, size: int, fixed_digest: bytes, try_number: int, max_tries: int) -> None:
         """Decide which of an earlier process's outcomes still stand."""
         changes: dict[State, State] = {}
         arguments_changed = fixed_digest != self.fixed_digest
         if arguments_changed:
-            changes |= {State.SUCCEEDED: State.PENDING, State.SKIPPED: State.PENDING}
+            done = (State.SUCCEEDED, State.SKIPPED, State.SKIPPED_LATE, State.UNDER_WAY)
+            changes |= dict.fromkeys(done, State.PENDING)
+            self.steps = bytearray()
         self.is_from_this_try = try_number == self.try_number
         if not self.is_from_this_try:
             changes[State.FAILED] = State.FAILED_EARLIER
@@ -104,18 +148,35 @@ class Block(Struct):
             if was_cleared or arguments_changed:
                 changes[State.FAILED_FOR_GOOD] = State.FAILED_EARLIER
         table = bytes.maketrans(bytes(changes), bytes(changes.values()))
-        states = self.index.states.translate(table)[:size].ljust(size, b"\0")
-        if states != self.index.states:
-            self.index = Index(states, (self.index.chunks + [NO_CHUNK] * size)[:size])
-            self.index_chunk = NO_CHUNK
+        if (states := self.index.states.translate(table)) != self.index.states:
+            self.index.states, self.index_chunk = states, NO_CHUNK
+        self.resize(size)
         self.fixed_digest, self.try_number, self.max_tries = fixed_digest, try_number, max_tries
 
     def stands(self, offset: int, digest: bytes) -> bool:
         """Whether the item with these arguments need not run in this process."""
         state = self.index.states[offset]
-        if state in (State.PENDING, State.FAILED_EARLIER):
+        if state in _DUE:
             return False
         return (self.is_from_this_try and state in FAILURES) or self.digest_at(offset) == digest
+
+
+_DUE = (State.PENDING, State.FAILED_EARLIER, State.UNDER_WAY)
+_MISSING = (*FAILURES, State.ABSENT)
+
+
+def _put(records: bytearray, offset: int, record: bytes) -> None:
+    start = offset * len(record)
+    if start > len(records):
+        records += bytes(start - len(records))
+    records[start : start + len(record)] = record
+
+
+class Vacancies(Struct, frozen=True, array_like=True):
+    """How many items of a block are in each of the `VACANT` states."""
+
+    absent: int
+    skipped_late: int
 
 
 class Summary(Struct, frozen=True, array_like=True):

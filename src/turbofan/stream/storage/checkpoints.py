@@ -19,10 +19,20 @@ from airflow.sdk.execution_time.comms import (
 )
 from msgspec import Struct
 
+from turbofan.core.pace import BackOff
 from turbofan.protocol.work import STREAM_PREFIX
 from turbofan.stream.storage.blocks import Block
 
 _HEADER_KEY = f"{STREAM_PREFIX}checkpoint"
+
+
+class LateItems(Struct, frozen=True):
+    """What keeps the lists of a `.batch()` the same when failed items of its input come in."""
+
+    missed: tuple[int, ...] = ()
+    """The indexes that had no value when their list was made."""
+    batches: tuple[tuple[int, ...], ...] = ()
+    """Those that have got one since, in lists that follow the others."""
 
 
 class Header(Struct, frozen=True):
@@ -31,6 +41,20 @@ class Header(Struct, frozen=True):
     blocks: int
     """The most that the stream has had in any try."""
     digest_version: int = 1
+    keeps_indexes: bool = False
+    """A failed item of the stream before leaves its index free. At first, it did not."""
+    whole: tuple[int, int] | None = None
+    """Once every item has had an outcome, their number and the task's `max_tries` then."""
+    moved_from: tuple[str, int] | None = None
+    """The generation whose outcomes this one takes over at other indexes, and its blocks."""
+    late: dict[int, LateItems] = {}
+    """For each `.batch()` in the input."""
+    back_offs: dict[str, BackOff] = {}
+    """By step."""
+
+    @property
+    def generations(self) -> list[tuple[str, int]]:
+        return [(self.generation, self.blocks), *filter(None, [self.moved_from])]
 
 
 class Checkpoints:
@@ -51,7 +75,8 @@ class Checkpoints:
 
     def delete(self, header: Header) -> None:
         # Without the header the rest is never read, should the process die half-way.
-        for key in (_HEADER_KEY, *(_block_key(header.generation, n) for n in range(header.blocks))):
+        blocks = (_block_key(name, n) for name, count in header.generations for n in range(count))
+        for key in (_HEADER_KEY, *blocks):
             _send(DeleteTaskStateStore(ti_id=self._ti_id, key=key))
 
     def _get(self, key: str) -> str | None:
@@ -76,7 +101,8 @@ def spare_chunks(ti_id: UUID, xcom_keys: list[str]) -> list[str]:
     header = Checkpoints(ti_id).read_header() if xcom_keys else None
     if header is None:
         return xcom_keys
-    return [key for key in xcom_keys if not key.startswith(STREAM_PREFIX + header.generation)]
+    kept = tuple(STREAM_PREFIX + name for name, _ in header.generations)
+    return [key for key in xcom_keys if not key.startswith(kept)]
 
 
 def _block_key(generation: str, number: int) -> str:

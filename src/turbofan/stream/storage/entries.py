@@ -17,6 +17,7 @@ MAX_TEXT_CHARS = 4000
 _MAX_DEPTH = 32
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_decode = json.JSONDecoder().raw_decode
 _OWN_FORM = SCALARS - {bytes}
 
 
@@ -27,16 +28,21 @@ class Success(NamedTuple):
 
     @classmethod
     def decode(cls, line: str) -> "Success":
-        return cls(*json.loads(line))
+        return cls(*_decode(line)[0])
 
 
-class Failure(NamedTuple):
+class ItemFailure(NamedTuple):
     input: Any
     error: str
     try_number: int
+    step: str = ""
+    track: Any = None
+    """In a pipeline, what the item's steps have given so far."""
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any], error: BaseException, try_number: int) -> "Failure":
+    def of(
+        cls, arguments: Mapping[str, Any], error: BaseException, try_number: int
+    ) -> "ItemFailure":
         masked = _mask(_plain(arguments, 0))
         text = json.dumps(masked, ensure_ascii=False)
         message = _mask(f"{type(error).__name__}: {error}".removesuffix(": "))
@@ -44,7 +50,7 @@ class Failure(NamedTuple):
         return cls(shown, _shorten(message), try_number)
 
     @classmethod
-    def decode(cls, line: str) -> "Failure":
+    def decode(cls, line: str) -> "ItemFailure":
         return cls(*json.loads(line))
 
     def encode(self) -> str:
@@ -59,7 +65,10 @@ class Failure(NamedTuple):
 
 def encode_success(value: Any, xcoms: Mapping[str, Any] | None = None) -> str:
     stored = encode(value)
-    return _encode([stored, xcoms] if xcoms else [stored])
+    if xcoms:
+        return _encode([stored, xcoms])
+    # The encoder sets itself up anew for all but a string, which takes longer than a quick item.
+    return f"[{stored}]" if type(stored) is int else f"[{_encode(stored)}]"
 
 
 def _plain(value: Any, depth: int) -> Any:

@@ -14,9 +14,18 @@ from msgspec import Struct
 
 from turbofan.bridge.values.decoding import decode
 from turbofan.bridge.values.encoding import encode
-from turbofan.stream.storage.blocks import BLOCK_ITEMS, FAILURES, NO_CHUNK, Share, State, Summary
+from turbofan.stream.storage.blocks import (
+    BLOCK_ITEMS,
+    FAILURES,
+    NO_CHUNK,
+    VACANT,
+    Share,
+    State,
+    Summary,
+    Vacancies,
+)
 from turbofan.stream.storage.chunks import CHUNK_CHARS, Chunk, Chunks, Unreadable
-from turbofan.stream.storage.entries import Failure, Success
+from turbofan.stream.storage.entries import ItemFailure, Success
 
 CACHED_CHARS = 8 * CHUNK_CHARS
 
@@ -32,6 +41,12 @@ class Manifest(Struct, frozen=True):
     """Of the whole input, as a shard has read it."""
     values_digest: str | None = None
     """Of what a function has yielded. It is the same if that yields the same again."""
+    vacancies: dict[int, Vacancies] = {}
+    """By block, for those that have any."""
+
+
+class Missing(Exception):
+    """The item at this index of a stream's input has failed in the stream before."""
 
 
 class FailedItem(NamedTuple):
@@ -39,9 +54,10 @@ class FailedItem(NamedTuple):
     input: Any
     """The item's arguments by name, masked. Very long ones are cut short, as text."""
     error: str
+    """In a pipeline, it starts with the name of the step."""
 
 
-class _Page:
+class ResultsPage:
     """The items of some states in one block of every shard, with the chunks read so far."""
 
     def __init__(self, manifests: Sequence[Manifest], block: int, states: Sequence[State]) -> None:
@@ -50,20 +66,33 @@ class _Page:
         self._cache: dict[tuple[int, int], Chunk] = {}
         self._lock = threading.Lock()
         self.places: list[tuple[int, int, int, int]] = []
+        """Each item's index, shard, chunk and offset."""
+        self._states: dict[int, bytearray] = {}
         for shard, manifest in enumerate(manifests):
             if block < len(manifest.blocks) and manifest.blocks[block].index_chunk != NO_CHUNK:
                 index = self._chunk(shard, manifest.blocks[block].index_chunk).index
                 assert index is not None
+                self._states[shard] = index.states
+                indexes = manifest.share.indexes_of(block)
                 self.places += [
-                    (item, shard, index.chunks[offset], offset)
-                    for offset, item in enumerate(manifest.share.indexes_of(block))
-                    if index.states[offset] in states and index.chunks[offset] != NO_CHUNK
+                    (item, shard, chunk, offset)
+                    for offset, (item, state, chunk) in enumerate(
+                        zip(indexes, index.states, index.chunks, strict=False)
+                    )
+                    if state in states and (chunk != NO_CHUNK or state in VACANT)
                 ]
         self.places.sort()
 
     def entry(self, position: int) -> tuple[int, str]:
         item, shard, chunk, offset = self.places[position]
         return item, (self._cache.get((shard, chunk)) or self._chunk(shard, chunk)).entries[offset]
+
+    def result(self, position: int) -> Any:
+        """The value that the item gives to the next stream."""
+        _, shard, _, offset = self.places[position]
+        if self._states[shard][offset] != State.SUCCEEDED:
+            raise Missing
+        return _result_in(self.entry(position)[1])
 
     def _chunk(self, shard: int, number: int) -> Chunk:
         chunk = self._manifests[shard].chunks.read(self._block, number)
@@ -75,6 +104,10 @@ class _Page:
         return chunk
 
 
+def _result_in(line: str) -> Any:
+    return decode(Success.decode(line).value)
+
+
 class StoredSequence(Sequence[Any]):
     """Holds two blocks at most, and decodes a value anew whenever it is asked for."""
 
@@ -83,7 +116,7 @@ class StoredSequence(Sequence[Any]):
     def __init__(self, manifests: Sequence[Manifest], key: str | None = None) -> None:
         self.manifests = tuple(manifests)
         self.key = key
-        self._page: Callable[[int], _Page] = lru_cache(2)(self._read_page)
+        self._page: Callable[[int], ResultsPage] = lru_cache(2)(self._read_page)
 
     @abstractmethod
     def _decode(self, index: int, line: str) -> Any: ...
@@ -98,7 +131,8 @@ class StoredSequence(Sequence[Any]):
     @property
     def total(self) -> int:
         """The number of items, those without a result included."""
-        return self.manifests[0].share.total
+        absent = (each.absent for one in self.manifests for each in one.vacancies.values())
+        return self.manifests[0].share.total - sum(absent)
 
     def items(self) -> Iterator[tuple[int, Any]]:
         """Each value with the index of its item in the input."""
@@ -111,7 +145,7 @@ class StoredSequence(Sequence[Any]):
 
     def of_item(self, index: int, default: Any = None) -> Any:
         """The value of the item that has this index in the input."""
-        if not 0 <= index < self.total:
+        if not 0 <= index < self.manifests[0].share.total:
             return default
         page = self._page(index // self.manifests[0].share.shards // BLOCK_ITEMS)
         position = bisect_left(page.places, (index,))
@@ -133,7 +167,7 @@ class StoredSequence(Sequence[Any]):
             raise IndexError(f"{self!r} has no position {position}")
         position %= length
         block = bisect_right(self._starts, position) - 1
-        return self._decode(*self._page(block).entry(position - self._starts[block]))
+        return self._at(self._page(block), position - self._starts[block])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, StoredSequence | list | tuple):
@@ -171,16 +205,20 @@ class StoredSequence(Sequence[Any]):
     def _summaries(self, block: int) -> list[Summary]:
         return [each.blocks[block] for each in self.manifests if block < len(each.blocks)]
 
-    def _read_page(self, block: int) -> _Page:
-        return _Page(self.manifests, block, self._states)
+    def _at(self, page: ResultsPage, position: int) -> Any:
+        return self._decode(*page.entry(position))
+
+    def _read_page(self, block: int) -> ResultsPage:
+        return ResultsPage(self.manifests, block, self._states)
 
 
 class FailedItems(StoredSequence):
     _states = FAILURES
 
     def _decode(self, index: int, line: str) -> FailedItem:
-        failure = Failure.decode(line)
-        return FailedItem(index, failure.input, failure.error)
+        failure = ItemFailure.decode(line)
+        step = f"{failure.step}: " if failure.step else ""
+        return FailedItem(index, failure.input, step + failure.error)
 
     def _count(self, block: int) -> int:
         return sum(summary.failed for summary in self._summaries(block))
@@ -194,10 +232,27 @@ class StreamResults(StoredSequence):
         return FailedItems(self.manifests)
 
     def _decode(self, index: int, line: str) -> Any:
-        return decode(Success.decode(line).value)
+        return _result_in(line)
 
     def _count(self, block: int) -> int:
         return sum(summary.succeeded for summary in self._summaries(block))
+
+
+class ResultsAsInput(StreamResults):
+    """For the next stream. An item that may yet get a result keeps its index, and is `Missing`.
+
+    So when a retry brings that result, all the others are where they were.
+    """
+
+    _states = STATES_WITH_AN_INDEX = (State.SUCCEEDED, *FAILURES, *VACANT)
+
+    def _count(self, block: int) -> int:
+        vacant = (each.vacancies[block] for each in self.manifests if block in each.vacancies)
+        ended = (summary.succeeded + summary.failed for summary in self._summaries(block))
+        return sum(ended) + sum(each.absent + each.skipped_late for each in vacant)
+
+    def _at(self, page: ResultsPage, position: int) -> Any:
+        return page.result(position)
 
 
 class StreamXComs(StoredSequence):
@@ -209,7 +264,7 @@ class StreamXComs(StoredSequence):
     def _count(self, block: int) -> int:
         return len(self._page(block).places)
 
-    def _read_page(self, block: int) -> _Page:
+    def _read_page(self, block: int) -> ResultsPage:
         page = super()._read_page(block)
         page.places = [
             place
@@ -237,7 +292,7 @@ class _Reference(Struct, omit_defaults=True):
 
 
 def from_reference(data: Any) -> StoredSequence:
-    reference = msgspec.convert(data, _Reference)
+    reference = msgspec.convert(data, _Reference, str_keys=True)
     if reference.failures:
         return FailedItems(reference.manifests)
     kind = StreamResults if reference.key is None else StreamXComs

@@ -16,8 +16,16 @@ def apply_to(dag: DAG) -> None:
     if hooks.dag_policy.get_hookimpls():
         hooks.dag_policy(dag=dag)
     if hooks.task_policy.get_hookimpls():
-        for task in dag.tasks:
+        tasks: list[Any] = dag.tasks
+        for task in tasks:
+            if steps := getattr(task, "stream_steps", None):
+                for step in steps.values():
+                    hooks.task_policy(task=step)
+                task.add_up_steps()
+            retries = task.retries
             hooks.task_policy(task=task)
+            if steps:  # a policy that caps retries means those of one task
+                task.retries = retries
 
 
 class InstanceStandIn:

@@ -37,8 +37,9 @@ def of_dag(dag: DAG, is_versioned: bool) -> Iterator[Refused]:
             yield Refused(f"{name} has {option}={getattr(dag, option)}. Give 0 or more.")
     uses: dict[Any, str | None] = {}
     for task in dag.tasks:
-        for reason in _of_task(task, uses):
-            yield Refused(f"Task {task.task_id!r} {reason}", task.task_id)
+        for each in (task, *getattr(task, "stream_steps", {}).values()):
+            for reason in _of_task(each, uses):
+                yield Refused(f"Task {each.task_id!r} {reason}", task.task_id)
 
 
 def _of_task(task: Any, uses: dict[Any, str | None]) -> Iterator[str]:
@@ -55,10 +56,10 @@ def _of_task(task: Any, uses: dict[Any, str | None]) -> Iterator[str]:
             "Remove executor=; with Celery, queue= chooses the workers."
         )
     options = (task.executor_config or {}).get("turbofan", {})
-    if options not in ({}, {"reuse_process": True}, {"reuse_process": False}):
+    if not _are_valid(options):
         yield (
-            f"has executor_config['turbofan'] = {options!r}. "
-            "The only option is {'reuse_process': True}."
+            f"has executor_config['turbofan'] = {options!r}. The options are 'reuse_process', "
+            "True or False, and 'pools', further pools with their slots, like {'api': 2}."
         )
     if task.wait_for_past_depends_before_skipping and task.depends_on_past:
         yield "sets wait_for_past_depends_before_skipping, which is not supported. Remove it."
@@ -72,6 +73,18 @@ def _of_task(task: Any, uses: dict[Any, str | None]) -> Iterator[str]:
             uses[function] = database_use.find(function)
         if use := uses[function]:
             yield f"uses {use} in {function.__name__}(). {remedies.DATABASE}"
+
+
+def _are_valid(options: Any) -> bool:
+    if not isinstance(options, dict) or options.keys() - {"reuse_process", "pools"}:
+        return False
+    pools = options.get("pools", {})
+    return (
+        options.get("reuse_process", False) in (True, False)
+        and isinstance(pools, dict)
+        and all(isinstance(name, str) and name.strip() for name in pools)
+        and all(type(slots) is int and slots > 0 for slots in pools.values())
+    )
 
 
 def _functions(task: Any) -> Iterator[FunctionType]:

@@ -21,6 +21,7 @@ from turbofan.core.spec import (
     Combined,
     Length,
     Output,
+    StepSpec,
     StreamSpec,
     TaskSpec,
     TriggerSpec,
@@ -45,14 +46,17 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
         group = task.get_closest_mapped_task_group()
         max_delay_s = seconds(task.max_retry_delay)
         stream = getattr(task, "stream_options", None)
+        steps = _steps(task, priorities[task_id]) if stream else ()
+        pool = DEFAULT_POOL if steps else plain(instance.pool or DEFAULT_POOL)
         backoff = task.retry_exponential_backoff
         clears = markers.target(task)
         yield TaskSpec(
             task_id=task_id,
             upstream=tuple(sorted(task.upstream_task_ids)),
             trigger_rule=plain(task.trigger_rule),
-            pool=plain(instance.pool or DEFAULT_POOL),
-            pool_slots=instance.pool_slots,
+            pool=pool,
+            pool_slots=1 if steps else instance.pool_slots,
+            further_pools={} if steps else _further_pools(task, pool),
             priority=max(-MAX_INT, min(instance.priority_weight, MAX_INT)),
             queue=plain(instance.queue or conf.get("operators", "default_queue")),
             max_active_tis_per_dag=_max_active_tis(task),
@@ -71,7 +75,8 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
             on_failure_fail_dagrun=_fails_run(task),
             setups=setups.get(task_id, ()),
             length=stream.shards if stream and stream.shards > 1 else _length(task, group),
-            stream=stream and StreamSpec(stream.concurrency),
+            stream=stream
+            and StreamSpec(stream.concurrency, steps, tuple(task.stream_inputs), task.eager_input),
             mapped_group=None if group is None else group.group_id,
             is_empty=_is_empty(task) and not (clears and clears.is_rendered),
             can_skip=task.inherits_from_skipmixin or issubclass(task.operator_class, SkipMixin),
@@ -87,6 +92,28 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
             group=task.task_group.group_id if task.task_group else None,
             details=_details(task),
         )
+
+
+def _steps(stream: Any, priority: int) -> tuple[StepSpec, ...]:
+    """A pipeline's task instance holds no slots of its own, but for one of `default_pool`."""
+    steps = []
+    for name, task in stream.stream_steps.items():
+        instance = policies.placed(task, priority)
+        pool = plain(instance.pool or DEFAULT_POOL)
+        pools = {pool: instance.pool_slots, **_further_pools(task, pool)}
+        steps.append(StepSpec(name, pools, task.operator_name))
+    return tuple(steps)
+
+
+def _further_pools(task: Any, pool: str) -> dict[str, int]:
+    pools = (task.executor_config or {}).get("turbofan", {}).get("pools", {})
+    if pool in pools:
+        raise Refused(
+            f"Task {task.task_id!r} names its own pool {pool!r} among its further pools. "
+            "Remove it there, and give its slots as pool_slots.",
+            task.task_id,
+        )
+    return {plain(name): pools[name] for name in sorted(pools)}
 
 
 def _weight_rule(task: Any) -> str:
@@ -142,6 +169,12 @@ def _length_of(value: Any, task_id: str) -> Length:
         case ZipXComArg():
             parts = tuple(_length_of(arg, task_id) for arg in value.args)
             return Combined("longest" if is_arg_set(value.fillvalue) else "shortest", parts)
+    if hasattr(value, "size") and isinstance(value, XComArg):
+        raise Refused(
+            f"Task {task_id!r} is mapped over batch(), which only a stream can take. "
+            "Use .stream() in place of .expand().",
+            task_id,
+        )
     if isinstance(value, XComArg) or not hasattr(value, "__len__"):
         raise Refused(
             f"Task {task_id!r} is mapped over a {type(value).__name__}, whose length cannot be "
