@@ -1,22 +1,77 @@
-"""The publisher and the consumer on real brokers, without the rest of the product."""
+"""The publisher and the Celery worker on real brokers, without the rest of the product."""
 
-import asyncio
 import itertools
+import os
 import socket
+import ssl
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
-from tests.support.servers import PASSWORD, RabbitMQ, Redis
-from tests.support.waiting import wait_for
+from tests.support.servers import PASSWORD, RabbitMQ, Redis, Sentinel
+from tests.support.waiting import free_port, wait_for
 from turbofan import clock
 from turbofan.core.spec import DagSource
+from turbofan.errors import Invalid
 from turbofan.executors.broker import Broker
-from turbofan.executors.consumer import QueueConsumer
 from turbofan.executors.publisher import Publisher
 from turbofan.protocol.work import InstanceKey, Start
 from turbofan.settings import Settings
 
+OPTION = "AIRFLOW__CELERY_BROKER_TRANSPORT_OPTIONS__"
 _numbers = itertools.count()
+
+
+class Ends(ExitStack):
+    """A publisher, and workers in processes of their own."""
+
+    def __init__(self, folder, url, env=None):
+        super().__init__()
+        self._folder = folder
+        self._env = {"TURBOFAN_BROKER_URL": url, "AIRFLOW_HOME": str(folder), **(env or {})}
+        self._publisher = self.enter_context(closing(Publisher(Settings.load(self._env))))
+
+    def publish(self, queue):
+        now, attempt = clock.now(), f"a{next(_numbers)}"
+        key, source = InstanceKey("dag", "run", "task"), DagSource("bundle", "dag.py")
+        self._publisher.send(Start(attempt, key, 1, queue, source, now, now, now))
+        return attempt
+
+    def taker(self, queues, concurrency):
+        taker = Taker(self._folder / str(next(_numbers)), queues, concurrency, self._env)
+        return self.enter_context(closing(taker))
+
+
+class Taker:
+    def __init__(self, folder, queues, concurrency, env):
+        self.folder = folder
+        folder.mkdir()
+        (folder / "taken").touch()
+        program = [sys.executable, Path(__file__).with_name("taker.py")]
+        with (folder / "output").open("w") as output:
+            self.process = subprocess.Popen(
+                [*program, folder, queues, str(concurrency)], env=os.environ | env, stderr=output
+            )
+
+    @property
+    def output(self):
+        return (self.folder / "output").read_text()
+
+    @property
+    def taken(self):
+        assert self.process.poll() is None, self.output
+        return (self.folder / "taken").read_text().split()
+
+    def finish(self, attempt="all"):
+        (self.folder / attempt).touch()
+
+    def close(self):
+        self.finish()
+        self.process.terminate()
+        assert self.process.wait(60) == 0, self.output
 
 
 @pytest.fixture(scope="module", params=[Redis, pytest.param(RabbitMQ, marks=pytest.mark.slow)])
@@ -26,98 +81,88 @@ def broker(request):
 
 
 @pytest.fixture
-def settings(broker):
-    return Settings.load({"TURBOFAN_BROKER_URL": broker.url})
+def ends(broker, tmp_path):
+    with Ends(tmp_path, broker.url) as ends:
+        yield ends
 
 
-@pytest.fixture
-def publish(settings):
-    publisher = Publisher(settings)
+def test_a_full_worker_leaves_messages_to_others_and_goes_on_when_it_has_room(ends):
+    small = ends.taker("a,b", 2)
+    sent = [ends.publish(queue) for queue in "ab" * 3]
+    wait_for(lambda: len(small.taken) == 2)
+    large = ends.taker("a,b", 4)
+    wait_for(lambda: len(large.taken) == 4)
+    assert set(small.taken + large.taken) == set(sent)
 
-    def publish(queue):
-        now = clock.now()
-        key, source = InstanceKey("dag", "run", "task"), DagSource("bundle", "dag.py")
-        publisher.send(start := Start(f"a{next(_numbers)}", key, 1, queue, source, now, now, now))
-        return start
-
-    yield publish
-    publisher.close()
-
-
-class Taker:
-    def __init__(self, settings, queues, concurrency, finish_at_once=False):
-        self._finish_at_once = finish_at_once
-        self.running = {}
-        self.taken = []
-        self.peak = 0
-        self.connected = asyncio.Event()
-        self.connected.set()
-        consumer = QueueConsumer(Broker(settings), queues, concurrency, self._start, self.connected)
-        self.task = asyncio.create_task(consumer.run())
-
-    def _start(self, start):
-        self.taken.append(start)
-        gone = self.running[start.attempt] = asyncio.get_running_loop().create_future()
-        self.peak = max(self.peak, len(self.running))
-        if self._finish_at_once:
-            self.finish_one()
-        return gone
-
-    def finish_one(self):
-        self.running.popitem()[1].set_result(None)
+    sent += [ends.publish(queue) for queue in "ab" * 10]
+    for finished in range(1, 21):
+        small.finish(small.taken[finished - 1])
+        wait_for(lambda: len(small.taken) == finished + 2)  # noqa: B023
+    assert sorted(small.taken + large.taken, key=sent.index) == sent
 
 
-async def until(condition):
-    await asyncio.to_thread(wait_for, condition, 30)
+def test_one_slot_is_never_stalled_and_both_ends_outlast_the_broker(broker, ends, caplog):
+    taker = ends.taker("c", 1)
+    taker.finish()
+    sent = [ends.publish("c") for _ in range(200)]
+    wait_for(lambda: taker.taken == sent)
+
+    broker.stop()
+    during = ends.publish("c")
+    wait_for(lambda: "Tasks wait" in caplog.text and "Trying again" in taker.output)
+    broker.start()
+    wait_for(lambda: during in taker.taken)
+    assert PASSWORD not in caplog.text + taker.output
 
 
-def test_a_full_worker_leaves_messages_to_others_and_goes_on_when_it_has_room(settings, publish):
-    async def scenario():
-        small = Taker(settings, ["a", "b"], 2)
-        sent = [publish(queue) for queue in "ab" * 3]
-        await until(lambda: len(small.taken) == 2)
-        large = Taker(settings, ["a", "b"], 4)
-        await until(lambda: len(large.taken) == 4)
-        assert set(small.taken + large.taken) == set(sent)
-
-        for start in [publish(queue) for queue in "ab" * 10]:
-            sent.append(start)
-            small.finish_one()
-            await until(lambda: len(small.running) == 2)
-        assert sorted(small.taken + large.taken, key=sent.index) == sent
-        assert (small.peak, large.peak) == (2, 4)
-
-    asyncio.run(scenario())
+def carries_attempts(ends):
+    taker = ends.taker("d", 2)
+    taker.finish()
+    sent = {ends.publish("d") for _ in range(5)}
+    return wait_for(lambda: set(taker.taken) == sent, 120)
 
 
-def test_attempts_that_end_at_once_do_not_stall_a_worker_with_one_slot(settings, publish):
-    async def scenario():
-        taker = Taker(settings, ["d"], 1, finish_at_once=True)
-        sent = [publish("d") for _ in range(200)]
-        await until(lambda: taker.taken == sent)
-
-    asyncio.run(scenario())
+def test_sentinel_leads_to_the_broker_also_when_the_first_sentinel_is_down(tmp_path):
+    with Redis() as master, Sentinel(master) as sentinel:
+        url = f"{sentinel.url.replace(str(sentinel.port), str(free_port()))};{sentinel.url}"
+        with Ends(tmp_path, url, {f"{OPTION}MASTER_NAME": "main"}) as ends:
+            assert carries_attempts(ends)
 
 
-def test_both_ends_outlast_the_broker_and_keep_its_password_to_themselves(
-    broker, settings, publish, caplog
-):
-    async def scenario():
-        taker = Taker(settings, ["c"], 5)
-        before = publish("c")
-        await until(lambda: taker.taken == [before])
-        broker.stop()
-        during = publish("c")
-        await until(lambda: "Tasks wait" in caplog.text and "Trying again" in caplog.text)
-        broker.start()
-        await until(lambda: during in taker.taken)
+@pytest.mark.slow
+def test_sqs_carries_attempts(tmp_path, monkeypatch):
+    from tests.support.aws import KEY, REGION, SECRET, Aws
 
-    asyncio.run(scenario())
-    assert PASSWORD not in caplog.text
+    with Aws() as aws:
+        for name, value in aws.env.items():
+            monkeypatch.setenv(name, value)
+        options = {"REGION": REGION, "IS_SECURE": "False", "WAIT_TIME_SECONDS": "1"}
+        env = {OPTION + name: value for name, value in options.items()}
+        with Ends(tmp_path, f"sqs://{KEY}:{SECRET}@127.0.0.1:{aws.port}", env) as ends:
+            assert carries_attempts(ends)
 
 
-def test_a_silent_connection_is_probed_so_that_a_vanished_broker_is_noticed(broker, settings):
-    with Broker(settings).connect() as connection:
+def connection_to(url):
+    return Broker(Settings.load({"TURBOFAN_BROKER_URL": url})).app.connection_for_read()
+
+
+def test_tls_options_in_a_url_get_each_transports_names_and_keep_the_verification():
+    assert connection_to("amqps://127.0.0.1/?ssl_ca_certs=/ca.pem").ssl == {
+        "ca_certs": "/ca.pem",
+        "cert_reqs": ssl.CERT_REQUIRED,
+        "server_hostname": "127.0.0.1",
+    }
+    assert connection_to("rediss://127.0.0.1/0?ssl_ca_certs=/ca.pem").ssl == {
+        "ssl_ca_certs": "/ca.pem",
+        "ssl_cert_reqs": ssl.CERT_REQUIRED,
+        "ssl_check_hostname": True,
+    }
+    with pytest.raises(Invalid, match=r"has ssl_ca_cert\. Use: ssl_ca_certs"):
+        connection_to("amqps://127.0.0.1/?ssl_ca_cert=/ca.pem")
+
+
+def test_a_silent_connection_is_probed_so_that_a_vanished_broker_is_noticed(broker):
+    with connection_to(broker.url) as connection:
         if isinstance(broker, Redis):
             sock = connection.channel().client.connection_pool.get_connection()._sock
         else:

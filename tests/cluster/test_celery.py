@@ -3,8 +3,11 @@
 import asyncio
 import base64
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 import redis
 
@@ -15,7 +18,6 @@ from tests.support.commands import Commands
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 from turbofan.errors import Invalid, Stale
-from turbofan.executors.broker import unpack
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol import commands, work
 from turbofan.protocol.link import Link
@@ -163,6 +165,27 @@ def test_a_full_worker_takes_no_more_and_messages_may_be_lost_or_repeated(site):
     assert sorted(note.name.split("-")[1] for note in run.began()) == list("01234")
 
 
+def test_celerys_own_tools_see_a_worker_and_its_task_and_can_drain_it(site):
+    worker = site.cluster.work("--queues", "solo", env={"TURBOFAN_SHUTDOWN_GRACE_S": "200"})
+    node = f"turbofan-{worker.pid}@{ProcessId.of().hostname}"
+    run = Run(site, "held_solo", "inspected")
+    wait_for(run.began)
+
+    def celery(*args):
+        command = [sys.executable, "-m", "celery", "-A", "turbofan.executors.app", *args]
+        env = worker.machine.env | {"CELERY_BROKER_URL": "memory://"}
+        return subprocess.run(command, env=env, capture_output=True, text=True).stdout
+
+    (active,) = json.loads(celery("inspect", "active", "--json", "-d", node, "-t", "30"))[node]
+    assert (active["name"], active["args"][0]["key"]["run_id"]) == ("turbofan.start", "inspected")
+    celery("control", "shutdown", "-d", node)  # which Celery does not answer
+    wait_for(lambda: "Stopping" in (worker.machine.folder / "worker.log").read_text())
+    assert [(task["state"], task["try_number"]) for task in run.finish()["tasks"]] == [
+        ("success", 1)
+    ]
+    assert worker.wait(60) == 0
+
+
 class Stranger:
     """A worker of the test's own, which has the token but no task."""
 
@@ -179,7 +202,8 @@ class Stranger:
 def test_a_workers_token_opens_no_command_and_an_attempt_has_one_holder(site):
     def waiting_start():
         message = site.redis.rpop("turbofan:turbofan.gpu")
-        return message and unpack(base64.b64decode(json.loads(message)["body"]))
+        body = message and json.loads(base64.b64decode(json.loads(message)["body"]))
+        return body and msgspec.convert(body[0][0], work.Start)
 
     def push(attempt, run_id):
         names = {"dag_id": "held_gpu", "run_id": run_id, "task_id": "held", "map_index": -1}

@@ -1,6 +1,7 @@
 """Two servers and two workers under faults, judged by times that the tasks record themselves."""
 
 import itertools
+import os
 import random
 import socket
 import time
@@ -13,7 +14,7 @@ import pytest
 from tests.support import replay
 from tests.support.cluster import Cluster
 from tests.support.commands import Commands
-from tests.support.servers import Postgres, RabbitMQ, Redis
+from tests.support.servers import PgBouncer, Postgres, RabbitMQ, Redis
 from tests.support.waiting import wait_for
 from turbofan.protocol.commands import GetWorkers
 
@@ -204,16 +205,17 @@ def restart_database(chaos):
 
 
 @contextmanager
-def started(folder, broker):
+def started(folder, broker, pooled=False):
     with ExitStack() as stack:
         postgres = stack.enter_context(Postgres(durable=True))
         stack.enter_context(broker)
-        cluster = stack.enter_context(Cluster(folder, postgres.new_database(), broker.url))
+        pooler = stack.enter_context(PgBouncer(postgres)) if pooled else postgres
+        cluster = stack.enter_context(Cluster(folder, pooler.new_database(), broker.url))
         yield Chaos(cluster, postgres, broker)
 
 
-def endure(folder, broker, faults):
-    with started(folder, broker) as chaos:
+def endure(folder, broker, faults, pooled=False):
+    with started(folder, broker, pooled) as chaos:
         anchor = replay.trigger(chaos.api, "anchor", dag_run_id="long")
         wait_for(lambda: chaos.ticking("anchor"))
         for fault in faults:
@@ -227,6 +229,8 @@ def endure(folder, broker, faults):
 
 
 FAULTS = [freeze_leader, restart_database, kill_leader, restart_broker, kill_worker, freeze_worker]
+EVERY_FAULT = [*FAULTS, kill_standby, freeze_standby, freeze_leaders_scheduler]
+ROUND = 50
 
 
 @pytest.mark.timeout(600)
@@ -235,9 +239,24 @@ def test_no_run_is_lost_and_no_limit_exceeded(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_same_through_pgbouncer(tmp_path):
+    endure(tmp_path, Redis(), FAULTS, pooled=True)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(0)
+@pytest.mark.skipif("CHAOS_FAULTS" not in os.environ, reason="takes hours: make test-chaos")
+def test_the_same_through_pgbouncer_for_very_many_faults(tmp_path):
+    faults = random.Random(1).choices(EVERY_FAULT, k=int(os.environ["CHAOS_FAULTS"]))
+    # In rounds, since each fault makes the test read all the times that its round has recorded.
+    for first in range(0, len(faults), ROUND):
+        endure(tmp_path / str(first), Redis(), faults[first : first + ROUND], pooled=True)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("broker", [Redis, RabbitMQ])
 def test_the_same_under_every_fault_in_any_order(tmp_path, broker):
-    faults = [*FAULTS, kill_standby, freeze_standby, freeze_leaders_scheduler] * 2
+    faults = EVERY_FAULT * 2
     random.Random(broker.__name__).shuffle(faults)
     endure(tmp_path, broker(), faults)
 

@@ -161,6 +161,26 @@ class Redis(_Server):
         return subprocess.Popen([self._program, *options, "--save", ""], cwd=self.folder, **streams)
 
 
+class Sentinel(_Server):
+    """Watches one Redis, under the name `main`."""
+
+    def __init__(self, master):
+        super().__init__()
+        self._master = master
+        self.url = f"sentinel://:{PASSWORD}@127.0.0.1:{self.port}/0"
+
+    def create(self):
+        (self.folder / "sentinel.conf").write_text(
+            f"bind 127.0.0.1\nport {self.port}\n"
+            f"sentinel monitor main 127.0.0.1 {self._master.port} 1\n"
+            f"sentinel auth-pass main {PASSWORD}\n"
+        )
+
+    def launch(self, **streams):
+        command = [self._master._program, "sentinel.conf", "--sentinel"]
+        return subprocess.Popen(command, cwd=self.folder, **streams)
+
+
 class RabbitMQ(_Server):
     def __init__(self):
         # Debian's /usr/sbin/rabbitmq-server is a wrapper that starts the machine's own node.

@@ -1,121 +1,128 @@
-"""Takes attempts from the broker for a remote worker.
+"""The Celery worker inside `turbofan worker`.
 
-This is kombu, Celery's own messaging layer, without Celery's pool of processes: the attempts
-run in the worker's warm ones. A message is acknowledged as soon as it is taken. The scheduler
-sends again whatever nobody claims, so no broker timeout has to outlast a task.
+Celery runs in a thread, and owns the connection, the prefetch, remote control and events. Its one
+task hands an attempt to our worker, whose warm processes run it, and waits in a thread of Celery's
+pool until the attempt is gone. So Celery's count of busy threads is the count of attempts.
+
+Celery may lose a message or deliver it twice, as it does when a task outlasts a broker's timeout.
+Neither matters: the scheduler sends again what nobody claims, and grants one claim.
 """
 
 import asyncio
 import logging
+import os
+import socket
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
 import msgspec
+from celery.worker import WorkController, state
 
-from turbofan.executors.broker import Broker, queue_name, unpack
+from turbofan.errors import Unavailable
+from turbofan.executors.broker import TASK, Broker, queue_name
 from turbofan.protocol.work import Start
 
 log = logging.getLogger(__name__)
 
-POLL_S = 1
-RETRY_S = 1
+CLOSE_TIMEOUT_S = 5
 
 
-class QueueConsumer:
+class _Controller(WorkController):  # type: ignore[misc]
+    while_draining: Callable[[], None]
+
+    def stop(self, in_sighandler: bool = False, exitcode: int | None = None) -> None:
+        """Every orderly end comes here, also `celery control shutdown`."""
+        self.exitcode = exitcode
+        # The rest of Celery's shutdown sets a timeout for every new socket of this process, so
+        # it waits until our worker starts no more processes.
+        try:
+            self.consumer.stop()
+        finally:
+            self.while_draining()
+        super().stop(in_sighandler, exitcode)
+
+
+class Consumer:
+    """One for a process, since Celery keeps its state in modules."""
+
     def __init__(
         self,
         broker: Broker,
         queues: Sequence[str],
         concurrency: int,
         start: Callable[[Start], asyncio.Future[None]],
-        connected: asyncio.Event,
     ) -> None:
-        """`start` returns a future that ends with the attempt. Nothing is taken unless
-        `connected` is set: another worker may be able to claim what this one could not."""
-        self._broker = broker
-        self._queues = queues
+        """`start` returns a future that ends with the attempt."""
         self._start = start
-        self._connected = connected
-        self._free = concurrency
-        self._changed = threading.Condition()
-        self._stopped = False
-        self._is_failing = False
+        self._loop = asyncio.get_running_loop()
+        self._has_stopped = asyncio.Event()
+        self._may_close = threading.Event()
+        self._greeting = f"Taking tasks of queue {', '.join(queues)} from {broker.name}"
+
+        def start_attempt(order: Any) -> None:
+            self._hand_over(order)
+
+        broker.app.set_default()
+        broker.app.task(start_attempt, name=TASK, shared=False)
+        self._controller = _Controller(
+            app=broker.app,
+            hostname=f"turbofan-{os.getpid()}@{socket.gethostname()}",
+            queues=[queue_name(queue) for queue in queues],
+            concurrency=concurrency,
+            pool_cls="threads",
+            # Workers have nothing to learn from each other, and asking delays the start.
+            without_mingle=True,
+            without_gossip=True,
+            ready_callback=lambda _: log.info("%s", self._greeting),
+        )
+        self._controller.while_draining = self._while_draining
+        # A daemon, since a broker that hangs must not hold up the exit.
+        self._thread = threading.Thread(target=self._run_celery, name="celery", daemon=True)
 
     async def run(self) -> None:
-        """Take attempts until cancelled."""
-        self._loop = asyncio.get_running_loop()
-        # A daemon, since kombu blocks, and a broker that hangs must not hold up the exit.
-        threading.Thread(target=self._keep_consuming, name="broker", daemon=True).start()
+        """Take attempts until cancelled, or until Celery stops by itself."""
+        self._thread.start()
         try:
-            await asyncio.Future()
+            await self._has_stopped.wait()
         finally:
-            with self._changed:
-                self._stopped = True
-                self._changed.notify()
+            state.should_stop = 0
+            if self._controller.hub:
+                self._controller.hub.call_soon(lambda: None)  # wakes it to see that
 
-    def _keep_consuming(self) -> None:
-        while not self._stopped:
-            connection = None
-            try:
-                connection = self._broker.connect()
-                self._consume(connection)
-                connection.release()
-            except Exception as error:
-                if not self._is_failing and not self._stopped:
-                    cause = self._broker.explain(error)
-                    log.warning("No broker at %s (%s). Trying again.", self._broker.name, cause)
-                self._is_failing = True
-                if connection:
-                    with suppress(Exception):
-                        connection.collect()
-                with self._changed:
-                    self._changed.wait_for(lambda: self._stopped, RETRY_S)
+    async def close(self) -> None:
+        """Call it when no attempt is left. Raises `Unavailable` if Celery ended by an error."""
+        self._may_close.set()
+        if self._thread.is_alive():
+            await asyncio.to_thread(self._thread.join, CLOSE_TIMEOUT_S)
+        if self._controller.exitcode:
+            raise Unavailable("Celery stopped after an error, which is logged above.")
 
-    def _consume(self, connection: Any) -> None:
-        arrived: list[Any] = []
-        queues = [self._broker.app.amqp.queues[queue_name(queue)] for queue in self._queues]
-        consumer = connection.Consumer(queues, connection.channel(), on_message=arrived.append)
-        consumer.qos(prefetch_count=1)
-        log.info("Taking tasks of queue %s from %s", ", ".join(self._queues), self._broker.name)
-        self._is_failing = False
-        while not self._stopped:
-            with self._changed:
-                if not self._changed.wait_for(self._has_room, POLL_S / 5):
-                    continue
-            consumer.consume()
-            with suppress(TimeoutError):
-                connection.drain_events(timeout=POLL_S)
-            taken = []
-            while arrived and self._has_room():
-                taken.append(arrived.pop(0))
-                self._take(taken[-1].body)
-            if not self._has_room():
-                # Before the acknowledgement, which RabbitMQ answers with the next message.
-                consumer.cancel()
-            for message in taken:
-                message.ack()
-            while arrived:
-                arrived.pop().requeue()
-
-    def _has_room(self) -> bool:
-        return self._free > 0 and self._connected.is_set() and not self._stopped
-
-    def _take(self, body: bytes | str) -> None:
+    def _run_celery(self) -> None:
         try:
-            start = unpack(body)
-        except msgspec.DecodeError as error:
+            self._controller.start()
+        finally:
+            self._tell_stopped()
+
+    def _while_draining(self) -> None:
+        self._tell_stopped()
+        self._may_close.wait()
+
+    def _tell_stopped(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._has_stopped.set)
+
+    def _hand_over(self, order: Any) -> None:
+        async def attempt() -> None:
+            await self._start(start)
+
+        try:
+            start = msgspec.convert(order, Start)
+        except msgspec.ValidationError as error:
             log.error("Dropped a message that no scheduler of this release sent: %s", error)
             return
-        self._adjust(-1)
-        self._loop.call_soon_threadsafe(self._begin, start)
-
-    def _begin(self, start: Start) -> None:
-        if not self._stopped:
-            self._start(start).add_done_callback(lambda _: self._adjust(+1))
-
-    def _adjust(self, slots: int) -> None:
-        with self._changed:
-            self._free += slots
-            self._changed.notify()
+        if not self._may_close.is_set():
+            with suppress(CancelledError):
+                asyncio.run_coroutine_threadsafe(attempt(), self._loop).result()

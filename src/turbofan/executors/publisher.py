@@ -5,7 +5,9 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from turbofan.executors.broker import TASK, Broker, pack, queue_name
+import msgspec
+
+from turbofan.executors.broker import TASK, Broker, queue_name
 from turbofan.protocol.work import Start
 from turbofan.settings import Settings
 
@@ -70,7 +72,7 @@ class Publisher:
             self._connection = self._broker.connect()
         self._broker.app.send_task(
             TASK,
-            pack(start),
+            [msgspec.to_builtins(start)],
             queue=queue_name(start.queue),
             connection=self._connection,
             argsrepr=f"{start.key.dag_id}.{start.key.task_id}",

@@ -1,4 +1,4 @@
-"""A remote worker: the ordinary one, with a broker for its attempts and a server for the rest."""
+"""A remote worker: the ordinary one, with Celery for its attempts and a server for the rest."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from turbofan.errors import Invalid
 from turbofan.executors.broker import Broker
-from turbofan.executors.consumer import QueueConsumer
+from turbofan.executors.consumer import Consumer
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol.link import Link
 from turbofan.protocol.remote import TOKEN_SETTING, Servers, worker_token
@@ -55,8 +55,15 @@ async def work(
             order = replace(order, source=replace(order.source, root=str(dags)))
         return worker.start(order)
 
+    async def consume() -> None:
+        # A worker that cannot join must take no message.
+        await link.connected.wait()
+        await consumer.run()
+
     async def until_drained() -> None:
-        await signals.get()
+        signalled = asyncio.create_task(signals.get())
+        await asyncio.wait([signalled, consuming], return_when=asyncio.FIRST_COMPLETED)
+        signalled.cancel()
         consuming.cancel()
         log.info(
             "Stopping. Running tasks have %.0f s to finish; a second signal ends them.", grace_s
@@ -65,11 +72,11 @@ async def work(
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         await worker.stop("its worker stopped")
 
+    consumer = Consumer(broker, queues, concurrency, start)
     zygote = Zygote(settings)
     try:
         worker = Worker(settings, info, link, zygote)
-        consumer = QueueConsumer(broker, queues, concurrency, start, link.connected)
-        consuming = asyncio.create_task(consumer.run())
+        consuming = asyncio.create_task(consume())
         jobs = [asyncio.create_task(worker.run()), asyncio.create_task(until_drained())]
         done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
         for job in (consuming, *jobs):
@@ -78,3 +85,4 @@ async def work(
         done.pop().result()
     finally:
         await zygote.close()
+        await consumer.close()

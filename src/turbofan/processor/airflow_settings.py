@@ -50,7 +50,7 @@ _ACTING = {
     **dict.fromkeys(
         (
             *("aws_batch_executor", "aws_ecs_executor", "aws_lambda_executor", "callbacks"),
-            *("celery_broker_transport_options", "celery_kubernetes_executor", "cli"),
+            *("celery_kubernetes_executor", "cli"),
             *("celery_result_backend_transport_options", "connection_test", "edge"),
             *("execution_api", "fab", "keycloak_auth_manager", "kubernetes_executor"),
             *("local_kubernetes_executor", "profiling", "sdk", "webserver"),

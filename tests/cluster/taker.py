@@ -1,0 +1,33 @@
+"""The Celery worker alone, as a program: `taker.py FOLDER QUEUES CONCURRENCY`.
+
+It notes each attempt in `FOLDER/taken`, and holds it until `FOLDER/ATTEMPT` or `FOLDER/all` exists.
+"""
+
+import asyncio
+import logging
+import signal
+import sys
+from pathlib import Path
+
+from turbofan.executors.broker import Broker
+from turbofan.executors.consumer import Consumer
+from turbofan.settings import Settings
+
+
+async def main(folder, queues, concurrency):
+    async def hold(start):
+        with (folder / "taken").open("a") as file:
+            print(start.attempt, file=file)
+        while not any((folder / name).exists() for name in (start.attempt, "all")):
+            await asyncio.sleep(0.02)
+
+    consumer = Consumer(Broker(Settings.load()), queues, concurrency, hold)
+    running = asyncio.create_task(consumer.run())
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
+    await asyncio.wait([running])
+    await consumer.close()
+
+
+if __name__ == "__main__":
+    logging.basicConfig()
+    asyncio.run(main(Path(sys.argv[1]), sys.argv[2].split(","), int(sys.argv[3])))
