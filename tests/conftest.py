@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 from tests.support.product import Product
 from tests.support.stores import database, postgres, store_settings  # noqa: F401
+
+# These tests are not a team's tests of its DAGs. Those that import Airflow patch it themselves.
+os.environ["TURBOFAN_TESTING"] = "off"
 
 
 @pytest.fixture

@@ -20,6 +20,8 @@ ATTEMPT_FIELD = "turbofan.attempt"
 """In a request's context carrier, names the trigger that asks."""
 RESULT_FIELD = "turbofan.result"
 """In a `SucceedTask`, the `SetXCom` of the return value."""
+POST_MORTEM = "TURBOFAN_POST_MORTEM"
+"""In the zygote's environment, has a task that fails open a debugger."""
 UNANSWERED = frozenset({"SetRenderedFields", "SetRenderedMapIndex"})
 """Requests that are only for display, so that a task need not wait for their commit."""
 ENDINGS = frozenset(

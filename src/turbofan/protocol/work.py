@@ -39,6 +39,8 @@ class WorkerInfo(Struct, frozen=True):
     """After this long without contact, the scheduler takes the worker's attempts as lost."""
     dialect: int = 3
     """What a remote worker gives the DAG files that could be either Airflow's."""
+    has_guest: bool = False
+    """It hands its tasks to a test's process. See `bridge.testing`."""
 
 
 class Welcome(Struct, frozen=True):

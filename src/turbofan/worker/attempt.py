@@ -12,6 +12,7 @@ import msgspec
 
 from turbofan import clock
 from turbofan.core.outcomes import Failed, Outcome
+from turbofan.core.reasons import Ref
 from turbofan.errors import Invalid, TurbofanError, Unavailable
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol import control
@@ -38,6 +39,7 @@ from turbofan.worker.process.outcomes import HITL_REQUESTS, HUMAN_IN_THE_LOOP, o
 from turbofan.worker.process.process import Process, describe_exit, to_own_log
 from turbofan.worker.process.sdk_server import Body, refuse
 from turbofan.worker.process.start_gate import Permit
+from turbofan.worker.terminal import Terminal
 from turbofan.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -63,6 +65,7 @@ class SharedParts:
     """How long a task may go on after reporting its end."""
     callback_timeout_s: float
     watchdog: Watchdog
+    terminal: Terminal | None
 
 
 class AttemptRunner:
@@ -86,6 +89,7 @@ class AttemptRunner:
         self._hold_timer: asyncio.TimerHandle | None = None
         self._time_limit: asyncio.TimerHandle | None = None
         self._preparing: asyncio.Task[None] | None = None
+        self._prompting: asyncio.Task[str] | None = None
         self._timers: list[asyncio.TimerHandle] = []
         self._kill_cause: str | None = None
         self._finished = False
@@ -319,6 +323,11 @@ class AttemptRunner:
         if kind == "SetTimeLimit":
             self._set_time_limit(body["seconds"], body["cause"])
             return None
+        if kind == "Prompt":
+            return self._prompt(body["text"])
+        if kind == "LeavePrompt":
+            self._leave_prompt()
+            return None
         if kind == "CallbackFailed" and self._process:
             output = self._process.output
             output.drain()
@@ -333,6 +342,27 @@ class AttemptRunner:
         if kind in control.ENDINGS:
             return self._finish(outcome_of(body), body)
         return self._link.call(Request(self.id, body))
+
+    async def _prompt(self, text: str) -> Body:
+        """See `bridge.patches.debugger`. No time limit ends a task that somebody looks at."""
+        if (terminal := self._shared.terminal) and self._process and not self._kill_cause:
+            self._process.output.drain()
+            self._log.begin()
+            self._log.flush()
+            for timer in self._timers:
+                timer.cancel()
+            key = self._order.key
+            title = f"Debugging {Ref(key.dag_id, key.run_id, key.task_id, key.map_index)}"
+            self._prompting = asyncio.create_task(terminal.prompt(self.id, title, text))
+            if line := await self._prompting:
+                return {"line": line}
+            self._leave_prompt()
+        raise Unavailable("There is no terminal.")
+
+    def _leave_prompt(self) -> None:
+        if self._prompting and self._shared.terminal:
+            self._prompting.cancel()
+            self._shared.terminal.take_back(self.id)
 
     def _finish(self, outcome: Outcome, body: Body) -> Awaitable[None]:
         assert self._process
@@ -393,6 +423,7 @@ class AttemptRunner:
         return self._timers[-1]
 
     def _tidy(self) -> None:
+        self._leave_prompt()
         while self._timers:
             self._timers.pop().cancel()
         if self._permit:

@@ -18,11 +18,13 @@ from turbofan.protocol.messages import Order
 from turbofan.settings import Settings
 from turbofan.worker.attempt import AttemptRunner, SharedParts
 from turbofan.worker.bundles.bundles import Bundles
+from turbofan.worker.guest import GuestHosts, GuestZygote
 from turbofan.worker.logs.sink import Logs
 from turbofan.worker.parses.hosts import Hosts, Parse
 from turbofan.worker.parses.inputs import ParseInputs
 from turbofan.worker.planner import Planner
 from turbofan.worker.process.zygote import Zygote
+from turbofan.worker.terminal import Terminal
 from turbofan.worker.triggers import TriggerSupervisor
 from turbofan.worker.watchdog import Watchdog
 
@@ -46,6 +48,7 @@ class Worker:
         link: Link,
         zygote: Zygote,
         on_changes: Callable[[work.Changes], None] | None = None,
+        terminal: Terminal | None = None,
     ) -> None:
         self.info = info
         self.logs = Logs(settings, info, link)
@@ -56,7 +59,11 @@ class Worker:
         self._triggers = TriggerSupervisor(settings, link, zygote, self.bundles, self.logs)
         self._planner = Planner(zygote)
         max_idle = int(settings.number("TURBOFAN_MAX_IDLE_HOSTS", 8))
-        self._hosts = Hosts(info, link, zygote, self.bundles, max_idle)
+        self._hosts = (
+            GuestHosts(info, link, zygote, self.bundles, max_idle)
+            if isinstance(zygote, GuestZygote)
+            else Hosts(info, link, zygote, self.bundles, max_idle)
+        )
         self._shared = SharedParts(
             link,
             self._hosts,
@@ -69,6 +76,7 @@ class Worker:
                 "dag_processor", "dag_file_processor_timeout", 50
             ),
             watchdog=Watchdog(settings, info, link, zygote),
+            terminal=terminal,
         )
         self._attempts: dict[str, AttemptRunner] = {}
         self._running: set[asyncio.Future[None]] = set()

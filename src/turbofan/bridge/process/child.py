@@ -25,6 +25,8 @@ _CONNECTIONS = (CONTROL_FD, SDK_FD, 1, 2)
 _control: socket.socket
 descriptors: deque[int] = deque()
 """Those that came with the messages received so far."""
+guest_socket: Callable[[], socket.socket] | None = None
+"""Set in a test's process, which is no child of its worker. It gives the control socket."""
 
 
 class _Log:
@@ -71,19 +73,21 @@ def reconnect(given: Sequence[int]) -> None:
 
 
 def send(message: control.Message, fds: Sequence[int] = ()) -> None:
+    sock = guest_socket() if guest_socket else _control
     if fds:
-        socket.send_fds(_control, [control.frame(message)], fds)
+        socket.send_fds(sock, [control.frame(message)], fds)
     else:
-        _control.sendall(control.frame(message))
+        sock.sendall(control.frame(message))
 
 
-def receive() -> control.Message:
+def receive(sock: socket.socket | None = None) -> control.Message:
     """The worker's next message. Its death reads as `Leave`."""
+    sock = sock or _control
     try:
-        head, fds, _, _ = socket.recv_fds(_control, 4, 8)
+        head, fds, _, _ = socket.recv_fds(sock, 4, 8)
         descriptors.extend(fds)
-        head += read_exactly(_control, 4 - len(head))
-        return control.decode(read_exactly(_control, int.from_bytes(head, "big")))
+        head += read_exactly(sock, 4 - len(head))
+        return control.decode(read_exactly(sock, int.from_bytes(head, "big")))
     except (EOFError, ConnectionError):
         return control.Leave()
 
@@ -100,7 +104,7 @@ def read_exactly(sock: socket.socket, size: int) -> bytearray:
 
 def set_title(title: str) -> None:
     # On macOS this goes through the window server, and is slow.
-    if sys.platform == "linux":
+    if sys.platform == "linux" and not guest_socket:
         setproctitle(f"turbofan {title}")
 
 

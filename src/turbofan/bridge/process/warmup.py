@@ -45,6 +45,9 @@ def load_airflow(*, for_many: bool = False) -> None:
     del os.environ[sdk.WITHOUT_DATABASE_VARIABLE]
     _connect_sdk()
     patches.apply()
+    from turbofan.bridge.patches import debugger
+
+    debugger.install()
     for module in _COMMON_MODULES:
         importlib.import_module(module)
     _import_installed_plugins()
@@ -71,11 +74,12 @@ def load_airflow(*, for_many: bool = False) -> None:
 
 def _connect_sdk() -> None:
     from airflow.configuration import conf
-    from airflow.sdk.execution_time.supervisor import block_orm_access
     from airflow.sdk.log import configure_logging, reset_logging
 
+    from turbofan.bridge.patches import database
+
     conf.mask_secrets()
-    block_orm_access()
+    database.close()
     reset_logging()
     configure_logging(json_output=True, output=child.LOG, sending_to_supervisor=True)
 

@@ -24,7 +24,8 @@ def wanted_user(task: Any) -> str:
 
 def other_user(task: Any) -> str | None:
     """The user that the task must run as, unless this process has that user's id already."""
-    if not (user := wanted_user(task)):
+    # As in Airflow, `dag.test()` runs every task as the test's own user.
+    if child.guest_socket or not (user := wanted_user(task)):
         return None
     try:
         return None if pwd.getpwnam(user).pw_uid == os.geteuid() else user

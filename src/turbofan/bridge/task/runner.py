@@ -22,6 +22,7 @@ from turbofan.bridge.sdk import TaskInstanceState
 from turbofan.bridge.task import callbacks, impersonation, instance, termination
 from turbofan.bridge.task.instance import log
 from turbofan.bridge.task.reuse import Baseline
+from turbofan.core.spec import DagSource
 from turbofan.errors import Invalid, NotFound, TurbofanError
 from turbofan.protocol import control
 
@@ -46,7 +47,7 @@ def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> N
             baseline = Baseline()
         try:
             with task_runner.flush_spans():
-                went_well = _do(job, loaded, order)
+                went_well = do(job, loaded, order.source, order.root)
         except TurbofanError as error:
             child.send(
                 control.Unable(str(error), "parse" if isinstance(error, NotFound) else "spawn")
@@ -68,8 +69,9 @@ def _next_job(loaded: LoadedFile, order: control.ParseFile) -> control.Message:
     return message
 
 
-def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
-    key, source = job.key, order.source
+def do(job: control.Job, loaded: LoadedFile, source: DagSource, root: str) -> bool:
+    """Returns whether the job was a task that went well."""
+    key = job.key
     child.set_title(f"task {key.dag_id} {key.task_id} {key.run_id} {key.map_index}")
     dag = loaded.dags.get(key.dag_id)
     if dag is None:
@@ -80,7 +82,7 @@ def _do(job: control.Job, loaded: LoadedFile, order: control.ParseFile) -> bool:
     if key.task_id not in dag.task_dict:
         raise NotFound(f"DAG {key.dag_id!r} in {source.file} no longer has a task {key.task_id!r}.")
     task = dag.task_dict[key.task_id]
-    bundle = instance.PreparedBundle(source.bundle_name, source.bundle_version, Path(order.root))
+    bundle = instance.PreparedBundle(source.bundle_name, source.bundle_version, Path(root))
     details = instance.details(job.grant, bundle, source.file)
     ti = instance.make(details, task, bundle)
     if job.hooks:

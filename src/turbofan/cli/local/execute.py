@@ -20,6 +20,7 @@ from turbofan.core.states import RunState
 from turbofan.errors import NotFound
 from turbofan.protocol.commands import PoolSettings, PutPools, TriggerRun
 from turbofan.protocol.dags import OfferDags, ParsedFile
+from turbofan.worker.terminal import Terminal
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,17 @@ def execute(
     pools: tuple[PoolSettings, ...] = (),
     waived: re.Pattern[str] | None = None,
     dated_now: bool = False,
+    has_terminal: bool = True,
 ) -> Ending:
     """An empty `trigger.dag_id` stands for the only DAG there.
 
     Tasks whose ids are `waived` succeed without running. With `dated_now`, the logical date is
-    read after the parse, so that it is not before a `start_date=datetime.now()`.
+    read after the parse, so that it is not before a `start_date=datetime.now()`. With
+    `has_terminal`, a task's debugger reads this command's input.
     """
     watcher = Watcher(view)
-    session = Session(launch, watcher.on_changes)
+    terminal = Terminal(view.pause, view.resume) if has_terminal else None
+    session = Session(launch, watcher.on_changes, terminal)
 
     async def work() -> None:
         files = await DagFiles.parse(origin, session)
@@ -61,7 +65,7 @@ def execute(
             warn(f"Warning: {problem.splitlines()[0]}")
         offered = files.unambiguous()
         if waived:
-            offered = tuple(_waive(file, spec.dag_id, waived) for file in offered)
+            offered = tuple(waive(file, spec.dag_id, waived) for file in offered)
         watcher.expect(offered, trigger.only_task)
         await session.link.call(OfferDags(offered))
         if pools:
@@ -90,7 +94,7 @@ def execute(
     return Ending(reports, session.interrupted)
 
 
-def _waive(file: ParsedFile, dag_id: str, pattern: re.Pattern[str]) -> ParsedFile:
+def waive(file: ParsedFile, dag_id: str, pattern: re.Pattern[str]) -> ParsedFile:
     def emptied(task: TaskSpec) -> TaskSpec:
         if not pattern.fullmatch(task.task_id):
             return task

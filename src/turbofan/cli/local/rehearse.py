@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from turbofan.cli import lookup, options, store
-from turbofan.cli.local.run import use_path
+from turbofan.cli.local.run import PostMortem, use_path, use_post_mortem
 from turbofan.cli.options import Bundles, DagId, MapIndex, RunName, TaskId
 from turbofan.cli.output import say
 from turbofan.errors import Invalid, NotFound
@@ -42,6 +42,7 @@ def test_dag(
         ),
     ] = None,
     use_executor: Annotated[bool, typer.Option("--use-executor", hidden=True)] = False,
+    post_mortem: PostMortem = False,
 ) -> None:
     """Run a DAG once in this terminal, with its logs. The exit status is as for `turbofan run`."""
     from turbofan.cli.local.launch import launch
@@ -54,6 +55,7 @@ def test_dag(
         triggered_by="test",
     )
     waived = options.pattern(to_waive, "--mark-success-pattern") if to_waive else None
+    use_post_mortem(post_mortem)
     use_path(file)
     with launch(store.settings()) as launched:
         from turbofan.cli.local.execute import execute
@@ -89,6 +91,7 @@ def test_task(
         str | None, typer.Option(metavar="JSON", help="Environment variables to set.")
     ] = None,
     map_index: MapIndex = -1,
+    post_mortem: PostMortem = False,
 ) -> None:
     """Run one task in this terminal, whatever its dependencies, and keep no record of it."""
     from turbofan.cli.local.launch import launch
@@ -99,6 +102,7 @@ def test_task(
         os.environ.update(environ)
     except (TypeError, ValueError, OSError):
         raise Invalid("--env-vars must map the names of variables to strings.") from None
+    use_post_mortem(post_mortem)
     use_path(file)
     with launch(store.settings()) as launched:
         from turbofan.cli.local.execute import execute

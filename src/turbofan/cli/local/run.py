@@ -1,5 +1,6 @@
 """`turbofan run`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,10 @@ from turbofan.cli import options
 from turbofan.cli.output import show_json
 from turbofan.errors import Invalid, NotFound
 from turbofan.settings import Settings, use_dags_at
+
+PostMortem = Annotated[
+    bool, typer.Option("--post-mortem", help="Open a debugger where a task raises its error.")
+]
 
 
 def run(
@@ -29,6 +34,7 @@ def run(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the result as JSON, and the rest on stderr.")
     ] = False,
+    post_mortem: PostMortem = False,
 ) -> None:
     """Run one DAG from a file or folder to its end.
 
@@ -36,6 +42,9 @@ def run(
     it was interrupted.
     """
     settings = Settings.load()
+    if post_mortem and not os.isatty(0):
+        raise Invalid("--post-mortem needs a terminal. `turbofan dags test` also reads a pipe.")
+    use_post_mortem(post_mortem)
     use_path(path)
     run_conf = options.json_object(conf, "--conf")
     sizes = dict(map(_pool_size, pool or ()))
@@ -60,6 +69,7 @@ def run(
             view_for(display),
             pools,
             dated_now=logical_date is None,
+            has_terminal=os.isatty(0),
         )
     for report in reversed(ending.reports):
         report.summarize(display, interrupted=ending.interrupted)
@@ -78,6 +88,14 @@ def use_path(path: Path | None) -> None:
     if path:
         require_path(path)
         use_dags_at(path)
+
+
+def use_post_mortem(is_wanted: bool) -> None:
+    """Call it before `launch` too."""
+    if is_wanted:
+        from turbofan.protocol.control import POST_MORTEM
+
+        os.environ[POST_MORTEM] = "1"
 
 
 def _pool_size(text: str) -> tuple[str, int]:

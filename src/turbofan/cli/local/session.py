@@ -23,7 +23,9 @@ from turbofan.protocol.work import Changes, WorkerInfo
 from turbofan.scheduler.leadership import Candidate
 from turbofan.store.database import Database
 from turbofan.store.queries.runs import RUNS, RunRecord
+from turbofan.worker.guest import GuestZygote
 from turbofan.worker.planner import StandalonePlanner
+from turbofan.worker.terminal import Terminal
 from turbofan.worker.worker import Worker
 
 R = TypeVar("R")
@@ -34,11 +36,17 @@ CANCEL_S = 5
 
 
 class Session:
-    def __init__(self, launch: Launch, on_changes: Callable[[Changes], None] | None = None) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        on_changes: Callable[[Changes], None] | None = None,
+        terminal: Terminal | None = None,
+    ) -> None:
         self.settings = launch.settings
         self.database = Database(launch.settings)
         process = ProcessId.of(only_machine=not self.settings.uses_postgres)
-        self.info = WorkerInfo(uuid.uuid4().hex, "run", process)
+        has_guest = isinstance(launch.zygote, GuestZygote)
+        self.info = WorkerInfo(uuid.uuid4().hex, "run", process, has_guest=has_guest)
         self.author = Author(options.user(), "cli")
         self.own_run: tuple[str, str] | None = None
         """The DAG and id of the run that this session triggered."""
@@ -46,7 +54,9 @@ class Session:
         self._launch = launch
         self._candidate = Candidate(self.database, new_planner=StandalonePlanner)
         self.link = Link(self._candidate.dial)
-        self.worker = Worker(self.settings, self.info, self.link, launch.zygote, on_changes)
+        self.worker = Worker(
+            self.settings, self.info, self.link, launch.zygote, on_changes, terminal
+        )
 
     def run(self, work: Work[R]) -> R | None:
         """Do the work, or as much as a signal allows. No process is left either way."""

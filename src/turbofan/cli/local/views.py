@@ -39,6 +39,12 @@ class View:
     def refresh(self, rows: list[TaskRow], notice: str) -> None:
         pass
 
+    def pause(self) -> None:
+        """A debugger needs the terminal."""
+
+    def resume(self) -> None:
+        pass
+
     def end(self) -> None:
         pass
 
@@ -64,6 +70,12 @@ class LiveView(View):
         for line in lines:
             line.truncate(self._console.width, overflow="ellipsis")
         self._live.update(Group(*lines), refresh=True)
+
+    def pause(self) -> None:
+        self._live.stop()
+
+    def resume(self) -> None:
+        self._live.start()
 
     def end(self) -> None:
         self._live.stop()
@@ -123,6 +135,11 @@ class LogView(PlainView):
             else:
                 self._growing.discard(path)
         super().changed(row, changes)
+
+    def pause(self) -> None:
+        for path in self._growing:
+            while self._echo(path):
+                pass
 
     def refresh(self, rows: list[TaskRow], notice: str) -> None:
         for path in self._growing:

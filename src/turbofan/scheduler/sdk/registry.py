@@ -25,6 +25,8 @@ OK: Reply = {"type": "OKResponse", "ok": True}
 
 _OF_CALLER = ("ti_id", "try_number")
 """The SDK names the caller in these fields. The scheduler goes by the attempt that asks."""
+_FOR_TESTS = ("FindRuns", "FindInstances", "FindXComs")
+"""A test reads the result of `dag.test()` with these, though it is no caller."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +98,8 @@ class SdkRequests:
             request = msgspec.convert(body, answer.request)
         except msgspec.ValidationError as error:
             raise Invalid(f"Malformed {name}: {error}") from None
-        if answer.needs_caller and caller is None:
+        is_from_test = name in _FOR_TESTS and tx.worker and tx.worker.info.has_guest
+        if answer.needs_caller and caller is None and not is_from_test:
             raise Invalid(
                 f"{name} cannot be used while a DAG file is parsed, which may only use Variables "
                 "and Connections, and read XComs. Move the call into a task."

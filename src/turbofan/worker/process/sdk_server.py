@@ -57,6 +57,9 @@ class Requests:
         )
         self._endpoints.add(endpoint)
 
+    def handle(self, body: Body, asker: str | None) -> Awaitable[Body | None] | None:
+        return self.handler(body, asker)
+
     def close(self) -> None:
         for endpoint in list(self._endpoints):
             endpoint.drain()
@@ -94,7 +97,7 @@ class Requests:
                     notices, frame.body, asker
                 )
             else:
-                reply = self.handler(frame.body, asker)
+                reply = self.handle(frame.body, asker)
         except TurbofanError as error:
             self._refuse(endpoint, frame, error)
             return
@@ -112,9 +115,9 @@ class Requests:
         for notice in notices:
             # An attempt that was stopped can store nothing, and the request's own answer says so.
             with suppress(Stale):
-                if noted := self.handler(notice, asker):
+                if noted := self.handle(notice, asker):
                     await noted
-        reply = self.handler(body, asker)
+        reply = self.handle(body, asker)
         return await reply if reply else None
 
     async def _answer(

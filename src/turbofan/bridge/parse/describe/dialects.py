@@ -19,12 +19,12 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 @contextmanager
-def deciding(source: str) -> Iterator[None]:
+def deciding(source: str) -> Iterator[Evidence]:
     """Run the file that has this source inside. Its DAGs then have their final dialect."""
     evidence, imports = Evidence(), _imports(source, "")
     _weigh(imports, evidence)
     with dialect.loading(evidence):
-        yield
+        yield evidence
     _weigh(imports, evidence)
     waiting, seen = list(imports), set()
     while waiting and not evidence.imports_sdk:

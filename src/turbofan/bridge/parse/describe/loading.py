@@ -60,7 +60,7 @@ def load_file(path: Path | str, bundle_root: Path | str, bundle_name: str) -> Lo
         dag.fileloc = str(module.__file__)
         dag.relative_fileloc = os.path.relpath(dag.fileloc, loaded.root)
     for dag in _without_duplicates([dag for dag, _ in found], loaded.problems):
-        _admit(dag, loaded)
+        admit(dag, loaded)
     return loaded
 
 
@@ -171,7 +171,8 @@ def _without_duplicates(dags: list[DAG], problems: list[Problem]) -> Iterator[DA
         problems.append(Problem(message, *origin_of(others[0]), dag_id=dag_id))
 
 
-def _admit(dag: DAG, loaded: LoadedFile) -> None:
+def admit(dag: DAG, loaded: LoadedFile) -> None:
+    """Add the DAG to the file's, or else the reason why it cannot run."""
     try:
         graph.topological_order(dag)
         dag.validate()

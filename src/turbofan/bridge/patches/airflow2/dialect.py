@@ -9,7 +9,7 @@ and attribute as the file uses it. So the answer is final only once the file has
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +40,14 @@ class Evidence:
 
 _current = Evidence()
 _is_loading = False
+find_evidence: Callable[[], Evidence] | None = None
+"""In a test's process, where Python's own `import` runs DAG files too, finds the running file's."""
+
+
+def _of_running_file() -> Evidence | None:
+    if _is_loading:
+        return _current
+    return find_evidence() if find_evidence else None
 
 
 @contextmanager
@@ -55,13 +63,13 @@ def loading(evidence: Evidence) -> Iterator[None]:
 
 
 def note_old_spelling() -> None:
-    if _is_loading:
-        _current.has_old_spelling = True
+    if evidence := _of_running_file():
+        evidence.has_old_spelling = True
 
 
 def adopt(dag: Any) -> None:
     """The DAG belongs to the file that is loading."""
-    vars(dag)[_EVIDENCE] = _current
+    vars(dag)[_EVIDENCE] = _of_running_file() or _current
 
 
 def enter(dag: Any) -> None:
@@ -77,12 +85,13 @@ def of(dag: Any) -> Dialect | None:
 
 def is_old() -> bool:
     """For code that is given no DAG."""
-    return _current.dialect == 2
+    return (_of_running_file() or _current).dialect == 2
 
 
 def may_be_old() -> bool:
     """A file that is still loading may show its first old spelling further down."""
-    return is_old() or (_is_loading and not _current.imports_sdk)
+    evidence = _of_running_file()
+    return not evidence.imports_sdk if evidence else is_old()
 
 
 def printing_values(text_of: Any) -> Any:
