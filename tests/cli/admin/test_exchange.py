@@ -317,6 +317,22 @@ def test_pools_are_set_resized_renamed_and_deleted_without_a_server(turbofan):
     assert [row["pool"] for row in turbofan.json("pools", "list")] == ["default_pool"]
 
 
+def test_a_pools_rate_is_set_kept_exported_imported_and_removed(turbofan, product):
+    def rate():
+        return turbofan.json("pools", "get", "api")[0].get("rate")
+
+    file = product.folder / "pools.json"
+    turbofan("pools", "set", "api", 5, "--rate", "50 / s")
+    turbofan("pools", "set", "api", 6, "The API")
+    assert "like '50/s'" in turbofan.refusal("pools", "set", "api", 5, "--rate", "50")
+    assert rate() == "50/s"
+    turbofan("pools", "export", file)
+    turbofan("pools", "set", "api", 5, "--rate", "none")
+    assert rate() is None
+    turbofan("pools", "import", file)
+    assert rate() == "50/s"
+
+
 @pytest.mark.parametrize("bad", [{"slots": -2}, {"slots": "many"}, {"slot": 1}, 3])
 def test_pools_are_imported_all_or_nothing(turbofan, product, bad):
     good = {"good": {"slots": 3, "description": "", "include_deferred": False}}

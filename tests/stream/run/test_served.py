@@ -11,6 +11,7 @@ from sqlalchemy import select
 from tests.support import replay
 from tests.support.streams import PRELUDE, notes_of, peak_overlap
 from tests.support.waiting import wait_for
+from tests.support.web import Visitor
 from turbofan.protocol.commands import PoolSettings, PutPools
 from turbofan.protocol.work import STREAM_PREFIX
 from turbofan.store.tables.runs import runs
@@ -215,6 +216,16 @@ with DAG("rated"):
     each = task_group(group_id="each")(lambda x: task(start, pool="paced")(x))
     each.stream(x=range(20), concurrency=4)
 
+with DAG("refused"):
+    class TooMany(Exception):
+        status, headers = 429, {"Retry-After": "600"}
+
+    @task(pool="shared_api")
+    def fetch(x):
+        raise TooMany
+
+    task_group(group_id="work")(lambda x: same(fetch(x))).stream(x=range(3))
+
 with DAG("pooled"):
     def hold(x, name, flag):
         began = time.time()
@@ -387,6 +398,26 @@ def test_shards_and_steps_share_the_rate_of_their_pool(shared_product, server, s
     run = start("rated")
     assert {task["state"] for task in run.tasks().values()} == {"success"}
     assert len(run.notes()) == 40 and max(run.notes()) - min(run.notes()) > 1.7
+
+
+def test_a_back_off_shows_in_the_progress_the_reasons_and_the_pages(shared_product, server, start):
+    shared_product.call(PutPools((PoolSettings("shared_api", 4, rate="10/s"),)))
+    run = start("refused")
+    progress = wait_for(lambda: (now := run.stream())["paused_until"] and now["failed"] and now)
+    assert progress["slowed_to"] == 1
+    assert [(step["name"], step["failed"]) for step in progress["steps"]] == [
+        ("fetch", 1),
+        ("same", 0),
+    ]
+    assert [item["step"] for item in run.failed_items()] == ["fetch"]
+    why = shared_product.cli("why", "refused").stdout
+    assert "step 'fetch' is slowed to 1/s with all users of pool 'shared_api'" in why
+    visitor = Visitor.of(server)
+    page = visitor.get(f"/dags/refused/runs/{run.id}/tasks/work/failed_items")
+    assert "Paused, then at most 1/s" in page and '<td class="fit">fetch</td>' in page
+    for path in ("/pools", "/pool_usage"):
+        assert "slowed to 1/s" in visitor.get(path)
+    replay.call(run.api, "PATCH", run.path, {"state": "failed"})
 
 
 def at_the_gate(start):

@@ -9,6 +9,7 @@ from turbofan.cli import options, store
 from turbofan.cli.admin import exchange
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import plural, say, show, warn
+from turbofan.core.pace import rate_text
 from turbofan.errors import Invalid
 from turbofan.operations import pools
 from turbofan.protocol.commands import EditPool, GetPools, PoolSettings
@@ -22,13 +23,16 @@ class _PoolInFile(msgspec.Struct, forbid_unknown_fields=True):
     slots: int
     description: str | None = None
     include_deferred: bool = False
+    rate: str | None = None
     team_name: None = None
 
 
 @app.command("list")
 def list_(output: Output = Format.TABLE) -> None:
     """List the pools."""
-    show([_row(pool) for pool in pools.every(store.backend())], output)
+    every = pools.every(store.backend())
+    with_rate = any(pool.rate for pool in every)
+    show([_row(pool, with_rate) for pool in every], output)
 
 
 @app.command()
@@ -50,6 +54,8 @@ def usage(
             "occupied_slots": use.occupied_slots,
             "deferred_slots": use.deferred_slots,
             "waiting_tasks": use.waiting_tasks,
+            "rate": use.settings and use.settings.rate,
+            "slowed_to": use.slowed_to and rate_text(use.slowed_to),
         }
         for use in store.backend().ask(GetPools(name))
     ]
@@ -66,6 +72,10 @@ def set_(
     include_deferred: Annotated[
         bool, typer.Option("--include-deferred", help="Deferred tasks keep their slots.")
     ] = False,
+    rate: Annotated[
+        str | None,
+        typer.Option(help="The most starts of tasks and items, like 50/s. `none` removes it."),
+    ] = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Create or change a pool. With only a name and slots, its other settings stay."""
@@ -74,7 +84,7 @@ def set_(
         description = next(
             (pool.description for pool in pools.every(store.backend()) if pool.name == name), None
         )
-    pool = PoolSettings(name, slots, description, include_deferred)
+    pool = PoolSettings(name, slots, description, include_deferred, rate)
     only_size = description is None and not include_deferred
     pools.put(store.actor(), [pool], "resize" if only_size else "overwrite")
     get(name, output)
@@ -113,12 +123,14 @@ def export(file: options.ExportFile) -> None:
     warn(f"Exported {plural(len(entries), 'pool')}.")
 
 
-def _row(pool: PoolSettings) -> dict[str, Any]:
+def _row(pool: PoolSettings, with_rate: bool = False) -> dict[str, Any]:
+    """With no rate it is just what Airflow's commands give and take."""
     return {
         "pool": pool.name,
         "slots": pool.slots,
         "description": pool.description,
         "include_deferred": pool.include_deferred,
+        **({"rate": pool.rate} if pool.rate or with_rate else {}),
     }
 
 
@@ -130,4 +142,4 @@ def _from_entry(name: str, value: Any) -> PoolSettings:
             f"Pool {name!r} is not valid: {error}. Write it like "
             '{"slots": 4, "description": "", "include_deferred": false}. Nothing was changed.'
         ) from None
-    return PoolSettings(name, entry.slots, entry.description, entry.include_deferred)
+    return PoolSettings(name, entry.slots, entry.description, entry.include_deferred, entry.rate)

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 from msgspec import UNSET
 from msgspec.structs import asdict
 
+from turbofan.core.pace import RATE_FORM, parse_rate, rate_text
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.operations import pools
 from turbofan.protocol.commands import EditPool, GetPools, PoolSettings
@@ -34,7 +35,9 @@ def _pools_page(visit: Visit, template: str, question: GetPools) -> Response:
         users = pool_users(connection, question.name)
     use = {pool.name: pool for pool in visit.ask(question) or ()}
     missing = sorted((users.keys() | use.keys()) - existing)
-    return visit.page(template, rows=rows, use=use, users=users, missing=missing)
+    return visit.page(
+        template, rows=rows, use=use, users=users, missing=missing, rate_text=rate_text
+    )
 
 
 @router.api_route("/pools/new", methods=FORM)
@@ -90,10 +93,10 @@ def _slots_wanted(visit: Visit, name: str, users: list[PoolUser]) -> int:
     """Enough for the widest task, and for all the items that a stream would have in flight."""
     specs = (visit.backend.current(user.dag_id).spec for user in users[:SPECS_CONSULTED])
     in_flight = (
-        task.pool_slots * task.stream.concurrency
+        task.stream.concurrency * sum(slots for pool, slots in task.all_needs() if pool == name)
         for spec in specs
         for task in spec.tasks
-        if task.stream and task.pool == name
+        if task.stream
     )
     return max([*(user.max_slots for user in users), *in_flight])
 
@@ -103,9 +106,13 @@ def _named(visit: Visit) -> PoolSettings:
 
 
 def _read(form: Form) -> PoolSettings:
+    rate = form.optional("rate")
+    if rate and parse_rate(rate) is None:
+        form.reject("rate", f"Give {RATE_FORM}, or leave it empty.")
     return PoolSettings(
         form.text("name", required=True),
         form.integer("slots", -1, required=True) or 0,
         form.optional("description"),
         form.flag("include_deferred"),
+        rate,
     )

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from turbofan.core.pace import rate_text
 from turbofan.core.reasons import Ref
 from turbofan.core.spec import TaskSpec
 from turbofan.errors import NotFound
@@ -89,6 +90,7 @@ class TaskView:
             tries=self.tries,
             shown=self.shown_try,
             stream=progress.get(task_id),
+            rate_text=rate_text,
             waiters=waiters or [],
             **values,
         )
