@@ -72,3 +72,9 @@ def test_a_masked_xcom_or_state_does_not_replace_the_real_one(rest, operator, ru
 def test_a_masked_variable_or_connection_cannot_be_copied(rest, path, body):
     named = {"connection_id": "copy", "conn_type": "http"} if path == "connections" else {}
     assert "in place of a secret" in rest.post(path, named | body, 400)["detail"]
+
+
+def test_a_masked_conf_starts_no_backfill(operator):
+    dates = {"from_date": "2020-01-02T00:00:00Z", "to_date": "2020-01-02T00:00:00Z"}
+    body = {"dag_id": "daily", "dag_run_conf": {"token": "***"}} | dates
+    assert "*** in 'token'" in operator.post("backfills", body, 400)["detail"]

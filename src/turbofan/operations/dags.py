@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from turbofan import clock
 from turbofan.core.spec import DagSpec, RunSlot
 from turbofan.errors import Invalid
+from turbofan.operations import written_masks
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import (
@@ -39,6 +40,7 @@ def delete(actor: Actor, dag_id: str) -> None:
 
 
 def create_backfill(actor: Actor, backfill: CreateBackfill) -> BackfillPlan:
+    written_masks.refuse_in_conf(actor, backfill.dag_id, backfill.conf)
     return actor.send(replace(backfill, user=actor.name))
 
 
