@@ -24,7 +24,7 @@ from turbofan.scheduler.connections import Envelope, Sender
 from turbofan.scheduler.faults import Fault
 from turbofan.scheduler.inbox import NotYet
 from turbofan.scheduler.state import SchedulerState
-from turbofan.scheduler.transaction import Transaction
+from turbofan.scheduler.transaction import Transaction, watch_queries
 from turbofan.store.access import audit
 from turbofan.store.cluster import lease
 from turbofan.store.database import Database, cause_of, is_outage
@@ -52,6 +52,7 @@ class Scheduler:
         self._senders: set[Sender] = set()
         self._lazy_timer: asyncio.TimerHandle | None = None
         self._renew_at = 0.0
+        watch_queries(database)
         self._inbox.append(partial(recovery.recover, state))
 
     async def run(self) -> None:
@@ -173,6 +174,8 @@ class Scheduler:
                 # Nothing of the message was applied, so its sender is told to try again.
                 self._inbox.appendleft(envelope)
                 raise
+        else:
+            tx.flush_before_reading()
         tx.envelope = envelope
         try:
             message = envelope.message
@@ -194,6 +197,7 @@ class Scheduler:
             raise
         finally:
             tx.envelope = None
+            tx.stop_watching_reads()
         tx.after_commit.append(partial(send, reply))
 
     def _close_connections(self) -> None:

@@ -1,19 +1,28 @@
 """One transaction of the scheduler: the core, the store and the time at which it all happens.
 
 The core's changes are written to the store by `flush`, so until then the rows of runs and task
-instances are behind memory. Handlers need not think of that: `handlers.py` flushes before it calls
-one. The other parts of the scheduler cannot be reached from here. Code that needs one asks for it.
+instances are behind memory. Handlers need not think of that. The loop flushes before it calls one,
+or, for those that say `reads_runs=False`, right before their first query of such rows.
+
+The other parts of the scheduler cannot be reached from here. Code that needs one asks for it.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, event
 
 from turbofan.core.engine import Engine
 from turbofan.scheduler.connections import Envelope, KnownWorker
 from turbofan.store.database import Database
+
+_UNFLUSHED = "unflushed"
+"""The key in a connection's `info` of the transaction that must flush before a read."""
+_CHANGED_BY_CORE = re.compile(r"\btask_instances\b|\bruns(?: AS |\.(?!(?:id|dag_id|run_id)\b))")
+"""A run's names are stored when it is made, and never change."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +56,7 @@ class Transaction:
         self.changed = False
         self.after_commit: list[Callable[[], object]] = []
         self._flush = flush
+        self._info = connection.info
 
     @property
     def worker(self) -> KnownWorker | None:
@@ -61,4 +71,28 @@ class Transaction:
 
     def flush(self) -> None:
         """Let the core settle, and write its changes. This makes it forget the finished runs."""
+        self.stop_watching_reads()
         self._flush(self)
+
+    def flush_before_reading(self) -> None:
+        """Flush only if a query reads what the core changes. This needs `watch_queries`."""
+        self._info[_UNFLUSHED] = self
+
+    def stop_watching_reads(self) -> None:
+        self._info.pop(_UNFLUSHED, None)
+
+
+def watch_queries(database: Database) -> None:
+    """On SQLite a `Prepared` statement is not seen here, so none may read runs or instances."""
+    if not event.contains(database.engine, "before_cursor_execute", _before_query):
+        event.listen(database.engine, "before_cursor_execute", _before_query)
+
+
+@lru_cache(1024)
+def reads_what_core_changes(sql: str) -> bool:
+    return "SELECT" in sql and bool(_CHANGED_BY_CORE.search(sql))
+
+
+def _before_query(connection: Connection, cursor: object, sql: str, *_: object) -> None:
+    if (tx := connection.info.get(_UNFLUSHED)) and reads_what_core_changes(sql):
+        tx.flush()

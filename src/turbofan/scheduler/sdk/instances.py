@@ -157,7 +157,6 @@ def count_instances(
         node = caller.instance.node
         is_growing = UNMAPPED in node.instances and node.length
         return {"type": "TICount", "count": node.length if is_growing else len(node.instances)}
-    tx.flush()
     task_ids = request.task_ids
     if request.task_group_id:
         members = _group_tasks(tx, versions, caller, request.dag_id, request.task_group_id)

@@ -46,7 +46,6 @@ def report_stream(tx: Transaction, caller: Caller, report: ReportStream) -> Repl
     elif report.demands:
         allowances = [Allowance() for _ in report.demands]
     if report.settled:
-        tx.flush()
         settled = streams.settled_shards(tx.connection, owner.run, owner.task_id)
     spec = caller.instance.spec
     shards = spec.length if isinstance(spec.length, int) and not spec.mapped_group else 1
