@@ -41,9 +41,13 @@ class Run:
 
 
 class Bench:
-    def __init__(self, product, repeats):
+    def __init__(self, product, repeats, scale):
         self.product = product
         self.repeats = repeats
+        self.scale = scale
+
+    def size(self, items):
+        return max(int(items * self.scale), 1)
 
     def run(self, dag_id, items, watch_memory=False):
         output = self.product.folder / "run.json"
@@ -103,6 +107,7 @@ def rates(bench, stock_rate=None):
         ("no-op @task", "function", 200_000, 20_000),
         ("no-op classic operator", "operator", 20_000, 2_500),
     ):
+        items = bench.size(items)
         rate = items / bench.seconds(dag_id, items)
         show(f"{label}, items a second", f"{rate:,.0f}", f"target {target:,}")
         if stock_rate:
@@ -110,24 +115,25 @@ def rates(bench, stock_rate=None):
 
 
 def io(bench):
-    items = 64 * 100
+    items = bench.size(64 * 100)
     for label, dag_id in (("a thread pool", "threads"), ("asyncio.gather", "coroutines")):
         share = bench.seconds(f"bare_{dag_id}", items) / bench.seconds(dag_id, items)
         show(f"50 ms items at concurrency 64, against {label}", f"{share:.0%}", "target 90%")
 
 
 def pipelines(bench):
-    items = 64 * 200
+    items = bench.size(64 * 200)
     share = bench.seconds("bare_pipeline", items) / bench.seconds("waiting_pipeline", items)
     show("three 50 ms steps at concurrency 64, against queues", f"{share:.0%}", "target 90%")
-    rate = 1_000_000 / scaling(bench, "pipeline").seconds
+    rate = bench.size(1_000_000) / scaling(bench, "pipeline").seconds
     show("  through three no-op steps, items a second", f"{rate:,.0f}", "target 15,000")
 
 
 def scaling(bench, dag_id="function"):
-    small, large = (bench.run(dag_id, n, watch_memory=True) for n in (100_000, 1_000_000))
-    show("100,000 items, seconds", f"{small.seconds:.1f}")
-    show("1,000,000 items, seconds", f"{large.seconds:.1f}")
+    few, many = bench.size(100_000), bench.size(1_000_000)
+    small, large = (bench.run(dag_id, items, watch_memory=True) for items in (few, many))
+    show(f"{few:,} items, seconds", f"{small.seconds:.1f}")
+    show(f"{many:,} items, seconds", f"{large.seconds:.1f}")
     show("  growth in time", f"{large.seconds / small.seconds:.1f}x", "linear is 10x")
     show("  log lines", f"{small.log_lines} and {large.log_lines}", "target: equal")
     for name in sorted(small.peak_bytes.keys() & large.peak_bytes.keys() - {""}):
@@ -138,7 +144,8 @@ def scaling(bench, dag_id="function"):
 
 
 def shards(bench):
-    speed_up = bench.seconds("one_shard", 400) / bench.seconds("two_shards", 400)
+    items = bench.size(400)
+    speed_up = bench.seconds("one_shard", items) / bench.seconds("two_shards", items)
     show("CPU-bound items, shards=2 against one", f"{speed_up:.2f}x", "target 1.7x")
 
 
@@ -165,12 +172,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of items")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     with tempfile.TemporaryDirectory() as folder, Product(Path(folder)) as product:
         for name in arguments.parts or [name for name in parts if name != "stock"]:
-            parts[name](Bench(product, arguments.repeats))
+            parts[name](Bench(product, arguments.repeats, arguments.scale))
 
 
 if __name__ == "__main__":
