@@ -45,6 +45,7 @@ def site(tmp_path_factory):
     with mail_server() as mailbox, Product(tmp_path_factory.mktemp("alerts")) as product:
         product.env |= mailbox.settings | {
             "AIRFLOW__CORE__PLUGINS_FOLDER": str(PROJECT / "plugins"),
+            "AIRFLOW_VAR_LATE_S": "2",
             "NOTES": str(product.folder),
         }
         for file in PROJECT.glob("*.py"):

@@ -15,7 +15,6 @@ import turbofan
 from turbofan.bridge import sdk
 from turbofan.masking.names import Sensitive
 from turbofan.protocol import control
-from turbofan.worker.process import outcomes
 
 BASES = "airflow.sdk.bases"
 DEFINITIONS = "airflow.sdk.definitions"
@@ -85,8 +84,14 @@ def has_the_attributes_that_we_read(operator_class):
 
 def has_the_requests_that_the_worker_singles_out(union):
     known = {model.__name__ for model in union.__origin__.__args__}
-    ours = {"MaskSecret", "ResendLoggingFD", "GetVariable", "GetConnection"}
-    assert ours | control.ENDINGS | control.UNANSWERED | outcomes.HITL_REQUESTS <= known
+    ours = {
+        "MaskSecret",
+        "ResendLoggingFD",
+        "GetVariable",
+        "GetConnection",
+        "CreateHITLDetailPayload",
+    }
+    assert ours | control.ENDINGS | control.UNANSWERED <= known
 
 
 def keeps_the_escaped_secrets_as_patterns(masker_class):

@@ -219,18 +219,6 @@ def test_a_kill_during_the_parse_ends_it_and_claims_nothing(bench, tmp_path):
     wait_for(lambda: not bench.processes(f"host {attempt.order.source.file}"))
 
 
-def test_awaiting_input_is_refused_by_name(bench):
-    run = bench.dag("""
-        from airflow.providers.standard.operators.hitl import ApprovalOperator
-        with DAG("d"):
-            ApprovalOperator(task_id="t", subject="May I?")
-    """)
-    attempt = bench.do(run)
-
-    assert isinstance(attempt.outcome, Failed)
-    assert "human-in-the-loop" in attempt.text
-
-
 def test_a_refused_return_value_fails_the_task(bench, monkeypatch):
     def refuse(body):
         raise Invalid("This XCom is too large.")

@@ -87,6 +87,7 @@ PATHS = {
     "secrets_masker": f"{_SHARED}.secrets_masker:_secrets_masker",
     # Plugins, modules and metrics
     "NoStatsLogger": f"{_SHARED}.observability.metrics.base_stats_logger:NoStatsLogger",
+    "accepts_context": f"{_SHARED}.module_loading:accepts_context",
     "after_listener_call": f"{_SHARED}.listeners.listener:_after_hookcall",
     "entry_points_with_dist": f"{_SHARED}.module_loading:entry_points_with_dist",
     "get_plugins": "airflow.sdk.plugins_manager:_get_plugins",
@@ -225,3 +226,12 @@ def times_around(timetable: Any, moment: Any) -> tuple[Any, Any] | None:
     if not hasattr(timetable, "_get_prev"):
         return None
     return timetable._get_prev(moment), timetable._get_next(moment)
+
+
+def can_evaluate(reference: Any) -> bool:
+    return not isinstance(reference, type) and hasattr(reference, "_evaluate_with")
+
+
+def evaluate_reference(reference: Any, **arguments: Any) -> Any:
+    """The time that a custom deadline reference stands for."""
+    return reference._evaluate_with(**arguments)

@@ -13,7 +13,15 @@ from turbofan.store.queries.runs import get_run
 
 _S = TaskState
 MOST_NOTABLE_FIRST = (
-    *(_S.FAILED, _S.RUNNING, _S.UP_FOR_RETRY, _S.RESTARTING, _S.QUEUED, _S.DEFERRED),
+    *(
+        _S.FAILED,
+        _S.AWAITING_INPUT,
+        _S.RUNNING,
+        _S.UP_FOR_RETRY,
+        _S.RESTARTING,
+        _S.QUEUED,
+        _S.DEFERRED,
+    ),
     *(_S.UP_FOR_RESCHEDULE, _S.SCHEDULED, _S.UPSTREAM_FAILED, _S.NONE),
     *(_S.SUCCESS, _S.SKIPPED, _S.REMOVED),
 )

@@ -1,5 +1,6 @@
-"""Reports of callbacks, e-mail and listeners that failed."""
+"""Reports of callbacks that failed, and what the callbacks of deadlines are told."""
 
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -32,3 +33,15 @@ def cut_short(cause: str, log: str = "") -> Failure:
     return Failure(
         "process", "callbacks", f"They may not have run, or not to the end: {cause}", log
     )
+
+
+DEADLINE_MISSED = "deadline_missed"
+DEADLINE_UNKNOWN = "deadline_unknown"
+"""These stand in place of a run's state, for the two jobs that a deadline has for a process."""
+
+
+class DeadlineFacts(Struct, frozen=True):
+    id: str
+    position: int
+    name: str | None
+    deadline_time: datetime | None

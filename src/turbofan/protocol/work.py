@@ -11,7 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from turbofan.core.outcomes import Outcome, TriggerOutcome
-from turbofan.core.spec import DagSource, RunSlot, ScheduleSpec, TriggerSpec
+from turbofan.core.spec import AssetSpec, DagSource, RunSlot, ScheduleSpec, TriggerSpec
 from turbofan.core.states import TaskState
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol.dags import ParsedFile
@@ -185,6 +185,9 @@ class StartTrigger(Order):
     grant: Grant
     params: dict[str, Any] = {}
     """The defaults of the DAG's params, for `spec.template_fields`."""
+    watched: tuple[AssetSpec, ...] = ()
+    """Set for an asset watcher, which runs past its first event. It has no task instance, so
+    `key` has only a DAG and the watcher's name, and `grant` is empty."""
 
 
 class StopTrigger(Order):

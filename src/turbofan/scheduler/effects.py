@@ -50,6 +50,7 @@ def _carry_out(state: SchedulerState, tx: Transaction, effects: Effects) -> None
             case Notify():
                 with Blame(command.run.dag_id, command.run.run_id):
                     state.callbacks.add(tx, command)
+    state.deadlines.observe(tx, effects)
     _discard_results(state, tx, effects)
     state.statistics.observe(effects)
     state.pools.observe(tx, effects)
@@ -102,7 +103,9 @@ def conclude(state: SchedulerState, tx: Transaction, *, housekeeping: bool) -> N
     while state.past_runs.answer(tx) | _create_runs(state, tx):
         tx.flush()
     state.backfills.close_finished(tx)
+    state.deadlines.fire_due(tx)
     state.triggers.assign(tx)
+    state.watchers.assign(tx)
     state.callbacks.assign(tx)
     state.timetables.assign(tx)
 

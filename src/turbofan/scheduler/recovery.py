@@ -20,6 +20,7 @@ def recover(state: SchedulerState, tx: Transaction) -> None:
     state.pools.load(tx)
     state.catalog.load(tx)
     state.roster.load(tx)
+    state.watchers.load(tx)
     state.backfills.load(tx)
     for row in state_reads.live_runs(tx.connection):
         with Blame(row.dag_id, row.run_id):

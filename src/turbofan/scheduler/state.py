@@ -19,6 +19,7 @@ from turbofan.scheduler.faults import Faults
 from turbofan.scheduler.handlers import bind_handlers
 from turbofan.scheduler.inbox import Inbox
 from turbofan.scheduler.runs.backfills import Backfills
+from turbofan.scheduler.runs.deadlines import Deadlines
 from turbofan.scheduler.runs.depends_on_past import PastRuns
 from turbofan.scheduler.runs.loading import RunLoader
 from turbofan.scheduler.runs.schedules import Schedules
@@ -34,6 +35,7 @@ from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.dispatch import Dispatcher
 from turbofan.scheduler.workers.membership import Membership
 from turbofan.scheduler.workers.roster import Roster
+from turbofan.scheduler.workers.watchers import Watchers
 from turbofan.settings import Settings
 
 # Importing a module registers its handlers.
@@ -78,13 +80,16 @@ class SchedulerState:
         self.schedules = Schedules(self.timetables)
         self.versions = Versions(self.roster)
         self.loader = RunLoader(self.versions)
+        self.deadlines = Deadlines(self.loader, self.callbacks)
         self.backfills = Backfills(self.loader, self.roster, self.timetables)
         self.catalog = Catalog(self.versions, self.schedules)
+        self.watchers = Watchers(self.roster, self.catalog)
         self.membership = Membership(
             self.roster,
             self.inbox,
             self.dispatcher,
             self.triggers,
+            self.watchers,
             self.callbacks,
             self.callback_failures,
             self.timetables,

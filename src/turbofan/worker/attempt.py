@@ -35,7 +35,7 @@ from turbofan.worker.logs.try_log import TryLog
 from turbofan.worker.parses import spans
 from turbofan.worker.parses.host import Host
 from turbofan.worker.parses.hosts import Hosts, Need
-from turbofan.worker.process.outcomes import HITL_REQUESTS, HUMAN_IN_THE_LOOP, outcome_of
+from turbofan.worker.process.outcomes import outcome_of
 from turbofan.worker.process.process import Process, describe_exit, to_own_log
 from turbofan.worker.process.sdk_server import Body, refuse
 from turbofan.worker.process.start_gate import Permit
@@ -334,8 +334,9 @@ class AttemptRunner:
             name, error = (output.masker.text(body[field]) for field in ("name", "error"))
             self._report_failure(Failure(body["kind"], name, error, self._log.tail()))
             return None
-        if kind in HITL_REQUESTS:
-            raise Invalid(HUMAN_IN_THE_LOOP)
+        if kind == "CreateHITLDetailPayload" and self._process:
+            masker = self._process.output.masker
+            body |= {name: masker.value(body.get(name)) for name in ("subject", "body")}
         if kind in control.ENDINGS and (self._kill_cause or self._finished):
             # A task that is being killed may still report success, once `on_kill` has cut it short.
             return asyncio.sleep(0, {"type": "OKResponse", "ok": False})
@@ -370,16 +371,13 @@ class AttemptRunner:
         if isinstance(outcome, Failed):
             cause = self._process.output.masker.text(outcome.cause)
             outcome = Failed(outcome.retry, outcome.retry_delay_s, cause)
-        ran_hooks = body["type"] != "AwaitInputTask"
-        if not ran_hooks:
-            self._log.say(HUMAN_IN_THE_LOOP)
         # Whoever hears of the end may read the log at once.
         self._process.output.drain()
         self._log.flush()
         if self._permit:
             self._permit.end()
         label, result = body.get("rendered_map_index"), body.get(control.RESULT_FIELD)
-        return self._report(Finish(self.id, outcome, label, ran_hooks, result))
+        return self._report(Finish(self.id, outcome, label, result=result))
 
     async def _report(self, finish: Finish) -> None:
         try:

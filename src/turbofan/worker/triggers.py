@@ -1,4 +1,4 @@
-"""Runs the triggers of deferred tasks.
+"""Runs the triggers of deferred tasks and of asset watchers.
 
 Triggers from installed packages share one process and its event loop. Triggers that need a bundle's
 own modules get one process for each bundle folder, because two bundles or commits can have
@@ -319,6 +319,9 @@ class TriggerSupervisor:
         self._write(trigger, [event(text, "warning")])
 
     def _write(self, trigger: _Trigger, events: list[Event]) -> None:
+        if trigger.order.watched:
+            to_own_log(events)
+            return
         # Opened for each write: thousands of triggers cannot hold a descriptor each.
         sink = self._logs.open(trigger.order.key, trigger.order.try_number)
         sink.write(events)

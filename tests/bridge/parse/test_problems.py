@@ -84,8 +84,6 @@ def test_a_secret_in_an_error_is_masked(parser):
 
 
 REFUSED = """
-    from airflow.providers.standard.operators.hitl import ApprovalOperator
-    from airflow.providers.standard.triggers.file import FileDeleteTrigger
     from airflow.sdk import *
     from airflow.timetables.base import Timetable
     from airflow.utils.session import create_session, provide_session
@@ -112,12 +110,9 @@ REFUSED = """
         with DAG(name, **arguments):
             make()
 
-    one("human-in-the-loop", lambda: ApprovalOperator(task_id="t", subject="Go?"))
-    alert = DeadlineAlert(DeadlineReference.DAGRUN_QUEUED_AT, timedelta(1), AsyncCallback(late))
+    alert = DeadlineAlert(DeadlineReference.DAGRUN_QUEUED_AT, 3600, AsyncCallback(late))
     one("deadline", deadline=alert)
     one("partitions", schedule=CronPartitionTimetable("@daily", timezone="UTC"))
-    watcher = AssetWatcher("w", FileDeleteTrigger(filepath="f"))
-    one("watchers", schedule=[Asset("a", watchers=[watcher])])
     restricted = Asset("a", access_control=AssetAccessControl(producer_teams=["x"]))
     one("teams", lambda: Empty(task_id="t", outlets=[restricted]))
     one("access_control", access_control={"ops": {"can_read"}})

@@ -13,7 +13,6 @@ from turbofan.protocol.work import STREAM_PREFIX
 from turbofan.scheduler.sdk import xcom_cache
 from turbofan.scheduler.sdk.registry import ANSWERS
 from turbofan.store.tasks import taskdata
-from turbofan.worker.attempt import HITL_REQUESTS
 
 
 @pytest.fixture
@@ -37,7 +36,7 @@ def test_every_request_of_the_sdk_is_answered_or_kept_by_the_worker():
     from airflow.sdk.execution_time.comms import ToSupervisor
 
     of_sdk = {request.__name__ for request in ToSupervisor.__origin__.__args__}
-    of_worker = {*control.ENDINGS, *HITL_REQUESTS, "MaskSecret", "ResendLoggingFD"}
+    of_worker = {*control.ENDINGS, "MaskSecret", "ResendLoggingFD"}
     assert of_sdk - of_worker - ANSWERS.keys() == set()
 
 

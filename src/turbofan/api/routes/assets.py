@@ -31,6 +31,7 @@ from turbofan.operations.masking import masker_of
 from turbofan.operations.written_masks import refuse_in_data
 from turbofan.protocol.taskdata import CreateAssetEvent, DropQueuedEvents
 from turbofan.store.assets.events import Event, consumed_by
+from turbofan.store.assets.watchers import WATCHERS
 from turbofan.store.queries.assets import (
     ALIASES,
     ASSETS,
@@ -223,6 +224,11 @@ def _asset_documents(
         }
         for asset in assets
     }
+    for watcher in WATCHERS.where(asset_id=list(documents)).fetch(connection):
+        documents[watcher.asset_id]["watchers"].append(
+            {"name": watcher.name, "trigger_id": watcher.id, "created_date": watcher.created_at}
+            | {"state": watcher.state, "error": masker.value(watcher.error)}
+        )
     members = {
         "schedule": "scheduled_dags",
         "outlet": "producing_tasks",

@@ -41,7 +41,7 @@ from turbofan.store.queries.runs import RUNS, get_run
 router = Router(V2)
 
 _State = Annotated[
-    TaskState | Literal["awaiting_input"],
+    TaskState,
     BeforeValidator(lambda state: TaskState.NONE if state in (None, "no_status") else state),
 ]
 

@@ -73,7 +73,9 @@ def _allowed(ti: Any, task: Any) -> timedelta:
     method = sdk.run_context(ti).next_method
     # Such a sensor makes a skip of any timeout, as it does when it pokes.
     skips = getattr(task, "soft_fail", False) or getattr(task, "never_fail", False)
-    if not method or (method == TRIGGER_FAIL_REPR and skips):
+    # The wait for a person's answer has this limit of its own.
+    asks = getattr(task, "response_timeout", None)
+    if not method or asks or (method == TRIGGER_FAIL_REPR and skips):
         return timeout
     return _left(ti, timeout)
 

@@ -16,9 +16,10 @@ from turbofan.bridge.parse.describe import listeners
 from turbofan.bridge.patches.airflow2 import dialect, sla
 from turbofan.bridge.patches.callback_failures import name_of, report
 from turbofan.bridge.sdk import DagRun, TaskInstanceState
-from turbofan.bridge.task import run_model
+from turbofan.bridge.task import deadlines, run_model
 from turbofan.bridge.task.instance import log
 from turbofan.protocol import control
+from turbofan.protocol.callbacks import DEADLINE_MISSED, DEADLINE_UNKNOWN
 
 # For each state: the task's callbacks, the listeners' event, and the flag that asks for e-mail.
 _TASK_HOOKS = {
@@ -51,6 +52,9 @@ def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:
     state, reason = job.hooks.state, job.hooks.cause
     run = DagRun.model_validate(job.grant.context["dag_run"])
     dialect.enter(dag)
+    if state in (DEADLINE_MISSED, DEADLINE_UNKNOWN):
+        deadlines.do(dag, job)
+        return
     if state.startswith(sla.PREFIX):
         _report_sla_miss(dag, run, reason)
         return

@@ -1,4 +1,4 @@
-"""The run that listeners get. In Airflow they run in the scheduler, and get its database row."""
+"""A run as listeners and deadline callbacks get it. In Airflow, that is its database row."""
 
 from datetime import datetime
 from types import SimpleNamespace
@@ -40,3 +40,19 @@ def of(dag: DAG, job: control.Job) -> ListenedRun:
         | {"triggered_by": causes.get(fact("triggered_by", ""))}
     )
     return run
+
+
+def document(dag: DAG, job: control.Job) -> dict[str, Any]:
+    """As JSON, under the names of the REST API."""
+    run = of(dag, job)
+    fields: dict[str, Any] = run.model_dump(
+        mode="json", exclude={"run_id", "clear_number", "consumed_asset_events", "team_name"}
+    )
+    took = run.end_date - run.start_date if run.start_date and run.end_date else None
+    return fields | {
+        "dag_run_id": run.run_id,
+        "dag_display_name": dag.dag_display_name,
+        "dag_versions": [vars(version) | {"dag_id": dag.dag_id} for version in run.dag_versions],
+        "duration": None if took is None else took.total_seconds(),
+        "last_scheduling_decision": None,
+    }

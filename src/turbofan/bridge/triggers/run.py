@@ -1,17 +1,20 @@
-"""The life of one trigger: built, run to its first event, and cleaned up."""
+"""The life of one trigger: built, run to its first event or a watcher's last, and cleaned up."""
 
 import asyncio
 import contextvars
 import importlib
 import traceback
+import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any, cast
 
 import greenback
+import msgspec
 import structlog
-from airflow.sdk import DAG, BaseOperator
+from airflow.sdk import DAG, Asset, BaseOperator
 from airflow.sdk.configuration import conf
+from airflow.sdk.execution_time.context import AssetStateStoreAccessors
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.execution_time.xcom import XCom
 from airflow.triggers.base import BaseTaskEndEvent, BaseTrigger, TriggerEvent
@@ -95,6 +98,11 @@ class RunningTrigger:
         trigger_class = await _load(spec.classpath)
         trigger = trigger_class(**cast(dict[str, Any], decode(spec.kwargs or {})))
         self._on_loaded()
+        trigger.trigger_id = self._number
+        if watched := self._order.watched:
+            inlets = [Asset(name=asset.name, uri=asset.uri) for asset in watched]
+            cast(Any, trigger).asset_state_store = AssetStateStoreAccessors(inlets=inlets)
+            return trigger
         from_server = TIRunContext.model_validate(grant.context)
         ti = RuntimeTaskInstance.model_construct(
             **TaskInstance.model_validate(grant.ti).model_dump(),
@@ -103,7 +111,6 @@ class RunningTrigger:
             start_date=grant.start_date,
         )
         trigger.task_instance = ti  # type: ignore[assignment]
-        trigger.trigger_id = self._number
         if fields := tuple(name for name in spec.template_fields if hasattr(trigger, name)):
             trigger.template_fields = fields
             await asyncio.to_thread(self._render, trigger, ti)
@@ -118,6 +125,9 @@ class RunningTrigger:
 
     async def _listen(self, events: AsyncIterator[TriggerEvent]) -> None:
         try:
+            if self._order.watched:
+                await self._watch(events)
+                return
             event = await anext(events, None)
             if not isinstance(event, TriggerEvent):
                 did = "ended without yielding" if event is None else f"yielded {event!r}, not"
@@ -130,6 +140,20 @@ class RunningTrigger:
         finally:
             if close := getattr(events, "aclose", None):
                 await close()
+
+    async def _watch(self, events: AsyncIterator[TriggerEvent]) -> None:
+        """The trigger goes on only once its event is committed, so it may acknowledge it then."""
+        async for event in events:
+            if not isinstance(event, TriggerEvent):
+                raise RuntimeError(
+                    f"{self._order.spec.classpath} yielded {event!r}, not a TriggerEvent."
+                )
+            payload = msgspec.json.decode(msgspec.json.encode(event.payload))
+            if secrets := masker().known_in(payload):
+                await COMMS.asend(carry(secrets) | {"outlives_run": True})
+            fields = {"trigger": self._order.trigger, "id": uuid.uuid4().hex, "payload": payload}
+            await asyncio.shield(COMMS.asend({"type": "WatcherEvent", **fields}))
+        self._settle(Fired(None))
 
     async def _outcome_of(self, event: TriggerEvent) -> TriggerOutcome:
         if not isinstance(event, BaseTaskEndEvent):

@@ -1,4 +1,4 @@
-"""`turbofan dags`: the commands about failed callbacks."""
+"""`turbofan dags`: the commands about failed callbacks, deadlines and asset watchers."""
 
 from typing import Annotated, Any
 
@@ -9,7 +9,10 @@ from turbofan.cli.logtext import format_lines
 from turbofan.cli.options import Format, Output
 from turbofan.cli.output import one_line, say, show
 from turbofan.operations import callbacks
+from turbofan.operations.masking import masker_of
+from turbofan.store.assets.watchers import WATCHERS
 from turbofan.store.runs.callback_failures import CALLBACK_FAILURES
+from turbofan.store.runs.deadlines import DEADLINES
 
 app = typer.Typer()
 
@@ -44,3 +47,34 @@ def list_callback_failures(
         subject = " ".join(filter(None, (row["dag_id"], row["run_id"], row["task_id"])))
         say(one_line(f"{subject}: {row['name']}: {row['error']}"))
         say("\n".join(row["log"]) + "\n")
+
+
+@app.command()
+def list_deadlines(
+    dag_id: AnyDag = None,
+    run_name: AnyRun = None,
+    missed: Annotated[bool, typer.Option("--missed", help="Only those that were missed.")] = False,
+    limit: Limit = 100,
+    output: Output = Format.TABLE,
+) -> None:
+    """List the deadlines that are still to come and those that were missed, latest first."""
+    wanted = DEADLINES.where(**lookup.scope(dag_id, run_name), missed=missed or None)
+    with store.read() as connection:
+        found = wanted.order_by("-deadline_time").fetch(connection, limit)
+    names = ("dag_id", "run_id", "name", "deadline_time", "missed", "why")
+    show([{name: getattr(deadline, name) for name in names} for deadline in found], output)
+
+
+@app.command()
+def list_watchers(output: Output = Format.TABLE) -> None:
+    """List the asset watchers, each with its state and the last line of its error."""
+    with store.read() as connection:
+        found = WATCHERS.order_by("asset_name", "name").fetch(connection)
+    masker = masker_of(store.backend())
+    names = ("asset_name", "name", "classpath", "state", "failed_at")
+    rows = [
+        {name: getattr(watcher, name) for name in names}
+        | {"error": watcher.error and masker.text(watcher.error).strip().rpartition("\n")[2]}
+        for watcher in found
+    ]
+    show(rows, output)

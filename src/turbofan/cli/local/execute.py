@@ -1,6 +1,7 @@
 """One run, from a path on the disk to its last callback."""
 
 import asyncio
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from turbofan import clock
+from turbofan.cli.local import prompts
 from turbofan.cli.local.dagfiles import DagFiles, DagOrigin, require_task
 from turbofan.cli.local.launch import INTERRUPTED, Launch
 from turbofan.cli.local.report import Report
@@ -73,11 +75,14 @@ def execute(
         date = clock.now() if dated_now else trigger.logical_date
         run_id = await session.trigger(replace(trigger, dag_id=spec.dag_id, logical_date=date))
         watcher.open(spec.dag_id, run_id)
-        watching = asyncio.create_task(watcher.watch(session))
+        watching = [asyncio.create_task(watcher.watch(session))]
+        if os.isatty(prompts.STDIN):
+            watching.append(asyncio.create_task(prompts.ask_all(session, watcher, view)))
         try:
             await session.finish()
         finally:
-            watching.cancel()
+            for task in watching:
+                task.cancel()
 
     try:
         session.run(work)

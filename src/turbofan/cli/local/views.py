@@ -40,7 +40,7 @@ class View:
         pass
 
     def pause(self) -> None:
-        """A debugger needs the terminal."""
+        """A debugger or a question needs the terminal."""
 
     def resume(self) -> None:
         pass

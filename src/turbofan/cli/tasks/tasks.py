@@ -12,7 +12,7 @@ from turbofan.cli.local import rehearse
 from turbofan.cli.logtext import format_json, format_lines
 from turbofan.cli.options import AnyIndex, DagId, Format, MapIndex, Output, RunName, TaskId, Yes
 from turbofan.cli.output import plural, say, show
-from turbofan.cli.tasks import startup
+from turbofan.cli.tasks import questions, startup
 from turbofan.cli.tasks.clearing import LatestVersion, OnlyFailed, OnlyRunning, clear_with_consent
 from turbofan.core.reasons import Ref, sentence
 from turbofan.core.states import FINISHED, TaskState
@@ -276,3 +276,6 @@ def _state(state: TaskState) -> TaskState | None:
 def _has_ended(instance: InstanceRecord, try_number: int) -> bool:
     waits_for_retry = instance.state is TaskState.UP_FOR_RETRY and instance.try_number == try_number
     return instance.state in FINISHED or instance.try_number > try_number or waits_for_retry
+
+
+app.add_typer(questions.app)

@@ -14,6 +14,7 @@ import msgspec
 from turbofan.protocol import commands, taskdata
 from turbofan.protocol.commands import Touched
 from turbofan.protocol.messages import Change
+from turbofan.protocol.questions import AnswerQuestion
 from turbofan.store.access.audit import AuditEvent
 
 MAX_NAMES = 20
@@ -72,6 +73,9 @@ def events_of(command: Change[Any], result: Any) -> Iterator[AuditEvent]:
         ):
             place = key.dag_id, key.run_id, key.task_id, _index(key.map_index)
             yield AuditEvent(_event_name(command), *place, _fields(command, "name"))
+        case AnswerQuestion(key=key):
+            place = key.dag_id, key.run_id, key.task_id, _index(key.map_index)
+            yield AuditEvent("answer_question", *place, _fields(command, "chosen_options"))
         case _:
             details = _fields(command, "name", "asset_id")
             yield AuditEvent(

@@ -105,8 +105,11 @@ def get_state(tx: Transaction, caller: Caller, request: _AtKey) -> Reply:
 
 
 @answers(_Write, names=_by_name_or_uri("Set"))
-def set_state(tx: Transaction, caller: Caller, request: _Write) -> Reply:
-    writer = InstanceKey(caller.run.dag_id, caller.run.run_id, caller.task_id, caller.map_index)
+def set_state(tx: Transaction, caller: Caller | None, request: _Write) -> Reply:
+    """An asset watcher is no caller."""
+    writer = None
+    if caller:
+        writer = InstanceKey(caller.run.dag_id, caller.run.run_id, caller.task_id, caller.map_index)
     asset = _get(tx, request)
     assets.put_state(tx.connection, asset.id, request.key, request.value, tx.now, writer)
     return OK

@@ -85,7 +85,14 @@ class SdkRequests:
             for name, answer in ANSWERS.items()
         }
 
-    def answer(self, tx: Transaction, caller: Caller | None, body: dict[str, Any]) -> Reply:
+    def answer(
+        self,
+        tx: Transaction,
+        caller: Caller | None,
+        body: dict[str, Any],
+        *,
+        of_watcher: bool = False,
+    ) -> Reply:
         name = str(body.get("type"))
         if name not in self._answers:
             raise Invalid(
@@ -99,7 +106,10 @@ class SdkRequests:
         except msgspec.ValidationError as error:
             raise Invalid(f"Malformed {name}: {error}") from None
         is_from_test = name in _FOR_TESTS and tx.worker and tx.worker.info.has_guest
-        if answer.needs_caller and caller is None and not is_from_test:
+        if answer.needs_caller and of_watcher:
+            if "Asset" not in name and name != "WatcherEvent":
+                raise Invalid(f"An asset watcher has no task, so it cannot use {name}.")
+        elif answer.needs_caller and caller is None and not is_from_test:
             raise Invalid(
                 f"{name} cannot be used while a DAG file is parsed, which may only use Variables "
                 "and Connections, and read XComs. Move the call into a task."

@@ -55,7 +55,7 @@ class Callbacks:
                 order, grant, find_run(run_pk), claimant, claimed=claimant is not None
             )
 
-    def add(self, tx: Transaction, notify: Notify) -> None:
+    def add(self, tx: Transaction, notify: Notify, **facts: object) -> None:
         run, callback_id = notify.run, str(uuid.uuid4())
         instance = notify.instance or _context_instance(run)
         if instance:
@@ -75,7 +75,7 @@ class Callbacks:
             state=str(notify.state),
             cause=notify.cause,
             is_mark=notify.is_mark,
-            facts={} if notify.instance else _facts(tx, run),
+            facts={} if notify.instance else _facts(tx, run) | facts,
         )
         self.pending[callback_id] = Callback(order, grant, run)
         callbacks.put(tx.connection, callback_id, run.id, (order, grant, None))

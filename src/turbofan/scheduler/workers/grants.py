@@ -9,6 +9,7 @@ from turbofan.core.outcomes import Crashed, Fired
 from turbofan.core.states import RunType
 from turbofan.protocol.work import Grant, InstanceKey
 from turbofan.scheduler.runs.assets import consumed_events
+from turbofan.scheduler.sdk import questions
 from turbofan.scheduler.sdk.xcom_cache import XComCache
 from turbofan.scheduler.sdk.xcoms import prefetch
 from turbofan.scheduler.transaction import Transaction
@@ -30,7 +31,9 @@ def for_attempt(tx: Transaction, cache: XComCache, attempt_id: str, instance: In
     grant = for_instance(tx, attempt_id, instance)
     grant.prefetched.extend(prefetch(cache, instance))
     if instance.deferral:
-        grant.context.update(_resumption(instance.deferral), start_date=instance.start_date)
+        grant.context.update(
+            _resumption(tx, instance, instance.deferral), start_date=instance.start_date
+        )
     elif instance.try_number > 1 or instance.reschedules:
         keys = taskdata.xcom_keys_to_clear(tx.connection, *instance.key)
         grant.context["xcom_keys_to_clear"] = list(keys)
@@ -87,9 +90,9 @@ def _dag_run(tx: Transaction, run: Run) -> dict[str, Any]:
     }
 
 
-def _resumption(deferral: Deferral) -> dict[str, Any]:
+def _resumption(tx: Transaction, instance: Instance, deferral: Deferral) -> dict[str, Any]:
     trigger = deferral.trigger
-    match deferral.result:
+    match Fired(questions.event_for(tx, instance)) if deferral.awaits_input else deferral.result:
         case Fired(event):
             kwargs = {**(trigger.next_kwargs or {}), "event": event}
             return {"next_method": trigger.next_method, "next_kwargs": kwargs}

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from functools import partial
+from itertools import filterfalse
 from math import inf
 
 from turbofan.procs.pulses import LATE_S
@@ -23,6 +24,7 @@ from turbofan.scheduler.workers.callbacks import Callbacks
 from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.dispatch import Dispatcher
 from turbofan.scheduler.workers.roster import Roster, attempts_of
+from turbofan.scheduler.workers.watchers import Watchers, is_watcher
 from turbofan.store.cluster import lease, workers
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ class Membership:
         inbox: Inbox,
         dispatcher: Dispatcher,
         triggers: TriggerPlacement,
+        watchers: Watchers,
         callbacks: Callbacks,
         failures: CallbackFailures,
         timetables: Timetables,
@@ -50,6 +53,7 @@ class Membership:
         self._inbox = inbox
         self._dispatcher = dispatcher
         self._triggers = triggers
+        self._watchers = watchers
         self._callbacks = callbacks
         self._failures = failures
         self._timetables = timetables
@@ -87,7 +91,8 @@ class Membership:
                 or instance.attempt.worker not in (None, worker.id)
             ):
                 self._roster.order(tx, worker.id, Kill(attempt_id, "the scheduler has given it up"))
-        self._triggers.reconcile(tx, worker, hello.triggers)
+        self._triggers.reconcile(tx, worker, filterfalse(is_watcher, hello.triggers))
+        self._watchers.reconcile(tx, worker, hello.triggers)
         self._timetables.take_back(worker)
         self.update_routes(tx)
 
@@ -117,6 +122,7 @@ class Membership:
         if worker.info.kind == "run":
             tx.engine.lose_owner(worker.id, "the `turbofan run` that executed it has ended")
         self._triggers.reconcile(tx, worker, ())
+        self._watchers.reconcile(tx, worker, ())
         self._timetables.take_back(worker)
         tx.flush()
         self._callbacks.reconcile(tx, worker, set())

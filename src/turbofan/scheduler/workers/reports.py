@@ -27,6 +27,7 @@ from turbofan.scheduler.connections import KnownWorker
 from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.handlers import handles
 from turbofan.scheduler.runs import assets, marks
+from turbofan.scheduler.sdk import questions
 from turbofan.scheduler.sdk.carried import CarriedSecrets
 from turbofan.scheduler.sdk.registry import Caller, SdkRequests
 from turbofan.scheduler.sdk.xcom_cache import XComCache
@@ -36,6 +37,7 @@ from turbofan.scheduler.workers.callback_failures import CallbackFailures
 from turbofan.scheduler.workers.callbacks import Callbacks
 from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.membership import Membership
+from turbofan.scheduler.workers.watchers import Watchers, is_watcher
 from turbofan.settings import configured_dialect
 from turbofan.store.runs import state_writes
 
@@ -103,10 +105,10 @@ def request(
     secrets: CarriedSecrets,
 ) -> dict[str, Any] | None:
     _worker(tx)
-    caller = (
-        None if message.attempt is None else find_caller(tx, triggers, callbacks, message.attempt)
-    )
-    reply = sdk.answer(tx, caller, message.body)
+    asker = message.attempt
+    of_watcher = asker is not None and is_watcher(asker)
+    caller = None if asker is None or of_watcher else find_caller(tx, triggers, callbacks, asker)
+    reply = sdk.answer(tx, caller, message.body, of_watcher=of_watcher)
     tx.changed |= not str(message.body.get("type")).startswith("Get")
     return secrets.with_reply(tx, caller, message.body, reply)
 
@@ -140,6 +142,8 @@ def finish(
         tx.engine.record_map_label(instance, message.rendered_map_index)
     if isinstance(outcome, Succeeded):
         _record_success(tx, instance, outcome)
+    elif instance.state is TaskState.AWAITING_INPUT:
+        questions.resume_if_answered(tx, instance)
     elif instance.spec.stream and instance.state is TaskState.SKIPPED:
         marks.forget_checkpoints(tx, instance)
 
@@ -164,7 +168,10 @@ def gone(tx: Transaction, message: Gone, *, callbacks: Callbacks) -> None:
 
 
 @handles(TriggerEnded, reads_runs=False)
-def trigger_ended(tx: Transaction, message: TriggerEnded, *, triggers: TriggerPlacement) -> None:
+def trigger_ended(
+    tx: Transaction, message: TriggerEnded, *, triggers: TriggerPlacement, watchers: Watchers
+) -> None:
+    watchers.end(tx, message.trigger, _worker(tx), message.outcome)
     if triggers.workers.get(message.trigger) != _worker(tx).id:
         return
     triggers.forget(message.trigger)

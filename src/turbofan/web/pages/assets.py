@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 
 from turbofan.operations.assets import producing_runs, uses
+from turbofan.store.assets.watchers import WATCHERS
 from turbofan.store.queries.assets import (
     ASSETS,
     EVENTS,
@@ -39,6 +40,7 @@ def asset(visit: Viewer, asset_id: int) -> Response:
             asset=get_asset(connection, asset_id),
             uses=uses(connection, [asset_id]),
             queued=QUEUED_EVENTS.where(asset_id=asset_id).fetch(connection),
+            watchers=WATCHERS.where(asset_id=asset_id).fetch(connection),
             rows=rows,
             events=events,
             producers=producing_runs(connection, events),

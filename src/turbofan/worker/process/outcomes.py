@@ -4,18 +4,20 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from turbofan.core.outcomes import Deferred, Failed, Outcome, Rescheduled, Skipped, Succeeded
+from turbofan.core.outcomes import (
+    AwaitsInput,
+    Deferred,
+    Failed,
+    Outcome,
+    Rescheduled,
+    Skipped,
+    Succeeded,
+)
 from turbofan.core.spec import TriggerSpec
 from turbofan.errors import Invalid
 from turbofan.protocol import control
 from turbofan.protocol.fields import refuse_unknown
 from turbofan.worker.process.sdk_server import Body
-
-HUMAN_IN_THE_LOOP = (
-    "Turbofan does not run human-in-the-loop (HITL) tasks, which await input. "
-    "Use a sensor that waits for a Variable, or mark the task by hand."
-)
-HITL_REQUESTS = frozenset({"CreateHITLDetailPayload", "UpdateHITLDetail", "GetHITLDetailResponse"})
 
 _COMMON = ("state", "end_date", "rendered_map_index", "cause")
 FIELDS = {
@@ -61,15 +63,20 @@ def _read(body: Body) -> Outcome:
         case "RescheduleTask":
             return Rescheduled(msgspec.convert(body["reschedule_date"], datetime))
         case "DeferTask":
-            timeout = msgspec.convert(body.get("trigger_timeout"), timedelta | None)
             return Deferred(
                 TriggerSpec(
                     classpath=body["classpath"],
                     kwargs=body.get("trigger_kwargs") or {},
                     next_method=body["next_method"],
                     next_kwargs=body.get("next_kwargs"),
-                    timeout_s=None if timeout is None else timeout.total_seconds(),
+                    timeout_s=_seconds(body.get("trigger_timeout")),
                 )
             )
         case _:
-            return Failed(cause=HUMAN_IN_THE_LOOP)
+            timeout_s = _seconds(body.get("timeout"))
+            return AwaitsInput(body["next_method"], body.get("next_kwargs"), timeout_s)
+
+
+def _seconds(given: object) -> float | None:
+    timeout = msgspec.convert(given, timedelta | None)
+    return None if timeout is None else float(timeout.total_seconds())

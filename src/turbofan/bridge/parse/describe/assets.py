@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from airflow.sdk import AssetAccessControl, AssetAny
+from airflow.sdk import DAG, AssetAccessControl, AssetAny, serde
 from airflow.sdk.definitions.asset import BaseAsset
 
 from turbofan.bridge.parse.describe import known
 from turbofan.bridge.parse.describe.problems import Refused
 from turbofan.bridge.parse.describe.values import plain
-from turbofan.core.spec import AssetCondition, AssetSpec
+from turbofan.core.spec import AssetCondition, AssetSpec, WatcherSpec
 
 
 def listed(entries: Iterable[Any], task_id: str) -> tuple[AssetSpec, ...]:
@@ -33,6 +33,35 @@ def condition(given: Any) -> AssetCondition:
     )
 
 
+def watchers(dag: DAG) -> tuple[WatcherSpec, ...]:
+    """Of every asset that the DAG names."""
+    named: list[Any] = [getattr(dag.timetable, "asset_condition", None)]
+    named += [
+        entry for task in dag.tasks for entry in (*(task.inlets or ()), *(task.outlets or ()))
+    ]
+    found = {}
+    while named:
+        asset = named.pop()
+        named += getattr(asset, "objects", ())
+        for watcher in getattr(asset, "watchers", ()):
+            spec = _watcher(watcher, AssetSpec("asset", asset.name, asset.uri))
+            found[msgspec.json.encode(spec)] = spec
+    return tuple(found[key] for key in sorted(found))
+
+
+def _watcher(watcher: Any, asset: AssetSpec) -> WatcherSpec:
+    from airflow.triggers.base import BaseEventTrigger
+
+    if not isinstance(watcher.trigger, BaseEventTrigger):
+        raise Refused(
+            f"Watcher {watcher.name!r} of asset {asset.name!r} has a "
+            f"{type(watcher.trigger).__name__}, which would fire again and again for one event. "
+            "Give it a BaseEventTrigger."
+        )
+    classpath, kwargs = watcher.trigger.serialize()
+    return WatcherSpec(watcher.name, asset, classpath, serde.serialize(kwargs))
+
+
 def _asset(asset: Any, task_id: str | None) -> AssetSpec:
     if hasattr(asset, "objects"):
         raise Refused(
@@ -45,12 +74,6 @@ def _asset(asset: Any, task_id: str | None) -> AssetSpec:
         return AssetSpec("name_ref" if name else "uri_ref", name, uri)
     if not hasattr(asset, "extra"):
         return AssetSpec("alias", name, group=asset.group)
-    if asset.watchers:
-        raise Refused(
-            f"Asset {name!r} has watchers, and asset watchers are not supported. "
-            "Post its events to the REST API, or wait for them with a deferrable sensor.",
-            task_id,
-        )
     if asset.access_control and asset.access_control != AssetAccessControl():
         raise Refused(
             f"Asset {name!r} is restricted to teams, and teams are not supported. "

@@ -11,7 +11,7 @@ from airflow.sdk import DAG, TaskGroup
 from airflow.sdk.configuration import conf
 from airflow.sdk.definitions.taskgroup import MappedTaskGroup
 
-from turbofan.bridge.parse.describe import assets, late_failures, listeners, refusals
+from turbofan.bridge.parse.describe import assets, deadlines, late_failures, listeners, refusals
 from turbofan.bridge.parse.describe.loading import LoadedFile
 from turbofan.bridge.parse.describe.problems import Refused, explain
 from turbofan.bridge.parse.describe.schedules import describe_schedule
@@ -83,9 +83,11 @@ def _describe_dag(dag: DAG, root: Path) -> DagSpec:
         allowed_run_types=None if run_types is None else tuple(plain(run_types)),
         hooked_states=tuple(_hooked_states(dag)),
         alarms=tuple(sla.alarms(dag)),
+        deadlines=tuple(deadlines.describe(dag)),
+        watchers=assets.watchers(dag),
         dialect=dialect.of(dag) or 3,
         needs_dialect=dialect.of(dag) is None and schedules.depends_on_dialect(dag),
-        warnings=late_failures.find(dag, root),
+        warnings=(*late_failures.find(dag, root), *deadlines.warnings(dag)),
         display_name=None if dag.dag_display_name == dag.dag_id else dag.dag_display_name,
         description=dag.description and str(redact(dag.description)),
         doc_md=dag.doc_md and str(redact(inspect.cleandoc(dag.doc_md))),

@@ -1,27 +1,26 @@
 """Features that would change a DAG's behaviour and that Turbofan lacks. None passes in silence."""
 
 import os
-import sys
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
 from airflow.sdk import DAG
 
-from turbofan.bridge.parse.describe import database_use, known, remedies
+from turbofan.bridge.parse.describe import database_use, deadlines, known, remedies
 from turbofan.bridge.parse.describe.problems import Refused
-
-_HITL_MODULE = "airflow.providers.standard.operators.hitl"
 
 
 def of_dag(dag: DAG, is_versioned: bool) -> Iterator[Refused]:
     name = f"DAG {dag.dag_id!r}"
     yield from known.refusals(dag)
-    if dag.deadline:
-        yield Refused(
-            f"{name} has a deadline, and deadline alerts are not supported. "
-            "Use dagrun_timeout with on_failure_callback."
-        )
+    for alert in deadlines.alerts_of(dag):
+        executor = getattr(alert.callback, "executor", None)
+        if executor and executor.rpartition(".")[2] != _executor():
+            yield Refused(
+                f"{name} has a deadline whose callback asks for the executor {executor!r}, but "
+                "callbacks run on the server. Remove executor=."
+            )
     if dag.access_control:
         yield Refused(
             f"{name} has access_control, which is not supported: a user's role covers all DAGs. "
@@ -43,13 +42,7 @@ def of_dag(dag: DAG, is_versioned: bool) -> Iterator[Refused]:
 
 
 def _of_task(task: Any, uses: dict[Any, str | None]) -> Iterator[str]:
-    hitl = sys.modules.get(_HITL_MODULE)
-    if hitl and issubclass(task.operator_class, hitl.HITLOperator):
-        yield (
-            f"is a {task.task_type}, and human-in-the-loop operators are not supported. "
-            "Wait with a sensor, or trigger a second DAG by hand."
-        )
-    executor = f"{(os.environ.get('TURBOFAN_EXECUTOR') or 'local').capitalize()}Executor"
+    executor = _executor()
     if task.executor and task.executor.rpartition(".")[2] != executor:
         yield (
             f"asks for the executor {task.executor!r}, but all tasks run on {executor}. "
@@ -85,6 +78,10 @@ def _are_valid(options: Any) -> bool:
         and all(isinstance(name, str) and name.strip() for name in pools)
         and all(type(slots) is int and slots > 0 for slots in pools.values())
     )
+
+
+def _executor() -> str:
+    return f"{(os.environ.get('TURBOFAN_EXECUTOR') or 'local').capitalize()}Executor"
 
 
 def _functions(task: Any) -> Iterator[FunctionType]:
