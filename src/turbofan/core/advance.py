@@ -1,4 +1,8 @@
-"""Moving a task instance on from waiting: to a verdict, an expansion or the task gate."""
+"""Deciding what becomes of a task instance that waits for its upstream tasks.
+
+It may be skipped or marked `upstream_failed` without running, be expanded into the instances of a
+map, or go to the task gate to wait for slots.
+"""
 
 from turbofan.core import attempts, readiness
 from turbofan.core.model import UNMAPPED, Instance, TaskNode
@@ -52,7 +56,7 @@ def grow(world: World, node: TaskNode) -> None:
         world.growing.pop(node, None)
         world.to_review[node.run] = None
         if placeholder:
-            # After a clear, it starts again once the length is known anew.
+            # The map was cleared. Its expansion starts again once its new length is known.
             world.to_judge.append(placeholder)
         return
     stop = min(node.grown + GROWTH_STEP, node.length)

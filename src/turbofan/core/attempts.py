@@ -91,7 +91,7 @@ def claim(world: World, attempt_id: str, worker: str, process: Any) -> Instance 
     instance.start_date = instance.start_date or world.now
     instance.end_date = None
     if instance.deferral is None:
-        # The task is about to delete the XComs that these came from.
+        # A new try deletes the last try's XComs, so forget what was learnt from them.
         instance.output_length = instance.skips = None
     world.move(instance, TaskState.RUNNING, "a worker started it")
     return instance

@@ -50,7 +50,7 @@ class Engine:
             world.to_review[run] = None
             world.to_admit[run.dag] = None
         if world.growing:
-            # One step of one map, in rotation.
+            # Maps that are still being expanded take turns. One gets its next instances now.
             node = next(iter(world.growing))
             world.growing[node] = world.growing.pop(node)
             advance.grow(world, node)

@@ -84,7 +84,8 @@ class Graph:
         elif task.trigger_rule != "always":
             vertex.far_setups = self._find(s for s in task.setups if s not in task.upstream)
 
-        # An unmapped gate skips its far descendants itself. A mapped one cannot, so they look.
+        # A gate is a task that can skip others, such as a branch. An unmapped one skips all its
+        # descendants itself. A mapped one cannot, so each descendant in its group checks it.
         gates = dict.fromkeys(parent for parent in vertex.parents if parent.spec.can_skip)
         for parent in vertex.group_parents:
             gates.update(dict.fromkeys(g for g in parent.gates if vertex.shares_mapped_group(g)))

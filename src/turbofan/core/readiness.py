@@ -1,4 +1,4 @@
-"""Whether a task instance's relatives let it run. This only reads."""
+"""Whether the states of a task instance's upstream tasks let it run. Nothing is changed here."""
 
 import math
 from collections.abc import Callable, Iterable

@@ -1,4 +1,8 @@
-"""The life of a run: its task instances are made, it starts, and its leaves decide its state."""
+"""The life of a run.
+
+Its task instances are made, it starts, and in the end the tasks that have no downstream task decide
+whether it has succeeded.
+"""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Puts the gates' own answers into words."""
+"""Explains why a run or a task instance waits, by asking the gates that hold it back."""
 
 import bisect
 import shlex
@@ -85,7 +85,8 @@ class Explainer:
         """Instances of a map that are in one state wait alike, so the first speaks for all."""
         lined_up = [(line.first(), len(line.waiting)) for line in node.lines.values()]
         others = [i for i in self._with_process.get(node, ()) if i.state not in FINISHED]
-        # Those two usually account for all of a wide map, which spares a look at each instance.
+        # Usually every unfinished instance is in a line or has a process. Only if the counts say
+        # otherwise is each instance of a wide map looked at.
         if len(others) + sum(count for _, count in lined_up) != node.states.count(PENDING):
             others = [i for i in node.instances.values() if i.state not in FINISHED and not i.line]
         by_state: dict[TaskState, list[Instance]] = {}

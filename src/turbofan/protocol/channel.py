@@ -154,7 +154,7 @@ class AcceptedChannel(TcpChannel):
         return await super().receive(limit)
 
     def close(self) -> None:
-        # An orderly close keeps what is unsent until the peer has read it.
+        # A normal close keeps the unsent data until the peer reads it, which it may never do.
         if self._transport.get_write_buffer_size() > CONGESTED_BYTES:
             self._transport.abort()
         super().close()

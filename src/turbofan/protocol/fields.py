@@ -1,4 +1,7 @@
-"""A newer Task SDK may add a field to a request. To ignore it would change the request's sense."""
+"""Refusing a request that has a field which Turbofan does not know.
+
+A newer Task SDK may add a field, such as a filter. To ignore it would give a wrong answer.
+"""
 
 from collections.abc import Container, Mapping
 from typing import Any

@@ -152,7 +152,8 @@ class Link:
             try:
                 while not (await asyncio.wait([reply], timeout=1))[0]:
                     if time.monotonic() - self._heard_at > self._patience_s:
-                        # A large frame on a slow line is silence too, and must get through.
+                        # A large frame on a slow network also looks like silence, so wait longer
+                        # next time.
                         self._patience_s = min(2 * self._patience_s, LONGEST_PATIENCE_S)
                         channel.close()
                         return

@@ -1,4 +1,8 @@
-"""What a parse found on the disk. The process that parses takes these, and the worker checks."""
+"""Records of the files and folders that a parse has read.
+
+The process that parses makes the records. The worker later compares them with the disk, to see
+whether the parse is still current.
+"""
 
 import hashlib
 import os
@@ -84,7 +88,7 @@ def _stamp(path: str, listed: bool) -> Stamp:
     try:
         status = os.stat(path)
     except (OSError, ValueError):
-        # A link that leads nowhere is there all the same.
+        # A broken symbolic link cannot be followed, but it does exist.
         return (os.lstat(path).st_ctime_ns,) if os.path.lexists(path) else _MISSING
     # Resolving a path looks at every folder above it, and those change all the time.
     if stat.S_ISDIR(status.st_mode) and not listed:

@@ -1,7 +1,8 @@
-"""Keeping a fault with the run or the DAG that it comes from.
+"""Finding the run or the DAG that makes the scheduler fail, so that the others can go on.
 
-A scheduler that recovers from a failure would do the same work again, and fail again. So the
-work that is done for one run or DAG names it, and one that is named twice is set aside.
+A scheduler that recovers from a failure would do the same work again, and fail again. So work that
+is done for one run or DAG is wrapped in `Blame`, which adds its name to any error. When the same
+one is blamed twice, the next recovery fails that run or stops serving that DAG.
 """
 
 import time

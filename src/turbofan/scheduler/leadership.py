@@ -106,7 +106,7 @@ class Candidate:
                     if term:
                         return term
             except Unavailable as error:
-                # The holder could not have renewed either.
+                # The holder could not renew its lease during the outage, so start counting anew.
                 seen = None
                 self._complain(error)
             self._has_tried_lease.set()

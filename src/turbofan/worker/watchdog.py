@@ -1,4 +1,8 @@
-"""Ends a worker's tasks before a scheduler that has lost sight of it may start them again."""
+"""Kills a worker's tasks when it has had no contact with a scheduler for too long.
+
+After the worker's lease has run out, the scheduler takes those tasks as lost and may start them on
+another worker. They are killed shortly before that, so that no task runs twice at once.
+"""
 
 import asyncio
 import logging

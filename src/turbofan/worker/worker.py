@@ -204,7 +204,8 @@ class Worker:
     def _report_gone(self, attempt: str, cause: str, is_returned: bool = False) -> None:
         self._unacknowledged.add(attempt)
         forget = functools.partial(self._unacknowledged.discard, attempt)
-        # While attempts wait here, a claim is about to come, and freed slots would only add more.
+        # If attempts are waiting here, one will soon send a claim, and this report can be committed
+        # with it. Freeing the slots sooner would only make more attempts wait.
         has_backlog = any(not other.is_claimed for other in reversed(self._attempts.values()))
         self._link.post(work.Gone(attempt, cause, is_returned), lazy=has_backlog, on_ack=forget)
 

@@ -1,4 +1,4 @@
-"""What clearing and marking share: finding their runs and instances, and a worker for them."""
+"""What clearing and marking both need: their runs and instances, and a worker for them."""
 
 from collections.abc import Iterable
 

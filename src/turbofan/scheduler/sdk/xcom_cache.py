@@ -1,4 +1,4 @@
-"""What is remembered of XComs, so that a task's input is found without a scan or a query."""
+"""A cache of recent XComs, so that a task's input is found without a query."""
 
 from array import array
 from collections import OrderedDict

@@ -1,1 +1,1 @@
-"""Who may sign in."""
+"""Who may sign in, their sessions and tokens, and the audit log."""

@@ -1,1 +1,1 @@
-"""The scheduler's lease, and the rows about workers."""
+"""The scheduler's lease, and the rows about workers and pools."""

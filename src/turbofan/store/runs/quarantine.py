@@ -1,4 +1,4 @@
-"""Ending a run in the store alone, because the scheduler cannot work with it."""
+"""Failing a run directly in the store, when loading it would make the scheduler fail again."""
 
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""Reading runs back into the core, and what the scheduler asks about runs that it has let go."""
+"""Reading runs back into the core, and queries about runs that are no longer in memory."""
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime

@@ -1,1 +1,1 @@
-"""Variables and Connections, and their encryption."""
+"""Variables, Connections and other secrets, and moving them to a new key."""

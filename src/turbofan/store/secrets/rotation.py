@@ -1,7 +1,8 @@
-"""Encrypting all that a store holds with a new key.
+"""Encrypting all of a store's secrets with a new key.
 
-It is one transaction, the proof of the key included. So a rotation that is killed has changed
-nothing, and a process that has only the new key is refused until every secret is under it.
+The store has one more encrypted text, the key proof, by which a process checks that it has the
+right key. The secrets and the proof are rewritten in one transaction. So a rotation that is killed
+has changed nothing, and a process that has only the new key is refused until the rotation is done.
 """
 
 import sqlalchemy as sa

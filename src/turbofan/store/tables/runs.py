@@ -102,7 +102,7 @@ task_instances = Table(
     *_try_columns(),
     Column("note", Text),
     Column("updated_at", Instant, nullable=False),
-    # The rest lets a new scheduler go on where the last one stopped.
+    # The columns from here on let a new scheduler go on where the last one stopped.
     Column("try_open", Boolean, nullable=False),
     Column("due", Instant),
     Column("fresh_after", Instant),

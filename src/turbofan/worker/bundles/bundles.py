@@ -127,7 +127,7 @@ class Bundles:
         for storage in storage_root(self._settings).glob("*-*"):
             name = storage.name.rpartition("-")[0]
             checkouts.remove_unused(storage, name, keep if storage in current else 0, unused_s)
-            # The age spares the first clone of another process, whose settings may differ.
+            # A recent folder stays: a process with other settings may be cloning into it.
             is_old = storage.stat().st_mtime <= time.time() - unused_s
             if storage not in current and is_old and not any(storage.glob("records/*")):
                 shutil.rmtree(storage)

@@ -35,7 +35,7 @@ class BundleConfig(Struct, frozen=True):
 
 def storage_root(settings: Settings) -> Path:
     chosen = settings.airflow.get("dag_processor", "dag_bundle_storage_path")
-    # Apart from Airflow's own checkouts, whose locks are not ours.
+    # A subfolder keeps our checkouts away from Airflow's, which are locked in another way.
     return Path(chosen, "turbofan").absolute() if chosen else settings.home.path / "bundles"
 
 

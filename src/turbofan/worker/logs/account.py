@@ -1,4 +1,4 @@
-"""Where the time went between a task being ready and its first line."""
+"""The start-up line of a log: where the time went between a task being ready and starting."""
 
 import time
 from typing import Any

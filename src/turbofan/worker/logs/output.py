@@ -132,7 +132,8 @@ class _Pipe:
         for line in lines.split("\n"):
             text, mark, rest = line.rpartition(RECORD_MARK)
             if mark and (record := self._record(rest)):
-                # A print has the time at which it was read, which may be after this record's.
+                # Printed lines are stamped when they are read, so they could seem later than this
+                # record.
                 for earlier in events[printed_from:]:
                     earlier["timestamp"] = min(earlier["timestamp"], str(record["timestamp"]))
                 events.append(record)

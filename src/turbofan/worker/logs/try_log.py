@@ -61,7 +61,7 @@ class TryLog:
             self._on_started(startup)
             line = self._account.line(startup, **self._marks)
             if events:
-                # Readers that sort by time must find it first too.
+                # The start-up line must also come first for a reader that sorts by time.
                 line["timestamp"] = min(line["timestamp"], str(events[0]["timestamp"]))
             events.insert(0, line)
         self._sink.write(events)

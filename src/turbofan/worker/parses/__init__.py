@@ -1,1 +1,1 @@
-"""Which parse of a DAG file an attempt may use, and the seeds that make a new one cheap."""
+"""Parsing DAG files on a worker: when a parse can be shared, and how a new one is made fast."""

@@ -128,7 +128,7 @@ class Hosts:
     def release(self, host: Host) -> None:
         host.users -= 1
         if not host.forks and host.is_shareable and not host.is_outdated:
-            # Where nothing is forked, a process that can be reused is all that is left of a parse.
+            # Without fork, the only way to use a parse again is to keep the process that made it.
             self._make_current(host)
         if host.users:
             return
@@ -178,7 +178,8 @@ class Hosts:
                 if attempts_left:
                     continue
                 raise
-            # A parse that is killed each time is taken to be the cause itself.
+            # A parse that was killed is tried again. If it is killed each time, the file is at
+            # fault.
             if not (host.was_interrupted and attempts_left):
                 break
         host.parse = parse

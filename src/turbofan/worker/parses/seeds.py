@@ -47,7 +47,8 @@ class _Usage:
     code: tuple[Read, ...]
 
     def worth_keeping(self) -> tuple[Import, ...]:
-        # Without its light imports at the end, a list is more often the same for several files.
+        # Quick imports are dropped from the end, so that more files have the same list and can
+        # share a seed.
         timed = list(self.timed)
         while timed and timed[-1][1] < NEGLIGIBLE_S:
             timed.pop()

@@ -1,4 +1,4 @@
-"""Keeps starts that need the CPU from outnumbering the cores."""
+"""Limits how many processes start at once, since starting takes a whole core for a moment."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""The secrets in what a process stores and reads. `turbofan.masking` has the design."""
+"""Finds the secrets in a process's requests and in their replies. See `turbofan.masking`."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def notices(masker: Masker, body: dict[str, Any]) -> list[dict[str, Any]]:
     if not (secrets := masker.known_in(body)):
         return []
     if kind == "PutVariable":
-        # Whoever reads the Variable finds these without help.
+        # Any reader recognises these from the Variable itself, so they need not be kept.
         evident = set(finding.in_variable(masker.sensitive, body["key"], body.get("value")))
         secrets = [secret for secret in secrets if secret not in evident]
         return [carry(secrets, outlives_run=True)] if secrets else []
