@@ -6,6 +6,9 @@ the scheduler cannot follow. So the choice is also sent by itself.
 The SDK demands a list or a dict from any task that a map expands over, unless that task is mapped.
 It overlooks that a task in a mapped group is mapped too, and so fails it for a plain result.
 The map then needs that task's results as a sequence, even when there is only one.
+
+An edit during a run can give a task an input that the run's graph lacks. The SDK would pass `None`
+or an empty sequence for it, so the scheduler is asked whether such a result is a real one.
 """
 
 import functools
@@ -13,6 +16,8 @@ from typing import Any
 
 from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.lazy_sequence import LazyXComSequence
+
+from turbofan.bridge.patches.runner import supervision_of
 
 CHOICE_KEY = "skipmixin_key"
 
@@ -42,10 +47,20 @@ def resolving_group_results(resolve: Any) -> Any:
     def resolve_to_sequence(self: Any, context: Any) -> Any:
         ti = context["ti"]
         if _expands_over_group(ti, self.operator):
-            return LazyXComSequence(xcom_arg=self, ti=ti)
-        return resolve(self, context)
+            result: Any = LazyXComSequence(xcom_arg=self, ti=ti)
+        else:
+            result = resolve(self, context)
+        if result is None or isinstance(result, LazyXComSequence):
+            _require_input(ti, self.operator)
+        return result
 
     return resolve_to_sequence
+
+
+def _require_input(ti: Any, source: Any) -> None:
+    if supervision_of(ti) and source.dag_id == ti.dag_id:
+        comms: Any = task_runner.SUPERVISOR_COMMS
+        comms.send({"type": "RequireInput", "task_id": source.task_id})
 
 
 def _expands_over_group(ti: Any, source: Any) -> bool:

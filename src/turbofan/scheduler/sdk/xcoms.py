@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from turbofan.core.graph import relatives
 from turbofan.core.model import Instance
+from turbofan.core.states import FINISHED
 from turbofan.errors import Invalid
 from turbofan.protocol.work import InstanceKey
 from turbofan.scheduler.sdk.registry import (
@@ -75,6 +77,12 @@ class GetXComsOfTask(_OfTask):
     only_of_stream: bool = False
 
 
+class RequireInput(Struct):
+    """Turbofan's own request. See `bridge.patches.steering`."""
+
+    task_id: str
+
+
 class GetXComElement(_OfTask):
     """Turbofan's own request. See `bridge.patches.items`."""
 
@@ -112,6 +120,25 @@ def get_all(
     values = taskdata.xcoms_at(tx.connection, run, request.task_id, request.key, indexes)
     is_mapped = indexes[-1] >= 0 if indexes else _is_mapped(tx, caller, run, request.task_id)
     return {"type": "XComsOfTask", "values": values, "is_mapped": is_mapped}
+
+
+@answers(RequireInput, reads_runs=False)
+def require_input(tx: Transaction, caller: Caller, request: RequireInput) -> Reply:
+    """Refuses if the caller's code takes the result of a task that its run did not wait for."""
+    run = caller.run
+    if caller.instance is None or run.spec.is_altered:
+        return None
+    if source := run.nodes.get(request.task_id):
+        own = caller.instance.node.vertex
+        if source.vertex in own.parents or source.vertex in relatives([own], upstream=True):
+            return None
+        if all(instance.state in FINISHED for instance in source.instances.values()):
+            return None
+    raise Invalid(
+        f"Task '{caller.task_id}' takes the result of '{request.task_id}', which does not come "
+        f"before it in run '{run.run_id}'. The DAG was edited after the run had got its graph. "
+        "Once the run has ended, clear this task, which moves the run to the new graph."
+    )
 
 
 @answers(SetXCom, reads_runs=False)
