@@ -19,7 +19,9 @@ import logging, time
 from datetime import datetime
 from pathlib import Path
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, Param, TaskGroup, task
+from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
+from airflow.sdk import DAG, Label, Param, TaskGroup, task
 from airflow.sdk.log import mask_secret
 
 HERE = Path(__file__).parent.parent
@@ -92,6 +94,10 @@ with DAG("picky", params={
     "colours": Param(["red"], type="array", items={"enum": ["red", "green", "blue"]}),
 }):
     EmptyOperator(task_id="only")
+
+with DAG("linked"):
+    wait = ExternalTaskSensor(task_id="wait", external_dag_id="daily")
+    wait >> Label("then") >> TriggerDagRunOperator(task_id="go", trigger_dag_id="loader")
 
 with DAG("daily", schedule="@daily", start_date=datetime(2020, 1, 1)):
     EmptyOperator(task_id="only")
@@ -466,9 +472,41 @@ def test_a_backfill_shows_its_runs_before_it_creates_them(page, shared_product):
     expect(page.get_by_role("row", name="Backfill 1").get_by_label("success")).to_be_visible()
 
 
+def test_a_files_labels_triggers_and_sensors_are_drawn(page):
+    page.goto("/dags/linked/graph")
+    expect(page.locator(".edges text")).to_contain_text(["then"])
+    press(page.get_by_label("Views"), "Dependencies")
+    expect(page.locator(".node title")).to_have_text(["daily", "linked", "loader"])
+
+
+def test_rows_are_ticked_and_marked_with_the_keyboard_alone(page, shared_product):
+    for run_id in ("one", "two"):
+        shared_product.call(TriggerRun("tuner", run_id))
+    page.goto("/dags/tuner/runs")
+    page.get_by_label("Select tuner one").press("Space")
+    expect(page.get_by_text("Selected rows")).to_be_visible()
+    page.get_by_role("button", name="Mark…").press("Enter")
+    expect(dialog(page)).to_contain_text("Mark 1 selected run")
+    dialog(page).get_by_role("button", name="Mark as success").press("Enter")
+    expect(page.locator("tbody .state")).to_have_text(["queued", "success"])
+    expect(page.get_by_text("All matching rows")).to_be_visible()
+
+    page.goto("/dags/tuner")
+    page.locator(".grid tbody th a").press("ArrowRight")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/runs/one/tasks/tune")
+
+
 def test_no_page_is_wider_than_a_phone(page):
     page.set_viewport_size({"width": 375, "height": 700})
-    for path in ("/dags", "/dags/greet/graph", "/dags/greet/code", "/dag_runs", "/pool_usage"):
+    for path in (
+        "/dags",
+        "/dags/greet/graph",
+        "/dags/greet/code",
+        "/dag_runs",
+        "/pool_usage",
+        "/overview",
+    ):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == 375, path
     page.get_by_label("Menu").click()

@@ -3,9 +3,10 @@ import re
 from itertools import combinations
 
 import pytest
+from msgspec.structs import replace
 
-from turbofan.core.spec import DagSpec, GroupSpec, TaskSpec
-from turbofan.web.graph import MAX_EDGES, draw
+from turbofan.core.spec import DagSpec, EdgeLabel, GroupSpec, TaskSpec
+from turbofan.web.graph import MAX_EDGES, READABLE_WIDTH, draw, draw_to_fit
 from turbofan.web.outline import Folds
 
 OPEN = Folds(folded_by_default=False)
@@ -100,3 +101,24 @@ def test_too_many_edges_are_thinned_and_counted():
 
 def test_a_dag_without_tasks_draws_nothing():
     assert draw(spec({}), OPEN).boxes == []
+
+
+def test_a_long_chain_runs_downwards_inside_its_group_so_that_it_fits():
+    chain = {f"t{n}": [f"t{n - 1}"] if n else [] for n in range(10)}
+    drawing = draw_to_fit(spec(chain, {"t3": "g", "t4": "g"}, {"g": None}), OPEN, None)
+    boxes = {box.entry.id: box for box in drawing.boxes}
+    assert drawing.is_downward and drawing.width <= READABLE_WIDTH
+    assert all(boxes[f"t{n}"].y + boxes[f"t{n}"].height < boxes[f"t{n + 1}"].y for n in range(9))
+    assert holds(boxes["g"], boxes["t4"].x + boxes["t4"].width, boxes["t4"].y + boxes["t4"].height)
+
+
+def test_an_edges_label_has_room_between_its_boxes():
+    labelled = spec({"a": [], "b": ["a"]}, {"b": "g"}, {"g": None})
+    drawing = draw(replace(labelled, edge_labels=(EdgeLabel("a", "g", "when it is empty"),)), OPEN)
+    (label,), (source, group, _) = drawing.labels, drawing.boxes
+    assert source.x + source.width + 50 < label.x < group.x - 50
+
+
+def test_long_ids_stay_apart_wherever_they_differ():
+    names = [f"{'start_' * 4}{n}{'_end' * 6}" for n in range(30)]
+    assert len({box.label for box in draw(spec(dict.fromkeys(names, ())), OPEN).boxes}) == 30

@@ -269,6 +269,21 @@ class DeadlineSpec(Spec):
     """These two are for the average."""
 
 
+class EdgeLabel(Spec):
+    """Each end is the id of a task or of a group."""
+
+    source: str
+    target: str
+    text: str
+
+
+class DagLink(Spec):
+    """A DAG that one of this DAG's tasks triggers or waits for."""
+
+    kind: Literal["trigger", "sensor"]
+    dag_id: str
+
+
 class DagSpec(Spec):
     dag_id: str
     tasks: tuple[TaskSpec, ...] = ()
@@ -298,6 +313,8 @@ class DagSpec(Spec):
     is_altered: bool = False
     """A command has left out or waived some tasks, so no parse gives this graph."""
 
+    edge_labels: tuple[EdgeLabel, ...] = ()
+    links: tuple[DagLink, ...] = ()
     display_name: str | None = None
     description: str | None = None
     doc_md: str | None = None

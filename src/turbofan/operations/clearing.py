@@ -7,12 +7,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
 
+from msgspec.structs import replace
+
 from turbofan.core.reasons import Ref
 from turbofan.errors import Invalid, NotFound
 from turbofan.operations import selection as selecting
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import ClearTasks, DryRun, MarkTasks, Selection, Touched
+from turbofan.store.queries.instances import INSTANCES, of_instances
+from turbofan.store.queries.taskdata import PROGRESS
 
 
 def clear(
@@ -52,6 +56,25 @@ def takes_latest_version(backend: Backend, dag_id: str) -> bool:
 def new_tasks(preview: Iterable[Touched]) -> frozenset[str]:
     """For `previewed_new_tasks`."""
     return frozenset(each.ref.task_id for each in preview if each.is_new and each.ref.task_id)
+
+
+def items_run_again(backend: Backend, preview: Iterable[Touched]) -> int:
+    """How many finished items of streams a clear of these instances discards."""
+    touched = list(preview)
+    refs = {each.ref for each in touched}
+    # In a preview of counts, one instance stands for those of its task that are in its state.
+    crowds = {(replace(each.ref, map_index=-1), each.state) for each in touched if each.count > 1}
+    reports = PROGRESS.where(
+        dag_id={ref.dag_id for ref in refs}, run_id={ref.run_id for ref in refs}
+    )
+    with backend.read() as connection:
+        finished = {each.ref: each.succeeded + each.skipped for each in reports.fetch(connection)}
+        streams = of_instances(connection, INSTANCES, finished)
+    return sum(
+        finished[stream.ref]
+        for stream in streams
+        if stream.ref in refs or (replace(stream.ref, map_index=-1), stream.state) in crowds
+    )
 
 
 def retry_failed_items(

@@ -1,6 +1,11 @@
-"""What went wrong: the tasks that failed a run."""
+"""What went wrong: the tasks that failed a run, and failures that have one error."""
 
+import hmac
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
@@ -12,8 +17,13 @@ from turbofan.operations.masking import masker_of
 from turbofan.operations.rollup import RunRollup
 from turbofan.store.queries.instances import EARLIER_TRIES, INSTANCES, Try
 from turbofan.store.queries.runs import RunRecord
+from turbofan.store.queries.trouble import FailureCount, failure_counts
 
 MOST_CULPRITS = 5
+MOST_COUNTS = 5000
+"""Of different causes and tasks. Older failures than these are in no group."""
+
+_NUMBER_OR_ID = re.compile(r"\b[0-9a-f-]{8,}\b|\d+")
 
 Blame = Literal["failed", "failed_earlier", "not_run"]
 """After `failed_earlier`, the task was cleared or marked, and the tasks after it were not."""
@@ -24,6 +34,49 @@ class Culprit(NamedTuple):
     blame: Blame
     try_number: int
     cause: str
+
+
+@dataclass(frozen=True)
+class ErrorGroup:
+    """Failures whose causes differ only in numbers and ids, or after their first line."""
+
+    key: str
+    """Names it in an address, and reveals nothing of the error."""
+    counts: list[FailureCount]
+    """The latest first. Their causes are not masked."""
+
+    @property
+    def instances(self) -> int:
+        return sum(each.instances for each in self.counts)
+
+    @property
+    def tasks(self) -> list[tuple[str, str]]:
+        """DAG and task ids, the most frequent first."""
+        found: Counter[tuple[str, str]] = Counter()
+        for each in self.counts:
+            found[each.dag_id, each.task_id] += each.instances
+        return [task for task, _ in found.most_common()]
+
+
+def by_error(backend: Backend, after: datetime | None, before: datetime | None) -> list[ErrorGroup]:
+    """The largest group first."""
+    with backend.read() as connection:
+        counts = failure_counts(connection, after, before, MOST_COUNTS)
+    alike = defaultdict(list)
+    for each in counts:
+        alike[_NUMBER_OR_ID.sub("#", each.cause.partition("\n")[0][:300])].append(each)
+    secret = backend.database.cipher.derive("error groups")
+    groups = (
+        ErrorGroup(hmac.digest(secret, error.encode(), "sha256").hex()[:12], found)
+        for error, found in alike.items()
+    )
+    return sorted(groups, key=lambda group: -group.instances)
+
+
+def errors_of(backend: Backend, groups: list[ErrorGroup]) -> dict[str, str]:
+    """The latest cause in each group, masked, by the group's key."""
+    masker = masker_of(backend, (group.counts[0].last_run for group in groups))
+    return {group.key: masker.text(group.counts[0].cause) for group in groups}
 
 
 def culprits(

@@ -217,6 +217,10 @@ class Why(Repeatable[list[Waiter]]):
     map_index: int | None = None
 
 
+class WhyAll(Repeatable[list[Waiter]]):
+    """Of every DAG, without the tasks that only wait for those before them."""
+
+
 class Histogram(Struct):
     bounds_s: tuple[float, ...]
     counts: list[int]

@@ -31,6 +31,8 @@ class LayoutLink(NamedTuple):
     source_y: float
     target_y: float
     """Where it meets each node, from the node's top."""
+    room: float = 0
+    """What its label needs in front of the target's column."""
 
 
 class Arrangement(NamedTuple):
@@ -65,11 +67,15 @@ def arrange(nodes: Sequence[LayoutNode], links: Sequence[LayoutLink]) -> Arrange
     tracks = _thread(slots, links, columns)
     height = _place(columns)
 
+    rooms = [float(COLUMN_GAP)] * len(columns)
+    for link in links:
+        before = slots[link.target].column - 1
+        rooms[before] = max(rooms[before], link.room)
     lefts = [0.0]
-    for width, column in zip(widths, columns, strict=True):
+    for width, room, column in zip(widths, rooms, columns, strict=True):
         # Links that climb far need more room to be told apart.
         climb = max((abs(s.y + dy - slot.y) for slot in column for s, dy in slot.after), default=0)
-        lefts.append(lefts[-1] + width + COLUMN_GAP + min(round(climb / 8), 80))
+        lefts.append(lefts[-1] + width + room + min(round(climb / 8), 80))
 
     routes = []
     for link, crossed in zip(links, tracks, strict=True):

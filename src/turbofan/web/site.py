@@ -17,9 +17,10 @@ from turbofan.operations.logins import Authenticator
 from turbofan.operations.rollup import RunRollup
 from turbofan.protocol.messages import Repeatable
 from turbofan.web import text, urls
-from turbofan.web.graph import Drawing, draw
+from turbofan.web.graph import Direction, Drawing, draw_to_fit
 from turbofan.web.live import Feed
 from turbofan.web.outline import Folds
+from turbofan.web.periods import PRESETS
 
 if TYPE_CHECKING:
     from turbofan.web.sso import SingleSignOn
@@ -61,8 +62,8 @@ class Site:
         answer: R | None = answers.get(key)
         return answer
 
-    def _draw(self, version_id: int, folds: Folds) -> Drawing:
-        return draw(self.backend.definition(version_id).spec, folds)
+    def _draw(self, version_id: int, folds: Folds, direction: Direction | None) -> Drawing:
+        return draw_to_fit(self.backend.definition(version_id).spec, folds, direction)
 
     def _count(self, run: int, _revision: int) -> RunRollup:
         return RunRollup.read(self.backend, run)
@@ -95,6 +96,7 @@ def _templates() -> jinja2.Environment:
         took=text.took,
         seconds_taken=text.seconds_taken,
         Ref=Ref,
+        PRESETS=PRESETS,
         DEFAULT_POOL=DEFAULT_POOL,
         version=__version__,
         FINISHED=FINISHED,

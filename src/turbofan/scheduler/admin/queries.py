@@ -16,6 +16,7 @@ from turbofan.protocol.commands import (
     GetWorkers,
     Stats,
     Why,
+    WhyAll,
     WorkerStatus,
 )
 from turbofan.scheduler.admin.catalog import require_dag
@@ -59,6 +60,24 @@ def why(tx: Transaction, query: Why, *, schedules: Schedules, backfills: Backfil
         waiters += explainer.waiters(run, query.task_id, query.map_index)
         if len(waiters) >= MAX_WAITERS:
             break
+    return waiters
+
+
+@handles(WhyAll, read_only=True)
+def why_all(
+    tx: Transaction, query: WhyAll, *, schedules: Schedules, backfills: Backfills
+) -> list[Waiter]:
+    world = tx.engine.world
+    explainer = Explainer(world)
+    waiters = [
+        w for name in schedules.followed for w in _next_scheduled(tx, schedules, explainer, name)
+    ]
+    for backfill in backfills.open.values():
+        waiters += _next_of_backfill(tx, explainer, backfill)
+    for run in world.runs.values():
+        if len(waiters) >= MAX_WAITERS:
+            break
+        waiters += (w for w in explainer.waiters(run) if w.reason.kind is not Blocker.UPSTREAM)
     return waiters
 
 

@@ -13,6 +13,7 @@ from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import insert, upsert
 from turbofan.store.tables.dags import (
     bundles,
+    dag_links,
     dag_pools,
     dag_tags,
     dag_versions,
@@ -80,6 +81,9 @@ def describe_dag(connection: Connection, spec: DagSpec, version_id: int, source:
     connection.execute(dag_tags.delete().where(dag_tags.c.dag_id == spec.dag_id))
     if tags := [{"dag_id": spec.dag_id, "tag": tag} for tag in set(spec.tags)]:
         connection.execute(dag_tags.insert(), tags)
+    connection.execute(dag_links.delete().where(dag_links.c.dag_id == spec.dag_id))
+    if links := [{"kind": link.kind, "other_dag_id": link.dag_id} for link in spec.links]:
+        connection.execute(dag_links.insert().values(dag_id=spec.dag_id), links)
 
 
 def set_pools_named(connection: Connection, dag_id: str, widest: dict[str, int]) -> None:
@@ -132,7 +136,7 @@ def code_of(connection: Connection, version_id: int) -> str:
 
 
 def delete_dag(connection: Connection, dag_id: str) -> None:
-    for table in (dag_tags, dag_pools, dag_versions, backfills, dags):
+    for table in (dag_tags, dag_links, dag_pools, dag_versions, backfills, dags):
         connection.execute(table.delete().where(table.c.dag_id == dag_id))
 
 

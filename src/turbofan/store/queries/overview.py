@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from turbofan.core.states import RunState, TaskState
 from turbofan.store.tables.cluster import pools
-from turbofan.store.tables.dags import bundles, dag_pools, dag_tags, dags
+from turbofan.store.tables.dags import bundles, dag_links, dag_pools, dag_tags, dags
 from turbofan.store.tables.runs import backfills, runs, task_instances
 
 
@@ -103,6 +103,15 @@ def missing_pools(connection: Connection, dag_ids: Collection[str]) -> dict[str,
     for row in connection.execute(query.order_by(dag_pools.c.pool)):
         missing[row.dag_id].append(row.pool)
     return missing
+
+
+def links_between_dags(
+    connection: Connection,
+) -> list[tuple[str, Literal["trigger", "sensor"], str]]:
+    """Each served DAG with a DAG that it triggers or waits for."""
+    query = sa.select(dag_links).join(dags, dags.c.dag_id == dag_links.c.dag_id)
+    rows = connection.execute(query.where(~dags.c.is_stale).order_by(*dag_links.c))
+    return [(row.dag_id, row.kind, row.other_dag_id) for row in rows]
 
 
 def bundle_errors(connection: Connection) -> dict[str, str]:

@@ -6,9 +6,13 @@ from turbofan.web.pages import (
     assets,
     backfills,
     browse,
+    bulk,
     dag,
     dags,
+    dependencies,
+    durations,
     logs,
+    overview,
     pools,
     run,
     secrets,
@@ -21,6 +25,7 @@ ROUTERS = tuple(
     module.router
     for module in (
         *(session, dags, dag, trigger, backfills, run, task, logs),
+        *(overview, dependencies, durations, bulk),
         *(actions, browse, assets, pools, secrets, access),
     )
 )

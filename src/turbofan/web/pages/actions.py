@@ -10,7 +10,7 @@ from fastapi import APIRouter, Response
 from turbofan.core.reasons import Ref
 from turbofan.core.states import TaskState
 from turbofan.errors import Invalid
-from turbofan.operations import clearing, runs, selection
+from turbofan.operations import bulk, clearing, runs, selection
 from turbofan.operations.rollup import Rollup
 from turbofan.protocol.commands import (
     DryRun,
@@ -44,10 +44,25 @@ def clear(visit: Operator, dag_id: str, run_id: str) -> Response:
             _selection(visit, ref),
             only_failed=form.flag("only_failed"),
             latest_version=form.flag("latest_version") if is_pinned else None,
-            previewed_new_tasks=_previewed_new_tasks(visit),
+            previewed_new_tasks=previewed_new_tasks(visit),
             dry_run=dry_run,
         ),
+        starts_streams_over=not form.flag("only_failed"),
         is_pinned=is_pinned,
+    )
+
+
+@router.api_route(urls.RUN + "/resume", methods=FORM)
+def resume(visit: Operator, dag_id: str, run_id: str) -> Response:
+    ref = _subject(visit, dag_id, run_id)
+    new_tasks = previewed_new_tasks(visit)
+    return _preview_or_apply(
+        visit,
+        "forms/resume.html",
+        ref,
+        lambda dry_run: bulk.apply(
+            visit.actor, [ref], "retry", previewed_new_tasks=new_tasks, dry_run=dry_run
+        ),
     )
 
 
@@ -59,7 +74,7 @@ def retry_items(visit: Operator, dag_id: str, run_id: str) -> Response:
         clearing.retry_failed_items,
         visit.actor,
         ref,
-        previewed_new_tasks=_previewed_new_tasks(visit),
+        previewed_new_tasks=previewed_new_tasks(visit),
     )
     return _preview_or_apply(visit, "forms/retry_items.html", ref, retry)
 
@@ -126,7 +141,7 @@ def _selection(visit: Visit, ref: Ref) -> Selection:
     return selection.of_ref(ref, upstream=form.flag("upstream"), downstream=form.flag("downstream"))
 
 
-def _previewed_new_tasks(visit: Visit) -> frozenset[str] | None:
+def previewed_new_tasks(visit: Visit) -> frozenset[str] | None:
     return frozenset(visit.form.every("new_task")) if visit.form.flag("previewed") else None
 
 
@@ -135,6 +150,7 @@ def _preview_or_apply(
     template: str,
     ref: Ref,
     action: Callable[[DryRun], list[Touched]],
+    starts_streams_over: bool = False,
     **values: Any,
 ) -> Response:
     can_preview = not visit.form.errors
@@ -152,6 +168,9 @@ def _preview_or_apply(
     return visit.page(
         template,
         ref=ref,
+        items_lost=clearing.items_run_again(visit.backend, preview)
+        if preview and starts_streams_over
+        else 0,
         has_preview=preview is not None,
         touched={task: Rollup(states) for task, states in counts.items()},
         new={_of_task(each) for each in preview or () if each.is_new},

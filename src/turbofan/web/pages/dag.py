@@ -19,8 +19,9 @@ from turbofan.store.queries import overview
 from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, VERSIONS, DagRecord, get_dag, load_code
 from turbofan.store.queries.runs import RUNS
 from turbofan.web import reasons, urls
+from turbofan.web.graph import Direction
 from turbofan.web.outline import Folds, outline
-from turbofan.web.pages.browse import run_table
+from turbofan.web.pages.browse import Scope, run_table
 from turbofan.web.visit import FORM, Admin, Viewer, Visit
 
 router = APIRouter()
@@ -89,6 +90,11 @@ def folds_of(visit: Visit, spec: DagSpec) -> Folds:
     return Folds.of(spec, "open" if form.text("q") else form["groups"], form.every("flip"))
 
 
+def direction_of(visit: Visit) -> Direction | None:
+    directions: tuple[Direction, ...] = ("right", "down")
+    return visit.form.choice("direction", directions)
+
+
 @router.get(urls.DAG)
 def grid(visit: Viewer, dag_id: str) -> Response:
     view = DagView.load(visit, dag_id)
@@ -113,14 +119,16 @@ def grid(visit: Viewer, dag_id: str) -> Response:
 def graph(visit: Viewer, dag_id: str) -> Response:
     view = DagView.load(visit, dag_id)
     folds = folds_of(visit, view.spec)
-    drawing = view.definition and visit.site.drawing(view.definition.version.id, folds)
+    drawing = view.definition and visit.site.drawing(
+        view.definition.version.id, folds, direction_of(visit)
+    )
     return view.page("dag/graph.html", drawing=drawing, folds=folds)
 
 
 @router.get(urls.DAG + "/runs")
 def runs(visit: Viewer, dag_id: str) -> Response:
     view = DagView.load(visit, dag_id)
-    return view.page("dag/runs.html", table=run_table(visit, RUNS.where(dag_id=dag_id)))
+    return view.page("dag/runs.html", table=run_table(visit, Scope(dag_id)))
 
 
 @router.get(urls.DAG + "/code")

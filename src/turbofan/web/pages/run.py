@@ -12,12 +12,11 @@ from turbofan.operations.backend import Definition
 from turbofan.operations.masking import Visible
 from turbofan.operations.streams import progress_in_run
 from turbofan.store.assets import events as asset_events
-from turbofan.store.queries.instances import INSTANCES
 from turbofan.store.queries.runs import RunRecord, get_run
 from turbofan.store.runs.callback_failures import CALLBACK_FAILURES
 from turbofan.web import reasons, urls
-from turbofan.web.pages.browse import instance_table
-from turbofan.web.pages.dag import DagView, folds_of
+from turbofan.web.pages.browse import Scope, instance_table
+from turbofan.web.pages.dag import DagView, direction_of, folds_of
 from turbofan.web.timeline import TimeAxis
 from turbofan.web.visit import Viewer, Visit
 
@@ -78,7 +77,7 @@ def graph(visit: Viewer, dag_id: str, run_id: str) -> Response:
         progress = progress_in_run(connection, dag_id, run_id)
     return view.page(
         "run/graph.html",
-        drawing=visit.site.drawing(view.definition.version.id, folds),
+        drawing=visit.site.drawing(view.definition.version.id, folds, direction_of(visit)),
         folds=folds,
         streams=progress,
     )
@@ -110,10 +109,7 @@ def run_timeline(visit: Viewer, dag_id: str, run_id: str) -> Response:
 @router.get(urls.RUN + "/tasks")
 def instances(visit: Viewer, dag_id: str, run_id: str) -> Response:
     view = RunView.load(visit, dag_id, run_id)
-    group = visit.form["group"]
-    task_ids = visit.backend.of_run(dag_id, run_id).spec.tasks_of_group(group) if group else None
-    of_group = (task_ids or []) if group else None
-    table = instance_table(visit, INSTANCES.where(run=view.run.id, task_id=of_group))
+    table = instance_table(visit, Scope(dag_id, run_id))
     return view.page("run/instances.html", table=table)
 
 

@@ -17,14 +17,13 @@ from turbofan.operations.streams import progress_in_run
 from turbofan.operations.values import readable
 from turbofan.store.queries.instances import (
     INSTANCES,
-    TASK_HISTORY,
     InstanceRecord,
     Try,
     list_tries,
 )
 from turbofan.store.queries.taskdata import FAILED_ITEMS, RENDERED, XCOMS
 from turbofan.web import reasons, urls
-from turbofan.web.pages.browse import instance_table
+from turbofan.web.pages.browse import Scope, instance_table
 from turbofan.web.pages.dag import DagView
 from turbofan.web.pages.run import RunView
 from turbofan.web.visit import Viewer, Visit
@@ -125,7 +124,8 @@ def tab(on: APIRouter, suffix: str) -> Callable[[Page], Page]:
 
 @router.get(urls.TASK + "/mapped")
 def mapped(view: Task) -> Response:
-    table = instance_table(view.visit, INSTANCES.where(**view.key))
+    ref = view.ref
+    table = instance_table(view.visit, Scope(ref.dag_id, ref.run_id, ref.task_id))
     return view.page("task/mapped.html", table=table)
 
 
@@ -155,11 +155,10 @@ def details(view: Task) -> Response:
 @router.get(urls.DAG + "/tasks/{task_id:name}")
 def history(visit: Viewer, dag_id: str, task_id: str) -> Response:
     view = DagView.load(visit, dag_id)
-    newest = TASK_HISTORY.where(dag_id=dag_id, task_id=task_id)
     return visit.page(
         "task/history.html",
         dag=view.dag,
         task_id=task_id,
         task=view.definition and view.definition.tasks.get(task_id),
-        table=instance_table(visit, newest),
+        table=instance_table(visit, Scope(dag_id, task_id=task_id)),
     )

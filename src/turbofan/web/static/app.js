@@ -26,3 +26,17 @@ document.addEventListener("keydown", (event) => {
     search.select();
   }
 });
+
+// Tab stops only at the grid's newest run, and the arrow keys reach the other cells.
+const STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+document.addEventListener("keydown", (event) => {
+  const cell = event.target.closest(".grid td, .grid th");
+  if (!cell || event.altKey || !(event.key in STEPS)) return;
+  event.preventDefault();
+  const { rows } = cell.closest("table");
+  const [down, right] = STEPS[event.key];
+  let [row, column, next] = [cell.parentElement.rowIndex, cell.cellIndex];
+  do next = rows[(row += down)]?.cells[(column += right)];
+  while (next && !next.querySelector("a"));
+  next?.querySelector("a").focus();
+});

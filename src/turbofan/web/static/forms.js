@@ -34,6 +34,7 @@ async function send(form, submitter) {
     // The form stays busy while the next page loads, so it cannot be sent twice.
     if (!stays) return new Promise(() => location.assign(destination));
     dialog.close();
+    document.querySelector("#bulk")?.reset();
     if (form.dataset.done) toast(form.dataset.done);
     // An earlier try would show nothing of the change.
     const address = new URL(location);
@@ -106,6 +107,9 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   if (form.matches(".filters")) return filter(form).catch(report);
   if (form.ariaBusy) return;
+  if ("opensDialog" in form.dataset) {
+    return open(`${form.getAttribute("action")}?${fieldsOf(form, event.submitter)}`).catch(report);
+  }
   form.ariaBusy = "true";
   send(form, event.submitter)
     .catch(report)
@@ -115,6 +119,9 @@ document.addEventListener("submit", (event) => {
 let typing;
 document.addEventListener("input", ({ target }) => {
   const form = target.form;
+  if ("tickAll" in target.dataset) {
+    for (const box of document.querySelectorAll("td.tick input")) box.checked = target.checked;
+  }
   const apply = form?.matches(".filters") ? filter : form?.dataset.preview && preview;
   if (!apply) return;
   if (apply === preview) Object.assign(form, { ariaBusy: "true", asked: null });

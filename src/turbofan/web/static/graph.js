@@ -1,8 +1,9 @@
 // Zooming and dragging the graph, and lighting up the edges of the box under the pointer.
 
-const SMALLEST_FIT = 0.6;
+// Smaller text is hard to read, so a wider graph scrolls.
+const SMALLEST_FIT = 0.85;
 const view = () => document.querySelector(".graph-view");
-let scale;
+let scale, drawn;
 
 function zoomTo(next, x, y) {
   const frame = view();
@@ -20,17 +21,20 @@ function zoomTo(next, x, y) {
 function fitted(both) {
   const frame = view();
   const { width, height } = frame.firstElementChild.viewBox.baseVal;
-  return Math.min(1, (frame.clientWidth - 2) / width, both ? (frame.clientHeight - 2) / height : 1);
+  return Math.min(1, (frame.clientWidth - 2) / width, both ? (Math.min(frame.clientHeight, innerHeight) - 2) / height : 1);
 }
 
 function settle() {
   if (!view()) return;
-  if (scale) return zoomTo(scale);
+  const shape = view().firstElementChild.getAttribute("viewBox");
+  if (shape === drawn) return zoomTo(scale);
+  drawn = shape;
   zoomTo(Math.max(SMALLEST_FIT, fitted(false)));
   // A wide fan-out puts the first task far down.
   const first = view().querySelector(".node")?.getBoundingClientRect();
   const frame = view().getBoundingClientRect();
   if (first?.bottom > frame.bottom) view().scrollTop = first.top - frame.top - frame.height / 2;
+  if (first?.right > frame.right) view().scrollLeft = first.left - frame.left - 20;
 }
 
 document.addEventListener("click", ({ target }) => {

@@ -7,7 +7,9 @@ export class SignedOut extends Error {}
 
 export async function request(url, options = {}) {
   const response = await fetch(url, { ...options, headers: { "X-Requested-With": "fetch" } });
-  if (response.redirected && new URL(response.url).pathname === "/login") throw new SignedOut();
+  if (response.redirected && new URL(response.url).pathname.endsWith("/login")) {
+    throw new SignedOut();
+  }
   return response;
 }
 
@@ -34,7 +36,11 @@ export async function refresh() {
 export function toast(text, kind = "good") {
   const note = Object.assign(document.createElement("p"), { textContent: text });
   note.className = `toast ${kind}`;
-  document.querySelector("#toasts").append(note);
+  const toasts = document.querySelector("#toasts");
+  toasts.append(note);
+  // Whatever was shown last is on top, even of a dialog.
+  toasts.togglePopover(false);
+  toasts.togglePopover(true);
   setTimeout(() => note.remove(), kind === "good" ? 3500 : 9000);
 }
 

@@ -19,7 +19,15 @@ from turbofan.bridge.parse.describe.tasks import describe_tasks, sends_email
 from turbofan.bridge.parse.describe.values import plain, seconds
 from turbofan.bridge.patches.airflow2 import dialect, schedules, sla
 from turbofan.bridge.sdk import is_arg_set, redact
-from turbofan.core.spec import DagSource, DagSpec, GroupSpec, ParamSpec, ScheduleSpec
+from turbofan.core.spec import (
+    DagLink,
+    DagSource,
+    DagSpec,
+    EdgeLabel,
+    GroupSpec,
+    ParamSpec,
+    ScheduleSpec,
+)
 from turbofan.protocol.dags import ParsedFile
 
 MAX_REFUSALS = 10
@@ -41,6 +49,14 @@ SHOWN_DEFAULT_ARGS = (
     "retry_delay",
     "trigger_rule",
 )
+
+# By name, since importing these classes would slow down every parse.
+_LINKING: dict[str, tuple[Literal["trigger", "sensor"], str]] = {
+    "TriggerDagRunOperator": ("trigger", "trigger_dag_id"),
+    "ExternalTaskSensor": ("sensor", "external_dag_id"),
+}
+_JOIN = re.compile(r"\.(up|down)stream_join_id$")
+"""Airflow names a group's end of an edge with this suffix."""
 
 _decode = msgspec.msgpack.Decoder(DagSpec).decode
 
@@ -88,6 +104,8 @@ def _describe_dag(dag: DAG, root: Path) -> DagSpec:
         dialect=dialect.of(dag) or 3,
         needs_dialect=dialect.of(dag) is None and schedules.depends_on_dialect(dag),
         warnings=(*late_failures.find(dag, root), *deadlines.warnings(dag)),
+        edge_labels=tuple(_edge_labels(dag)),
+        links=tuple(DagLink(*link) for link in sorted(set(_links(dag)))),
         display_name=None if dag.dag_display_name == dag.dag_id else dag.dag_display_name,
         description=dag.description and str(redact(dag.description)),
         doc_md=dag.doc_md and str(redact(inspect.cleandoc(dag.doc_md))),
@@ -121,6 +139,26 @@ def _groups(parent: TaskGroup) -> Iterator[GroupSpec]:
                 is_mapped=isinstance(group, MappedTaskGroup),
             )
             yield from _groups(group)
+
+
+def _edge_labels(dag: DAG) -> Iterator[EdgeLabel]:
+    for source, targets in sorted(dag.edge_info.items()):
+        for target, info in sorted(targets.items()):
+            if text := info.get("label"):
+                yield EdgeLabel(
+                    _JOIN.sub("", source), _JOIN.sub("", target), str(redact(str(text)))
+                )
+
+
+def _links(dag: DAG) -> Iterator[tuple[Literal["trigger", "sensor"], str]]:
+    """A DAG id that is a template, or that a task is mapped over, is not known yet."""
+    task: Any
+    for task in dag.tasks:
+        for name in _LINKING.keys() & {kind.__name__ for kind in task.operator_class.__mro__}:
+            kind, argument = _LINKING[name]
+            other = (task.partial_kwargs if task.is_mapped else vars(task)).get(argument)
+            if isinstance(other, str) and re.fullmatch(r"[\w.-]{1,250}", other):
+                yield kind, str(other)
 
 
 def _param(param: Any) -> ParamSpec:
