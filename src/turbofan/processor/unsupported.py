@@ -98,8 +98,8 @@ def in_dags(given: Iterable[DagSpec]) -> Iterator[Unsupported]:
     if names := [dag.dag_id for dag in dags if dag.details.get("has_sla")]:
         yield Unsupported(
             f"SLAs in {_listed(names)}",
-            "A miss is reported only in dialect 2, since Airflow 3 has no SLAs. Use dagrun_timeout "
-            "or execution_timeout with on_failure_callback.",
+            "A miss is reported only in dialect 2, since Airflow 3 has no SLAs. Give the DAG a "
+            "deadline=DeadlineAlert(...) instead.",
         )
     users: dict[str, list[str]] = {}
     for dag in dags:
