@@ -115,6 +115,20 @@ def test_one_slot_is_never_stalled_and_both_ends_outlast_the_broker(broker, ends
     assert PASSWORD not in caplog.text + taker.output
 
 
+def test_an_attempt_may_outlive_its_connection_and_its_slot_is_then_used_again(broker, ends):
+    taker = ends.taker("e", 2)
+    held = ends.publish("e")
+    wait_for(lambda: taker.taken == [held])
+    broker.restart()
+    second = ends.publish("e")
+    wait_for(lambda: second in taker.taken)
+    taker.finish(held)
+    taker.finish(second)
+    both = {ends.publish("e") for _ in range(2)}
+    wait_for(lambda: both <= set(taker.taken))
+    assert "Traceback" not in taker.output
+
+
 def carries_attempts(ends):
     taker = ends.taker("d", 2)
     taker.finish()

@@ -162,6 +162,9 @@ def _transport_options(scheme: str, settings: Settings) -> dict[str, Any]:
             if hasattr(socket, name)
         },
         **given,
-        # Else kombu would share its list of unacknowledged messages with other applications.
+        # The scheduler sends again what is lost, so Redis need not list what has been delivered.
+        # Keeping that list also ends Celery when a task outlives the connection that brought it.
+        "ack_emulation": False,
+        # Apart from the queues and the remote control of other Celery applications.
         "global_keyprefix": "turbofan:",
     }

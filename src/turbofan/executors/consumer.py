@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from celery import bootsteps
 from celery.worker import WorkController, state
 
 from turbofan.errors import Unavailable
@@ -28,6 +29,15 @@ from turbofan.protocol.work import Start
 log = logging.getLogger(__name__)
 
 CLOSE_TIMEOUT_S = 5
+
+
+class _ReturnNothing(bootsteps.StartStopStep):  # type: ignore[misc]
+    """kombu would put back the messages of running tasks through a connection that has died."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def start(self, consumer: Any) -> None:
+        consumer.task_consumer.channel.do_restore = False
 
 
 class _Controller(WorkController):  # type: ignore[misc]
@@ -66,6 +76,7 @@ class Consumer:
             self._hand_over(order)
 
         broker.app.set_default()
+        broker.app.steps["consumer"].add(_ReturnNothing)
         broker.app.task(start_attempt, name=TASK, shared=False)
         self._controller = _Controller(
             app=broker.app,
