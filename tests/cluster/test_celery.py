@@ -118,6 +118,7 @@ def test_a_log_is_followed_live_and_outlives_its_worker_on_every_server(site):
 
     assert not {"TURBOFAN_WORKER_TOKEN", "TURBOFAN_BROKER_URL"} & set(task["return_value"])
     assert not list(worker.machine.home.rglob("*.log"))
+    assert "refused" not in (worker.machine.folder / "worker.log").read_text()
     assert worker.pid not in [each.pid for each in site.cluster.call(commands.GetWorkers())]
     for server in site.servers:
         lines = [line for line in run.log(server) if line.endswith("of many")]

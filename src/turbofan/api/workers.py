@@ -11,7 +11,7 @@ from fastapi.responses import PlainTextResponse
 
 from turbofan.errors import Invalid
 from turbofan.protocol import channel as wire
-from turbofan.protocol import logs, remote, work
+from turbofan.protocol import callbacks, logs, remote, work
 from turbofan.protocol.blocking import CONNECT_TIMEOUT_S
 from turbofan.protocol.channel import Channel, TcpChannel
 from turbofan.scheduler.dialing import find_holder
@@ -30,10 +30,12 @@ RELAYED = {
         work.Draining,
         work.Goodbye,
         work.Claim,
+        work.CheckGraph,
         work.Request,
         work.Started,
         work.Finish,
         work.Gone,
+        callbacks.CallbackFailed,
         logs.AppendLog,
     )
 }
