@@ -10,8 +10,8 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from fastapi.responses import PlainTextResponse
 
 from turbofan.errors import Invalid
-from turbofan.protocol import channel as wire
 from turbofan.protocol import callbacks, logs, remote, work
+from turbofan.protocol import channel as wire
 from turbofan.protocol.blocking import CONNECT_TIMEOUT_S
 from turbofan.protocol.channel import Channel, TcpChannel
 from turbofan.scheduler.dialing import find_holder
