@@ -59,6 +59,9 @@ def test_answers_defaults_and_timeouts_decide_the_run(engine):
         by_task = {each["task_instance"]["task_id"]: each for each in found}
         return {"approve", "choose", "enter", "branch"} <= by_task.keys() and by_task
 
+    # Airflow fails a task that is answered before its scheduler has seen the task's process end.
+    unanswered = f"{run}/taskInstances/unanswered"
+    wait_for(lambda: engine.call("GET", unanswered)["state"] == "failed", 300)
     entry = wait_for(waiting, 300)["enter"]
     assert entry.keys() == FIELDS
     assert entry["params"]["word"] == {

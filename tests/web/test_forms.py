@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from turbofan.core.spec import DagSpec, ParamSpec
+from turbofan.core.spec import ParamSpec
 from turbofan.errors import Invalid
 from turbofan.masking.masker import Masker
 from turbofan.masking.names import Sensitive
@@ -14,7 +14,7 @@ from turbofan.web.text import abridged
 
 
 def field(param, key="p"):
-    return param_fields(DagSpec("dag", params={key: param}), Sensitive())[0]
+    return param_fields({key: param}, Sensitive())[0]
 
 
 def defaulting(default, **schema):

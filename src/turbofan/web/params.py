@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -11,7 +12,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from turbofan.core.spec import DagSpec, ParamSpec
+from turbofan.core.spec import ParamSpec
 from turbofan.masking import places
 from turbofan.masking.finding import is_secret
 from turbofan.masking.names import Sensitive
@@ -201,9 +202,9 @@ class ParamField:
         return instant and instant.isoformat()
 
 
-def param_fields(spec: DagSpec, sensitive: Sensitive) -> list[ParamField]:
+def param_fields(params: Mapping[str, ParamSpec], sensitive: Sensitive) -> list[ParamField]:
     fields = []
-    for key, param in spec.params.items():
+    for key, param in params.items():
         own = sensitive.including(key) if is_secret(param) else sensitive
         fields.append(ParamField(key, param, _kind(param, own.matches(key)), own))
     return fields

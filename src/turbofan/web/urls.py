@@ -72,5 +72,16 @@ def action(of: OfTask, name: str, **query: Any) -> str:
     return run(of, name, task=of.task_id, map_index=index, **query)
 
 
+class OfTry(OfTask, Protocol):
+    @property
+    def try_number(self) -> int: ...
+
+
+def answer(of: OfTry) -> str:
+    """The form for the question that a try has asked."""
+    query = {"map_index": of.map_index, "try_number": of.try_number}
+    return run(of, "tasks", of.task_id, "required_actions", **query)
+
+
 def pool(name: str) -> str:
     return page("pool_usage", name=name)

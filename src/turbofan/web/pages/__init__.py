@@ -14,6 +14,7 @@ from turbofan.web.pages import (
     logs,
     overview,
     pools,
+    questions,
     run,
     secrets,
     session,
@@ -26,6 +27,6 @@ ROUTERS = tuple(
     for module in (
         *(session, dags, dag, trigger, backfills, run, task, logs),
         *(overview, dependencies, durations, bulk),
-        *(actions, browse, assets, pools, secrets, access),
+        *(actions, browse, assets, pools, secrets, access, questions),
     )
 )

@@ -14,6 +14,7 @@ from turbofan.operations.streams import progress_in_run
 from turbofan.store.assets import events as asset_events
 from turbofan.store.queries.runs import RunRecord, get_run
 from turbofan.store.runs.callback_failures import CALLBACK_FAILURES
+from turbofan.store.runs.deadlines import DEADLINES
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import Scope, instance_table
 from turbofan.web.pages.dag import DagView, direction_of, folds_of
@@ -50,12 +51,14 @@ class RunView:
         with self.visit.read() as connection:
             latest = failed_callbacks.fetch(connection, SHOWN_CALLBACK_FAILURES)
             count = failed_callbacks.count(connection) if latest else 0
+            deadlines = DEADLINES.where(run=self.run.id).order_by("deadline_time").fetch(connection)
         tally = self.visit.tally(self.run)
         return self.visit.page(
             template,
             culprits=failures.culprits(self.visit.backend, self.run, tally, self.definition),
             callback_failures=callbacks.masked(self.visit.backend, latest),
             callback_failure_count=count,
+            deadlines=deadlines,
             run=self.run,
             ref=Ref(self.run.dag_id, self.run.run_id),
             definition=self.definition,

@@ -22,6 +22,7 @@ from turbofan.store.queries.instances import (
     list_tries,
 )
 from turbofan.store.queries.taskdata import FAILED_ITEMS, RENDERED, XCOMS
+from turbofan.store.tasks.questions import QUESTIONS
 from turbofan.web import reasons, urls
 from turbofan.web.pages.browse import Scope, instance_table
 from turbofan.web.pages.dag import DagView
@@ -73,6 +74,8 @@ class TaskView:
         task_id, map_index = self.key["task_id"], self.key["map_index"]
         with visit.read() as connection:
             progress = progress_in_run(connection, run.dag_id, run.run_id, [task_id], map_index)
+            asked = QUESTIONS.where(**self.key, is_latest=True)
+            question = asked.first(connection) if self.instance else None
         tally = visit.tally(run).of([task_id])
         state = self.instance.state if self.instance else tally.state
         may_wait = self.instance is None or state not in reasons.NOT_WAITING
@@ -91,6 +94,7 @@ class TaskView:
             stream=progress.get(task_id),
             rate_text=rate_text,
             waiters=waiters or [],
+            question=question,
             **values,
         )
 

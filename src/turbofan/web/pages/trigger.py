@@ -17,7 +17,7 @@ router = APIRouter()
 @router.api_route(urls.DAG + "/trigger", methods=FORM)
 def trigger(visit: Operator, dag_id: str) -> Response:
     view, form = DagView.load(visit, dag_id), visit.form
-    fields = param_fields(view.spec, visit.backend.sensitive)
+    fields = param_fields(view.spec.params, visit.backend.sensitive)
     if not visit.is_post:
         form.fill({field.name: field.initial for field in fields} | {"unpause": True, "zone": ""})
         for field in fields:
