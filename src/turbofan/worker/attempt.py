@@ -29,10 +29,10 @@ from turbofan.protocol.work import (
     Started,
 )
 from turbofan.worker.bundles.bundles import Bundles
+from turbofan.worker.logs import spans
 from turbofan.worker.logs.account import Account
 from turbofan.worker.logs.sink import Logs
 from turbofan.worker.logs.try_log import TryLog
-from turbofan.worker.parses import spans
 from turbofan.worker.parses.host import Host
 from turbofan.worker.parses.hosts import Hosts, Need
 from turbofan.worker.process.outcomes import outcome_of

@@ -6,8 +6,8 @@ from typing import Any
 from turbofan.core.spec import DagSource
 from turbofan.protocol.control import Span
 from turbofan.protocol.work import Startup
+from turbofan.worker.logs import spans
 from turbofan.worker.logs.sink import Event, event
-from turbofan.worker.parses import spans
 
 STARTUP_EVENT = "Worker startup parse complete"
 

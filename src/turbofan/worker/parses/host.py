@@ -17,8 +17,8 @@ from turbofan.protocol.dags import ParsedFile, Problem
 from turbofan.protocol.link import Link
 from turbofan.protocol.reads import PathRead
 from turbofan.protocol.work import Request
+from turbofan.worker.logs import spans
 from turbofan.worker.logs.sink import Event, event
-from turbofan.worker.parses import spans
 from turbofan.worker.parses.inputs import Lookup, ParseInputs
 from turbofan.worker.parses.seeds import Parent
 from turbofan.worker.process.process import Process, Spares, describe_exit
