@@ -92,7 +92,9 @@ def site(request, tmp_path_factory):
         server = product.serve(env=settings | {"TURBOFAN_EXECUTOR": executor})
         if request.param == "remote":
             machine = stack.enter_context(Product(tmp_path_factory.mktemp("worker")))
-            machine.start("worker", "--server", server.url, env=settings)
+            # Only the server knows of `[secrets] backend`.
+            own = {name: value for name, value in settings.items() if "__SECRETS__" not in name}
+            machine.start("worker", "--server", server.url, env=own)
         admin = Rest.log_in(server.url, "admin", PASSWORD)
         wait_for(lambda: len(admin.column("dags", "dag_id")) == 2, what="the DAGs")
         admin.patch("dags/next", {"is_paused": False})
@@ -103,6 +105,7 @@ def site(request, tmp_path_factory):
         ended = lambda: admin.column("dags/next/dagRuns", "state") == ["success"] * 2  # noqa: E731
         wait_for(ended, what="the runs that it starts")
         server.product, server.admin = product, admin
+        server.is_remote = request.param == "remote"
         yield server
 
 
@@ -211,9 +214,10 @@ def test_no_page_or_route_shows_a_secret_to_a_viewer_or_an_operator(site):
     # What changes or deletes things comes last.
     order = ["GET", "PATCH", "PUT", "POST", "DELETE"]
     walk = sorted(dict.fromkeys(addresses(site.product)), key=lambda each: order.index(each[0]))
+    # An operator sees all that a viewer does, so the second server is spared one of the walks.
+    roles = ["operator"] if site.is_remote else ["viewer", "operator"]
     clients = {
-        role: (Rest.log_in(site.url, role, PASSWORD).http, Visitor.of(site, role))
-        for role in ("viewer", "operator")
+        role: (Rest.log_in(site.url, role, PASSWORD).http, Visitor.of(site, role)) for role in roles
     }
     found, with_masks = {}, set()
     for (method, path, query), role in itertools.product(walk, clients):

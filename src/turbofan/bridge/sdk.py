@@ -164,8 +164,13 @@ def run_context(ti: Any) -> Any:
 
 def servers_secrets_backend(conf: Any, connection_class: type) -> Any:
     """A new instance of `[secrets] backend`, if that is set."""
-    if backend := conf._get_custom_secret_backend(worker_mode=False):
-        backend._set_connection_class(connection_class)
+    backend = conf._get_custom_secret_backend(worker_mode=False)
+    return backend and giving_connections(backend, connection_class)
+
+
+def giving_connections(backend: Any, connection_class: type) -> Any:
+    """The secrets backend, which from now on makes its Connections of this class."""
+    backend._set_connection_class(connection_class)
     return backend
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from turbofan.protocol.channel import Channel
 from turbofan.protocol.messages import Call
+from turbofan.protocol.secrets import LookedUp
 from turbofan.protocol.work import Planned, WorkerInfo
 from turbofan.store.cluster.workers import OwnDags
 
@@ -55,3 +56,5 @@ class Envelope:
     message: Call[Any]
     plans: dict[object, Planned] = field(default_factory=dict)
     """What timetables have answered for this message."""
+    looked_up: LookedUp | None = None
+    """What the server's secrets backend has answered for it."""

@@ -108,6 +108,7 @@ def conclude(state: SchedulerState, tx: Transaction, *, housekeeping: bool) -> N
     state.watchers.assign(tx)
     state.callbacks.assign(tx)
     state.timetables.assign(tx)
+    state.servers_secrets.assign(tx)
 
 
 def _create_runs(state: SchedulerState, tx: Transaction) -> bool:

@@ -35,6 +35,7 @@ from turbofan.scheduler.workers.deferrals import TriggerPlacement
 from turbofan.scheduler.workers.dispatch import Dispatcher
 from turbofan.scheduler.workers.membership import Membership
 from turbofan.scheduler.workers.roster import Roster
+from turbofan.scheduler.workers.servers_secrets import ServersSecrets
 from turbofan.scheduler.workers.watchers import Watchers
 from turbofan.settings import Settings
 
@@ -72,6 +73,7 @@ class SchedulerState:
         self.secrets = CarriedSecrets(settings)
         self.past_runs = PastRuns()
         self.roster = Roster()
+        self.servers_secrets = ServersSecrets(self.roster, self.inbox)
         self.dispatcher = Dispatcher(self.roster, executor)
         self.triggers = TriggerPlacement(self.roster, self.secrets)
         self.callback_failures = CallbackFailures()

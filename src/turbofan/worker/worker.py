@@ -15,6 +15,7 @@ from turbofan.protocol import work
 from turbofan.protocol.dags import ParsedFile, Problem
 from turbofan.protocol.link import Link
 from turbofan.protocol.messages import Order
+from turbofan.protocol.secrets import LookUp
 from turbofan.settings import Settings
 from turbofan.worker.attempt import AttemptRunner, SharedParts
 from turbofan.worker.bundles.bundles import Bundles
@@ -24,6 +25,7 @@ from turbofan.worker.parses.hosts import Hosts, Parse
 from turbofan.worker.parses.inputs import ParseInputs
 from turbofan.worker.planner import Planner
 from turbofan.worker.process.zygote import Zygote
+from turbofan.worker.secret_lookups import SecretLookups
 from turbofan.worker.terminal import Terminal
 from turbofan.worker.triggers import TriggerSupervisor
 from turbofan.worker.watchdog import Watchdog
@@ -58,6 +60,7 @@ class Worker:
         self._on_changes = on_changes
         self._triggers = TriggerSupervisor(settings, link, zygote, self.bundles, self.logs)
         self._planner = Planner(zygote)
+        self._lookups = SecretLookups(zygote)
         max_idle = int(settings.number("TURBOFAN_MAX_IDLE_HOSTS", 8))
         self._hosts = (
             GuestHosts(info, link, zygote, self.bundles, max_idle)
@@ -108,6 +111,7 @@ class Worker:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             self._hosts.close()
+            self._lookups.close()
             await self._planner.close()
 
     def hello(self) -> work.Hello:
@@ -128,6 +132,8 @@ class Worker:
                 self._triggers.stop(order)
             case work.Plan():
                 self._do(self._plan(order))
+            case LookUp():
+                self._do(self._look_up(order))
             case work.Changes() if self._on_changes:
                 self._on_changes(order)
 
@@ -211,6 +217,9 @@ class Worker:
 
     async def _plan(self, order: work.Plan) -> None:
         self._link.post(await self._planner.plan(order))
+
+    async def _look_up(self, order: LookUp) -> None:
+        self._link.post(await self._lookups.look_up(order))
 
     def _do(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(job)

@@ -1,4 +1,4 @@
-"""Variables and Connections. The SDK has already tried the secrets backend and the environment."""
+"""Variables and Connections. The SDK has already tried its worker's backend and environment."""
 
 from contextlib import suppress
 
@@ -9,6 +9,7 @@ from turbofan.errors import NotFound
 from turbofan.protocol.default_connections import default_connection
 from turbofan.scheduler.sdk.registry import OK, Caller, Reply, answers_anyone, missing
 from turbofan.scheduler.transaction import Transaction
+from turbofan.scheduler.workers.servers_secrets import ServersSecrets
 from turbofan.store.secrets import connections, variables
 
 
@@ -37,7 +38,11 @@ class DeleteVariable(Struct):
 
 
 @answers_anyone(GetConnection, reads_runs=False)
-def get_connection(tx: Transaction, caller: Caller | None, request: GetConnection) -> Reply:
+def get_connection(
+    tx: Transaction, caller: Caller | None, request: GetConnection, *, servers: ServersSecrets
+) -> Reply:
+    if reply := servers.find(tx, "Connection", request.conn_id):
+        return reply
     found = connections.find(tx.connection, tx.cipher, request.conn_id)
     if found is None and caller and caller.run.spec.dialect == 2:
         default = default_connection(request.conn_id, tx.settings.airflow)
@@ -50,7 +55,11 @@ def get_connection(tx: Transaction, caller: Caller | None, request: GetConnectio
 
 
 @answers_anyone(GetVariable, reads_runs=False)
-def get_variable(tx: Transaction, caller: Caller | None, request: GetVariable) -> Reply:
+def get_variable(
+    tx: Transaction, caller: Caller | None, request: GetVariable, *, servers: ServersSecrets
+) -> Reply:
+    if reply := servers.find(tx, "Variable", request.key):
+        return reply
     found = variables.find(tx.connection, tx.cipher, request.key)
     if found is None:
         return missing("VARIABLE_NOT_FOUND", key=request.key)
