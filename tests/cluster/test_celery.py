@@ -20,6 +20,7 @@ from tests.support.waiting import wait_for
 from turbofan.errors import Invalid, Stale
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol import commands, work
+from turbofan.protocol.callbacks import CallbackFailed, Failure
 from turbofan.protocol.link import Link
 from turbofan.protocol.remote import Servers
 
@@ -231,6 +232,7 @@ def test_a_workers_token_opens_no_command_and_an_attempt_has_one_holder(site):
         for message in (work.Claim(attempt), push(attempt, "claimed")):
             with pytest.raises(Stale):
                 await rival.call(message)
+        await holder.call(CallbackFailed(attempt, 1, Failure("callback", "page_me", "no route")))
         await holder.call(work.Gone(attempt))
         with pytest.raises(Stale):
             await holder.call(push(attempt, "claimed"))

@@ -37,6 +37,7 @@ RELAYED = {
         work.Gone,
         callbacks.CallbackFailed,
         logs.AppendLog,
+        callbacks.CallbackFailed,
     )
 }
 
