@@ -152,7 +152,6 @@ def set_xcom(tx: Transaction, caller: Caller, request: SetXCom, *, cache: XComCa
         if request.key == RETURN_KEY:
             tx.engine.record_output(caller.instance, request.mapped_length)
     else:
-        tx.flush()
         owner = taskdata.get_owner(tx.connection, key)
     taskdata.put_xcom(tx.connection, owner, request.key, value, tx.now, request.dag_result)
     cache.forget(owner.run, owner.task_id, request.key)
