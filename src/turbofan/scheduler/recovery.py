@@ -36,11 +36,11 @@ def _set_culprits_aside(state: SchedulerState, tx: Transaction) -> None:
     connection, culprits = tx.connection, state.faults.culprits
     for (dag_id, run_id), cause in culprits.items():
         row = state_reads.run_by_id(connection, dag_id, run_id) if run_id else None
-        # Its workers are told to kill what they hold of it when they connect.
+        # Workers are told to kill the run's tasks when they connect.
         if row and quarantine.fail_run(connection, row.id, cause, tx.now, tx.revision):
             log.error("Failing run %s of %s because of %s", run_id, dag_id, cause)
         else:
-            # The transaction that made the run has failed too, and its DAG would make another.
+            # The DAG itself is at fault, or its run was never stored and would be made again.
             log.error("Setting DAG %s aside because of %s", dag_id, cause)
             state.catalog.set_aside(tx, dag_id, cause)
     tx.after_commit.append(culprits.clear)

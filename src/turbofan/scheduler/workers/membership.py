@@ -169,7 +169,8 @@ class Membership:
                 and tx.connection.dialect.name == "sqlite"
                 and worker.info.kind != "remote"
             ):
-                # It has no watchdog, so it is lost only when it is dead: a laptop may sleep.
+                # This worker does not kill its tasks when it loses contact, since a laptop may
+                # sleep. So it counts as lost only once its process is dead.
                 continue
             elif now - worker.seen_at > worker.info.lease_s:
                 log.warning("Worker %s on %s is silent, so it is lost", worker.id, process.hostname)

@@ -1,4 +1,4 @@
-"""From the spans of a parse to what one try has waited for."""
+"""Adds up the timed stretches of a parse, to say what made one try wait."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
