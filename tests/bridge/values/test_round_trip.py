@@ -67,7 +67,7 @@ def identity(value):
 
 @pytest.fixture(scope="module", autouse=True)
 def allowed_classes():
-    kinds = (Book, Shelf, Crate, Converting, Model, Loose)
+    kinds = (Book, Shelf, Crate, Converting, Model, Loose, Order)
     names = {f"{kind.__module__}.{kind.__name__}" for kind in kinds}
     sdk.registered_classes.update(names)
     yield
@@ -137,6 +137,15 @@ class Model(pydantic.BaseModel):
 class Loose(pydantic.BaseModel):
     anything: Any
     renamed: int = pydantic.Field(alias="Renamed")
+
+
+class Delivery(pydantic.BaseModel):
+    at: datetime
+
+
+class Order(pydantic.BaseModel):
+    deliveries: list[Delivery]
+    _attempts: int = 0
 
 
 PLACES = st.sampled_from(["UTC", "Europe/Rome", "America/St_Johns", "Australia/Lord_Howe"])
@@ -343,6 +352,13 @@ def cycle():
 def test_what_would_not_come_back_is_refused_by_name(value, message):
     with pytest.raises(TypeError, match=message):
         encode(value)
+
+
+def test_a_model_keeps_its_private_attributes_and_the_zones_of_its_times():
+    order = Order(deliveries=[Delivery(at=datetime(2025, 1, 2, tzinfo=ZoneInfo("Europe/Rome")))])
+    assert carried(order).deliveries[0].at.tzinfo == ZoneInfo("Europe/Rome")
+    order._attempts = 2
+    assert carried(order) == order
 
 
 def test_no_module_is_imported_and_no_object_built_unless_it_is_allowed():

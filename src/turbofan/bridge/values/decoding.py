@@ -11,7 +11,9 @@ import msgspec
 import pydantic
 import structlog
 from airflow.sdk.serde import deserialize as deserialize_as_airflow
+from airflow.sdk.serde import iter_pydantic_models
 
+from turbofan.bridge import sdk
 from turbofan.bridge.values import classes, forms, frames, times
 from turbofan.bridge.values.forms import ENUM, StoredForm
 
@@ -81,11 +83,22 @@ def _warn_of_missing(name: str) -> None:
     log.warning(f"Values of class {name} arrive as the plain values that equal them. {_REMEDY}")
 
 
+def _build_model(kind: type[pydantic.BaseModel], envelope: dict[str, Any]) -> Any:
+    # Pydantic would build the models that its fields name, so allowing one allows those.
+    sdk.registered_classes.update(map(classes.name_of, iter_pydantic_models(kind)))
+    model = kind.model_construct(**decode(envelope["__data__"]))
+    if isinstance(private := envelope["__exact__"], dict):
+        for name, value in private.items():
+            setattr(model, name, decode(value))
+    return model
+
+
 def _build_object(envelope: dict[str, Any]) -> Any:
     name, version = envelope["__classname__"], envelope["__version__"]
-    kind, values = classes.import_allowed(name), decode(envelope["__data__"])
+    kind = classes.import_allowed(name)
     if issubclass(kind, pydantic.BaseModel):
-        return kind.model_construct(**values)
+        return _build_model(kind, envelope)
+    values = decode(envelope["__data__"])
     if hasattr(kind, "deserialize"):
         return kind.deserialize(values, version)
     if version > (known := getattr(kind, "__version__", 0)):

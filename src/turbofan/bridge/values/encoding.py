@@ -172,10 +172,36 @@ def _encode_record(record: Any) -> dict[str, Any]:
 
 def _encode_model(model: pydantic.BaseModel) -> Any:
     """As its own JSON if that gives the model back, and otherwise field by field."""
+    rebuilt = None
     with suppress(ValueError, TypeError):
-        if type(model).model_validate(model.model_dump(mode="json", warnings=False)) == model:
+        rebuilt = type(model).model_validate(model.model_dump(mode="json", warnings=False))
+        if rebuilt == model and _has_same_types(rebuilt, model):
             return serialize_as_airflow(model)
-    return _envelope(classes.name_of(type(model)), 1, _encode(dict(model))) | {"__exact__": True}
+    try:
+        fields = _encode(dict(model))
+    except Unsendable:
+        # Only Pydantic can store some of its own types, such as URLs.
+        if rebuilt == model:
+            return serialize_as_airflow(model)
+        raise
+    private = {}
+    for name, value in (model.__pydantic_private__ or {}).items():
+        with suppress(Unsendable):  # a client, say, which the model makes anew
+            private[name] = _encode(value)
+    return _envelope(classes.name_of(type(model)), 1, fields) | {"__exact__": private or True}
+
+
+def _has_same_types(one: Any, other: Any) -> bool:
+    """Of two equal values. Equality overlooks subclasses, and the zones of times."""
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, pydantic.BaseModel):
+        one, other = dict(one), dict(other)
+    if isinstance(one, dict):
+        return all(_has_same_types(value, other[key]) for key, value in one.items())
+    if isinstance(one, list | tuple):
+        return all(map(_has_same_types, one, other))
+    return type(getattr(one, "tzinfo", None)) is type(getattr(other, "tzinfo", None))
 
 
 def _encode_other(value: Any) -> Any:
