@@ -95,7 +95,7 @@ def refuses(make):
 
 with DAG("d"):
     facts = {
-        "loaded": "turbofan.stream" in sys.modules,
+        "loaded": [name for name in sys.modules if name.startswith("turbofan.stream.")],
         "group_pool": refuses(lambda: TaskGroup("g", pool="p")),
         "schedule_interval": refuses(lambda: DAG("e", schedule_interval=None)),
     }
@@ -110,7 +110,7 @@ print(json.dumps(facts))
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == {
-        "loaded": False,
+        "loaded": ["turbofan.stream.entry"],
         "group_pool": True,
         "schedule_interval": True,
         "api": [8, False],

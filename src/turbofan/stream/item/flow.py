@@ -67,13 +67,14 @@ class Flow:
 
 class PipelineFlow(Flow):
     def __init__(
-        self, pipeline: Pipeline, outside: Mapping[str, int], fixed_digest: bytes, max_tries: int
+        self, pipeline: Pipeline, outside: Mapping[str, int], fixed_digest: bytes, ti: Any
     ) -> None:
         """`outside` has the states of the tasks before the pipeline, as masks."""
         self._pipeline = pipeline
         self._steps = steps = pipeline.steps
         self._numbers = pipeline.numbers
-        self._stamp = [fixed_digest.hex(), max_tries]
+        self._stamp = [fixed_digest.hex(), ti.max_tries]
+        self._try_number = ti.try_number
         self._retries = [step.operator.retries or 0 for step in steps]
         self._outside = [0] * len(steps)
         for number, step in enumerate(steps):
@@ -207,8 +208,10 @@ class PipelineFlow(Flow):
         """That of the first step that will be retried, or else of the first that has failed."""
         for state in _FAILED:
             if state in track.states and (entry := track.entries[track.states.index(state)]):
-                return ItemFailure.decode(entry)._replace(track=self._saved(item)).encode()
+                return ItemFailure.decode(entry).encode(self._saved(item))
         # No step has failed, but a trigger rule needed the success of one that was skipped.
         step = self._steps[track.states.index(StepState.UPSTREAM_FAILED)]
         error = RuntimeError(f"The trigger rule {step.operator.trigger_rule} cannot be met.")
-        return ItemFailure.of(item.arguments, error, 0)._replace(step=step.name).encode()
+        return ItemFailure.of(item.arguments, error, self._try_number, step.name).encode(
+            self._saved(item)
+        )

@@ -101,9 +101,7 @@ class StepRunner:
             delay = self._own_delay(try_number) if delay is None else delay
         if delay is not None and not is_final:
             self.retry_delay = max(self.retry_delay or timedelta(0), delay)
-        failure = ItemFailure.of(item.arguments, error, self._ti.try_number)._replace(
-            step=self.name
-        )
+        failure = ItemFailure.of(item.arguments, error, self._ti.try_number, self.name)
         return State.FAILED_FOR_GOOD if is_final else State.FAILED, failure.encode(), ()
 
     def _succeed(self, call: StepCall, result: Any) -> Ending:

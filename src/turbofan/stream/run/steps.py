@@ -42,7 +42,7 @@ class Steps:
             parts = [maker.scope.fixed_digest for maker in makers.values()]
             self.fixed_digest = digest(b"".join(parts) + repr(body.outputs).encode())
             outside = _outside_states(plan, body, ti)
-            self.flow: Flow = PipelineFlow(body, outside, self.fixed_digest, ti.max_tries)
+            self.flow: Flow = PipelineFlow(body, outside, self.fixed_digest, ti)
         else:
             makers = {"": FromRecipe(plan, body, context, inputs.verbatim, header.digest_version)}
             self.fixed_digest, self.flow = makers[""].scope.fixed_digest, Flow()

@@ -41,20 +41,20 @@ class ItemFailure(NamedTuple):
 
     @classmethod
     def of(
-        cls, arguments: Mapping[str, Any], error: BaseException, try_number: int
+        cls, arguments: Mapping[str, Any], error: BaseException, try_number: int, step: str = ""
     ) -> "ItemFailure":
         masked = _mask(_plain(arguments, 0))
         text = json.dumps(masked, ensure_ascii=False)
         message = _mask(f"{type(error).__name__}: {error}".removesuffix(": "))
         shown = masked if len(text) <= MAX_TEXT_CHARS else _shorten(text)
-        return cls(shown, _shorten(message), try_number)
+        return cls(shown, _shorten(message), try_number, step)
 
     @classmethod
     def decode(cls, line: str) -> "ItemFailure":
         return cls(*json.loads(line))
 
-    def encode(self) -> str:
-        return _encode(self)
+    def encode(self, track: Any = None) -> str:
+        return _encode([*self[:-1], track])
 
     @property
     def input_text(self) -> str:
