@@ -260,7 +260,7 @@ def test_everything_that_is_patched_exists():
 
     # These providers are too large to install for the tests.
     for path in PATCHES:
-        if not re.match(r"airflow\.providers\.(cncf|docker|google)\.", path):
+        if not re.match(r"airflow\.providers\.(cncf|docker|google|openlineage)\.", path):
             find(path)
 
 

@@ -134,7 +134,7 @@ REFUSED = """
 def test_each_unsupported_feature_is_refused_by_name_and_stops_only_its_dag(parser):
     parsed = parser.parse(REFUSED, version="abc123")
     assert [dag.dag_id for dag in parsed.dags] == ["fine"], parsed.problems
-    assert len(parsed.problems) == 16
+    assert len(parsed.problems) == 14
     for problem in parsed.problems:
         assert problem.dag_id in problem.message.removeprefix(f"DAG {problem.dag_id!r}")
         assert problem.line

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 
 from turbofan.core.reasons import Ref
 from turbofan.operations import questions
+from turbofan.store.access.users import Role
 from turbofan.store.tasks.questions import QUESTIONS, Question
 from turbofan.web import urls
 from turbofan.web.params import ParamField, param_fields
@@ -25,6 +26,8 @@ def inbox(visit: Viewer) -> Response:
 @router.api_route(urls.TASK + "/required_actions", methods=FORM)
 def answer(visit: Viewer, dag_id: str, run_id: str, task_id: str) -> Response:
     """This is where an operator's `generate_link_to_ui()` leads."""
+    if visit.is_post:
+        visit.actor.require(Role.OPERATOR)
     form = visit.form
     map_index = form.integer("map_index", -1)
     ref = Ref(dag_id, run_id, task_id, -1 if map_index is None else map_index)
