@@ -37,7 +37,6 @@ RELAYED = {
         work.Gone,
         callbacks.CallbackFailed,
         logs.AppendLog,
-        callbacks.CallbackFailed,
     )
 }
 
