@@ -104,7 +104,7 @@ def waive(file: ParsedFile, dag_id: str, pattern: re.Pattern[str]) -> ParsedFile
         if not pattern.fullmatch(task.task_id):
             return task
         task = replace(task, stream=None, start_trigger=None, outlets=())
-        return replace(task, is_empty=True, pool=DEFAULT_POOL, pool_slots=1)
+        return replace(task, is_empty=True, pool=DEFAULT_POOL, pool_slots=1, further_pools={})
 
     dags = (
         replace(dag, tasks=tuple(map(emptied, dag.tasks)), is_altered=True)
