@@ -39,6 +39,23 @@ with DAG("load", is_paused_upon_creation=False):
 
 GRAPH, WIDE = f"/dags/graph/runs/{LAST}", f"/dags/wide/runs/{LAST}"
 PAGES = (
+    "/overview",
+    "/overview?range=7d",
+    "/dependencies",
+    "/dags/small_0500/dependencies",
+    "/dags/small_0500/durations",
+    "/dags/graph/durations",
+    "/dags/wide/durations",
+    "/dags/graph/runs/live/timeline",
+    "/dags/wide/runs/live/timeline",
+    "/dags/small_0500/runs/past_29",
+    "/dags/small_0500/runs/past_29/resume",
+    "/dag_runs?state=failed&by=end_date&range=yesterday",
+    "/dag_runs/change?do=retry&dag=small_000&state=failed",
+    "/task_instances?range=24h",
+    "/task_instances?state=failed&range=7d",
+    "/task_instances?before=2000-01-01",
+    "/task_instances/change?do=clear&dag=small_000&state=failed&downstream=on",
     "/dags",
     "/dags?show=failed",
     "/dags?show=running",
