@@ -65,7 +65,9 @@ class Visitor:
     def __init__(self, client, name="admin", password=PASSWORD):
         self.client = client
         self.login = client.post("/login", data={"username": name, "password": password})
-        self.csrf = re.search(r'name="csrf" value="(\w+)"', self.get("/dags"))[1]
+        self.csrf = re.search(
+            r'name="csrf" value="(\w+)"', self.get(self.login.headers["Location"])
+        )[1]
 
     @classmethod
     def of(cls, server, *credentials):

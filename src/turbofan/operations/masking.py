@@ -14,6 +14,7 @@ from turbofan.masking.names import MASK, Sensitive
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
 from turbofan.store.access.users import Role
+from turbofan.store.dags.specs import load_params
 from turbofan.store.queries.dags import DAGS, VersionRecord
 from turbofan.store.queries.runs import RUNS, RunRecord
 from turbofan.store.secrets import carried
@@ -63,10 +64,10 @@ class Visible:
             return code
         backend, source = self._backend, version.source
         with backend.read() as connection:
-            dags = DAGS.where(bundle_name=source.bundle_name, file=source.file).fetch(connection)
+            dags = DAGS.where(bundle_name=source.bundle_name, file=source.file)
+            of_file = load_params(connection, {version.id, *dags.column(connection, "version_id")})
         masker = Masker(Sensitive(()))
-        for version_id in {version.id, *(dag.version_id for dag in dags if dag.version_id)}:
-            params = backend.definition(version_id).spec.params
+        for params in of_file:
             masker.learn(finding.in_params(backend.sensitive, params, {}))
         return masker.text(code)
 

@@ -37,11 +37,13 @@ TITLES = {403: "Not allowed", 404: "Not found", 503: "Not available", 500: "Some
 def install(app: FastAPI, backend: Backend, auth: Authenticator) -> None:
     """Call it last: the UI takes every path that the API has not."""
     ui = FastAPI(openapi_url=None)
+    prefix = urls.prefix_in(backend.config)
     sso = None
     if auth.rules.oidc:
         from turbofan.web.sso import SingleSignOn  # Authlib is slow to import.
 
-        sso = SingleSignOn(ui, auth.rules.oidc, backend.database.cipher.derive("single sign-on"))
+        cookie_key = backend.database.cipher.derive("single sign-on")
+        sso = SingleSignOn(ui, auth.rules.oidc, cookie_key, prefix)
     ui.state.site = Site(backend, auth, sso)
     app.state.feed = ui.state.site.feed
     ui.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -50,10 +52,10 @@ def install(app: FastAPI, backend: Backend, auth: Authenticator) -> None:
     expected = (TurbofanError, HTTPException, RequestValidationError, OverflowError, DataError)
     for kind in (*expected, Exception):
         ui.add_exception_handler(kind, _show_error)
-    app.mount("", _guarded(ui))
+    app.mount("", _guarded(ui, prefix))
 
 
-def _guarded(ui: ASGIApp) -> ASGIApp:
+def _guarded(ui: ASGIApp, prefix: str) -> ASGIApp:
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -63,7 +65,9 @@ def _guarded(ui: ASGIApp) -> ASGIApp:
             await send(message)
 
         # Still encoded, so that a slash in an id does not split it. `urls` decodes each id.
-        path = urls.page(*map(unquote, scope["raw_path"].decode("latin-1").split("/")[1:]))
+        names = scope["raw_path"].decode("latin-1").strip("/").split("/")
+        path = "/" + "/".join(urls.segment(unquote(name)) for name in names)
+        urls.PREFIX.set(prefix)
         await ui({**scope, "path": path}, receive, send_with_headers)
 
     return serve
@@ -72,7 +76,11 @@ def _guarded(ui: ASGIApp) -> ASGIApp:
 async def _show_error(request: Request, error: Exception) -> Response:
     path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
     if isinstance(error, Unauthorized):
-        back = path + (f"?{query}" if query else "") if request.method == "GET" else None
+        back = (
+            urls.PREFIX.get() + path + (f"?{query}" if query else "")
+            if request.method == "GET"
+            else None
+        )
         return RedirectResponse(urls.page("login", next=back), 303)
     status, message = _explain(error)
     response = await run_in_threadpool(

@@ -16,7 +16,7 @@ from turbofan.web.outline import Entry, Folds, outline
 BOX_HEIGHT = 52
 GROUP_HEADER = 38
 PADDING = 16
-CHARACTER_WIDTH = 7.4
+CHARACTER_WIDTH = 8
 MAX_LABEL = 36
 MAX_EDGE_LABEL = 24
 MAX_EDGES = 5_000

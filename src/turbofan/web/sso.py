@@ -28,7 +28,7 @@ TIMEOUT_S = 10
 
 
 class SingleSignOn:
-    def __init__(self, ui: FastAPI, rules: OidcRules, cookie_key: bytes) -> None:
+    def __init__(self, ui: FastAPI, rules: OidcRules, cookie_key: bytes, prefix: str) -> None:
         self._rules = rules
         # On the host that the provider sends the browser back to, which then has the cookie.
         self.start_url = f"{rules.base_url}/login/sso"
@@ -48,7 +48,7 @@ class SingleSignOn:
             secret_key=cookie_key.hex(),
             session_cookie="turbofan_sso",
             max_age=PATIENCE_S,
-            path="/login",
+            path=f"{prefix}/login",
             https_only=rules.base_url.startswith("https:"),
         )
 

@@ -1,9 +1,19 @@
-"""The addresses of pages. They have Airflow's shapes, which `ti.log_url` relies on."""
+"""The addresses of pages. They have Airflow's shapes, which `ti.log_url` relies on.
 
+Routes are written without the path of `[api] base_url`. Every address that a browser is given
+comes from `page`, which puts that prefix in front.
+"""
+
+from contextvars import ContextVar
 from typing import Any, Protocol
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from starlette.convertors import Convertor, register_url_convertor
+
+from turbofan.settings import AirflowConfig
+
+PREFIX: ContextVar[str] = ContextVar("prefix", default="")
+"""That of the site which is answering this request."""
 
 
 class _Name(Convertor[str]):
@@ -43,11 +53,17 @@ def segment(text: object) -> str:
     return quote(str(text), safe=":+")
 
 
+def prefix_in(config: AirflowConfig) -> str:
+    """Encoded, and without a slash at its end."""
+    names = urlsplit(config.get("api", "base_url")).path.split("/")
+    return "".join(f"/{segment(unquote(name))}" for name in names if name)
+
+
 def page(*segments: object, **query: Any) -> str:
     """A query value that is `None` or empty is left out."""
     given = {name: value for name, value in query.items() if value not in (None, "", [])}
     search = f"?{urlencode(given, doseq=True)}" if given else ""
-    return "/" + "/".join(map(segment, segments)) + search
+    return PREFIX.get() + "/" + "/".join(map(segment, segments)) + search
 
 
 def dag(dag_id: str, *more: object, **query: Any) -> str:

@@ -120,7 +120,7 @@ class Visit:
 
     @property
     def path(self) -> str:
-        return str(self.request.scope["path"])
+        return urls.PREFIX.get() + str(self.request.scope["path"])
 
     def page(self, template: str, **values: Any) -> HTMLResponse:
         return render(self.request, template, visit=self, form=self.form, **values)

@@ -72,6 +72,8 @@ def why_all(
     waiters = [
         w for name in schedules.followed for w in _next_scheduled(tx, schedules, explainer, name)
     ]
+    # A paused DAG is meant to have no next run.
+    waiters = [waiter for waiter in waiters if waiter.reason.kind is not Blocker.PAUSED]
     for backfill in backfills.open.values():
         waiters += _next_of_backfill(tx, explainer, backfill)
     for run in world.runs.values():

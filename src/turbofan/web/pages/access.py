@@ -61,5 +61,5 @@ def create_token(visit: Admin) -> Response:
 def revoke_token(visit: Admin) -> Response:
     if visit.submitted:
         users.revoke_token(visit.actor, visit.form["name"])
-        return visit.done("/tokens")
+        return visit.done(urls.page("tokens"))
     return visit.page("forms/revoke_token.html")

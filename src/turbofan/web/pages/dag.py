@@ -171,5 +171,5 @@ def delete(visit: Admin, dag_id: str) -> Response:
     if visit.submitted:
         with visit.form.blaming():
             dags.delete(visit.actor, dag_id)
-            return visit.done("/dags")
+            return visit.done(urls.page("dags"))
     return visit.page("forms/delete_dag.html", dag=dag, run_count=run_count)

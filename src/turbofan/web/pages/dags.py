@@ -29,7 +29,7 @@ VIEWS = {
 @router.get("/")
 @router.get("/home")
 def home() -> Response:
-    return RedirectResponse("/dags", 303)
+    return RedirectResponse(urls.page("dags"), 303)
 
 
 @router.get("/dags")

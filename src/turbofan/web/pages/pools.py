@@ -10,6 +10,7 @@ from turbofan.operations import pools
 from turbofan.protocol.commands import EditPool, GetPools, PoolSettings
 from turbofan.store.queries.admin import POOLS
 from turbofan.store.queries.overview import PoolUser, pool_users
+from turbofan.web import urls
 from turbofan.web.forms import Form
 from turbofan.web.visit import FORM, Admin, Viewer, Visit
 
@@ -50,7 +51,7 @@ def create(visit: Admin) -> Response:
         if visit.submitted:
             with form.blaming("name"):
                 pools.put(visit.actor, [pool], "fail")
-                return visit.done("/pools")
+                return visit.done(urls.page("pools"))
     elif users:
         form.fill({"slots": _slots_wanted(visit, form["name"], users)})
     return visit.page("forms/pool.html", pool=None, users=users, renaming=False)
@@ -73,7 +74,7 @@ def edit(visit: Admin) -> Response:
                 changed = dict(asdict(new).items() - asdict(pool).items())
                 new_name = changed.pop("name", UNSET)
                 pools.edit(visit.actor, EditPool(pool.name, new_name, **changed))
-                return visit.done("/pools")
+                return visit.done(urls.page("pools"))
     return visit.page("forms/pool.html", pool=pool, users=users, renaming=renaming)
 
 
@@ -83,7 +84,7 @@ def delete(visit: Admin) -> Response:
     if visit.submitted:
         with visit.form.blaming():
             pools.delete(visit.actor, pool.name)
-            return visit.done("/pools")
+            return visit.done(urls.page("pools"))
     with visit.read() as connection:
         users = pool_users(connection, pool.name)[pool.name]
     return visit.page("forms/delete_pool.html", pool=pool, users=users)

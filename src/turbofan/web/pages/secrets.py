@@ -11,6 +11,7 @@ from turbofan.operations.secrets import CONNECTIONS, VARIABLES, S, SecretKind
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES
 from turbofan.store.secrets.connections import Conn
 from turbofan.store.secrets.variables import Variable
+from turbofan.web import urls
 from turbofan.web.forms import Form, as_typed
 from turbofan.web.secret_text import SecretText
 from turbofan.web.visit import FORM, Admin, Visit
@@ -56,7 +57,7 @@ def _variable_form(visit: Visit, stored: Variable | None) -> Response:
         if visit.submitted:
             with form.blaming("value" if stored else "key"):
                 _save(visit, VARIABLES, key, stored, edited)
-                return visit.done("/variables")
+                return visit.done(urls.page("variables"))
     elif stored:
         form.fill({"key": key})
     return visit.page("forms/variable.html", is_new=stored is None, value=value)
@@ -67,8 +68,10 @@ def delete_variable(visit: Admin) -> Response:
     name = visit.form["name"]
     if visit.submitted:
         VARIABLES.delete(visit.actor, name)
-        return visit.done("/variables")
-    return visit.page("forms/delete_secret.html", noun="Variable", name=name, back="/variables")
+        return visit.done(urls.page("variables"))
+    return visit.page(
+        "forms/delete_secret.html", noun="Variable", name=name, back=urls.page("variables")
+    )
 
 
 @router.get("/connections")
@@ -103,7 +106,7 @@ def _connection_form(visit: Visit, stored: Conn | None) -> Response:
         if visit.submitted:
             with form.blaming("conn_id"):
                 _save(visit, CONNECTIONS, edited.conn_id, stored, edited)
-                return visit.done("/connections")
+                return visit.done(urls.page("connections"))
         form.fill({"host": host.shown(form, 0)})
     elif stored:
         form.fill({"conn_id": stored.conn_id})
@@ -159,5 +162,7 @@ def delete_connection(visit: Admin) -> Response:
     name = visit.form["name"]
     if visit.submitted:
         CONNECTIONS.delete(visit.actor, name)
-        return visit.done("/connections")
-    return visit.page("forms/delete_secret.html", noun="Connection", name=name, back="/connections")
+        return visit.done(urls.page("connections"))
+    return visit.page(
+        "forms/delete_secret.html", noun="Connection", name=name, back=urls.page("connections")
+    )

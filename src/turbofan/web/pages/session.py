@@ -10,6 +10,7 @@ from fastapi.responses import RedirectResponse, StreamingResponse
 
 from turbofan.errors import Forbidden, Unauthorized, Unavailable
 from turbofan.operations.logins import Throttled
+from turbofan.web import urls
 from turbofan.web.forms import WHOLE_FORM, Form
 from turbofan.web.site import Site
 from turbofan.web.visit import COOKIE, FORM, Viewer, read_form, render
@@ -42,7 +43,7 @@ async def begin_single_sign_on(request: Request, form: Sent) -> Response:
         except (Unauthorized, Unavailable) as error:
             form.reject(WHOLE_FORM, str(error))
             return _login_page(request, form)
-    return RedirectResponse("/login", 303)
+    return RedirectResponse(urls.page("login"), 303)
 
 
 @router.get("/login/callback")
@@ -56,7 +57,7 @@ async def finish_single_sign_on(request: Request, form: Sent) -> Response:
         except (Unauthorized, Forbidden, Unavailable) as error:
             form.reject(WHOLE_FORM, str(error))
             return _login_page(request, form)
-    return RedirectResponse("/login", 303)
+    return RedirectResponse(urls.page("login"), 303)
 
 
 @router.post("/logout")
@@ -66,8 +67,8 @@ def logout(request: Request, _form: Sent) -> Response:
     `read_form` has checked that one of this site's own pages sent it.
     """
     _site(request).auth.sign_out(request.cookies.get(COOKIE, ""))
-    response = RedirectResponse("/login", 303)
-    response.delete_cookie(COOKIE, httponly=True, samesite="lax")
+    response = RedirectResponse(urls.page("login"), 303)
+    response.delete_cookie(COOKIE, path=_cookie_path(), httponly=True, samesite="lax")
     return response
 
 
@@ -107,6 +108,7 @@ def _signed_in(request: Request, cookie: str, next_page: str) -> Response:
         COOKIE,
         cookie,
         max_age=int(auth.lifetime.total_seconds()),
+        path=_cookie_path(),
         httponly=True,
         samesite="lax",
         secure=request.url.scheme == "https" or origin.startswith("https:"),
@@ -115,7 +117,14 @@ def _signed_in(request: Request, cookie: str, next_page: str) -> Response:
 
 
 def _own_page(address: str) -> str:
-    return address if _OWN_PAGE.fullmatch(address) else "/dags"
+    prefix = urls.PREFIX.get()
+    is_own = address.startswith(prefix) and _OWN_PAGE.fullmatch(address, len(prefix))
+    return address if is_own else urls.page("dags")
+
+
+def _cookie_path() -> str:
+    """Other applications on the same host do not get the cookie."""
+    return urls.PREFIX.get() or "/"
 
 
 def _site(request: Request) -> Site:
