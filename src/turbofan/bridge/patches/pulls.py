@@ -44,8 +44,9 @@ def of_one_run(pull: Any) -> Any:
                 map_indexes = self.map_index
         is_one_task = isinstance(task_ids, str)
         queries = [query | {"task_id": each} for each in ([task_ids] if is_one_task else task_ids)]
+        task = getattr(self, "task", None)  # An instance that was read from the store has none.
         for each in queries:
-            _refuse_step(getattr(self.task, "dag", None), each)
+            _refuse_step(getattr(task, "dag", None), each)
         if not sdk.is_arg_set(map_indexes):
             if is_one_task:
                 return _whole(queries[0], default)
