@@ -108,8 +108,8 @@ def test_a_timetable_that_hangs_times_out(planning):
 def test_a_process_that_was_killed_while_idle_is_replaced(planning):
     async def scenario(planner):
         first = await planner.plan(ONCE)
-        (lane,) = planner._lanes.values()
-        psutil.Process(lane.child.pid).kill()
+        (idle,) = planner._processes.values()
+        psutil.Process(idle.child.pid).kill()
         assert first.slots and await planner.plan(ONCE) == first
 
     planning(scenario)

@@ -106,7 +106,7 @@ def test_a_zygote_that_dies_with_an_ended_tasks_orphan_in_its_care_leaves_nothin
 
 RELAY = """
 import os
-from turbofan.worker import orphans
+from turbofan.procs import orphans
 
 orphans.adopt_orphans()
 if not os.fork():

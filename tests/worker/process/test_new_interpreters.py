@@ -21,7 +21,8 @@ def test_without_fork_each_task_parses_in_its_own_interpreter(tmp_path):
         run = bench.dag("""
             import subprocess
             from airflow.sdk import Variable
-            parser = os.getpid()
+            from _thread import get_native_id
+            parser = get_native_id()
             with DAG("d"):
                 @task
                 def t():
