@@ -26,6 +26,7 @@ ROWS = [
     # label, Turbofan's figure, Airflow's figure, whether more is better
     ("chain, ms a hop", "hop", "hop", False),
     ("  with process reuse", "hop_reuse", "hop", False),
+    ("  parsed for each task", "hop_own_parse", "hop", False),
     (f"{WIDTH:,} mapped tasks, a second", "map", "map", True),
     ("  with process reuse", "map_reuse", "map", True),
     ("  as a stream", "stream", "map", True),
@@ -90,9 +91,10 @@ def measure_turbofan(folder, repeats):
         figures["start"] = median(repeats, start_s)
         bench = Bench(servers[0].api, folder)
         figures |= common(bench, [servers[0].process.pid], repeats)
-        bench.prepare("chain_reuse", "fan_out_reuse", "stream")
+        bench.prepare("chain_reuse", "chain_own_parse", "fan_out_reuse", "stream")
         return figures | {
             "hop_reuse": median(repeats, lambda: bench.hop_ms("chain_reuse")),
+            "hop_own_parse": median(repeats, lambda: bench.hop_ms("chain_own_parse")),
             "map_reuse": median(repeats, lambda: bench.per_second("fan_out_reuse", WIDTH)),
             "stream": median(SHORT * repeats, lambda: bench.per_second("stream", WIDTH)),
         }

@@ -102,7 +102,7 @@ class Run:
 
 
 def test_the_conformance_cases_agree(site):
-    outcomes = replay.run_dags(site.servers[1].api, list(recorded.ALL), timeout=200, at_once=16)
+    outcomes = recorded.run_all(site.servers[1].api, timeout=200)
     assert {name: replay.as_text(outcome) for name, outcome in outcomes.items()} == {
         name: replay.as_text(recorded.expected(name)) for name in recorded.ALL
     }

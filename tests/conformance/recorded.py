@@ -34,6 +34,15 @@ def install(dags_folder, names=ALL):
         shutil.copy(ALL[name], dags_folder)
 
 
+def run_all(api, **options):
+    outcomes = replay.run_dags(api, list(ALL), at_once=16, **options)
+    # This sensor returns True in place of deferring if it starts over 2 s late, on any engine.
+    for task in outcomes["wait_deferrable_operators"]["tasks"]:
+        if task["task_id"] == "delta" and task.get("return_value") is True:
+            del task["return_value"]
+    return outcomes
+
+
 def record(files):
     with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
         airflow = StockAirflow(Path(folder), postgres.new_database())

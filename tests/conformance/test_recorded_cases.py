@@ -1,7 +1,7 @@
 import pytest
 
 from tests.conformance import recorded
-from tests.support.replay import as_text, run_dags
+from tests.support.replay import as_text
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -9,12 +9,7 @@ pytestmark = pytest.mark.timeout(600)
 @pytest.fixture(scope="module")
 def outcomes(shared_product):
     recorded.install(shared_product.dags)
-    outcomes = run_dags(shared_product.serve().api, list(recorded.ALL), at_once=16)
-    # This sensor returns True in place of deferring if it starts over 2 s late, on any engine.
-    for task in outcomes["wait_deferrable_operators"]["tasks"]:
-        if task["task_id"] == "delta" and task.get("return_value") is True:
-            del task["return_value"]
-    return outcomes
+    return recorded.run_all(shared_product.serve().api)
 
 
 @pytest.mark.parametrize("name", recorded.CASES)
