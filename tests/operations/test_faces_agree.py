@@ -60,7 +60,8 @@ def test_progress_a_groups_state_and_a_selection_are_the_same_on_every_face(prod
     stream = f"/api/turbofan/{RUN}/taskInstances/fetch/stream"
     progress = {name: value for name, value in rest.get(stream).items() if name != "instances"}
     counts = {"total": 6, "succeeded": 5, "failed": 0, "skipped": 0}
-    assert progress == counts | {"running": 0, "rate": 0}
+    pace = dict.fromkeys(("stalled_since", "slowed_to", "paused_until"))
+    assert progress == counts | pace | {"running": 0, "rate": 0, "stalled": False, "steps": []}
     assert cli.json("tasks", "progress", "mixed", "fetch", "r") == [progress]
     assert '>5</span> <span class="muted">of 6 items' in ui.get(f"{PAGE}/tasks/fetch")
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 import typer
+from msgspec.structs import asdict
 
 from turbofan import logs
 from turbofan.cli import lookup, options, store
@@ -217,12 +218,12 @@ def progress(
     found = streams.progress(store.backend(), dag_id, run_id, task_id, map_index)
     names = ("total", "succeeded", "failed", "skipped", "running", "rate")
     notes = {name: getattr(found, name) for name in ("stalled_since", "slowed_to", "paused_until")}
-    row = {name: getattr(found, name) for name in names} | {k: v for k, v in notes.items() if v}
-    counts = ("name", "succeeded", "failed", "skipped", "upstream_failed", "running", "queued")
-    steps = [{name: getattr(step, name) for name in counts} for step in found.steps]
-    if steps and output in (Format.JSON, Format.YAML):
-        row["steps"], steps = steps, []
-    show([row], output)
+    row = {name: getattr(found, name) for name in names}
+    steps = [asdict(step) for step in found.steps]
+    if output in (Format.JSON, Format.YAML):
+        show([row | notes | {"stalled": bool(found.stalled_since), "steps": steps}], output)
+        return
+    show([row | {name: note for name, note in notes.items() if note}], output)
     if steps:
         show(steps, output)
 
