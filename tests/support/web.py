@@ -66,7 +66,7 @@ class Visitor:
         self.client = client
         self.login = client.post("/login", data={"username": name, "password": password})
         self.csrf = re.search(
-            r'name="csrf" value="(\w+)"', self.get(self.login.headers["Location"])
+            r'name="csrf" value="(\w+)"', self.get(self.login.headers.get("Location", "/dags"))
         )[1]
 
     @classmethod

@@ -40,6 +40,13 @@ _AWAITED: dict[Blocker | None, str] = {
     Blocker.PAUSED: "the DAG to be unpaused",
     Blocker.NOT_SERVED: "the DAG's file",
     Blocker.NO_WORKER: "a worker",
+    Blocker.POOL_FULL: "pool {}",
+    Blocker.POOL_RATE: "the rate of pool {}",
+}
+_PAUSED_FOR = {
+    TaskState.DEFERRED: "a trigger",
+    TaskState.UP_FOR_RESCHEDULE: "the next poke",
+    TaskState.AWAITING_INPUT: "an answer",
 }
 
 
@@ -90,7 +97,10 @@ def of_run(
     of_instance: dict[tuple[str, int], list[TryTimes]] = defaultdict(list)
     ends: dict[str, datetime] = {}
     for row in rows:
-        of_instance[row.task_id, row.map_index].append(row)
+        # Which of its pools held a task back is not kept.
+        further = tasks[row.task_id].further_pools if row.task_id in tasks else {}
+        named = replace(row, pool=" or ".join([row.pool, *further])) if further else row
+        of_instance[row.task_id, row.map_index].append(named)
         if end := row.end_date if row.state in FINISHED else row.scheduled_at and now:
             ends[row.task_id] = max(end, ends.get(row.task_id, end))
     spans: dict[str, list[Span]] = defaultdict(list)
@@ -141,8 +151,7 @@ def _marks(each: TryTimes) -> Iterator[tuple[datetime, Phase, str]]:
         ready, queued, blocker = attempt.scheduled_at, attempt.queued_at, attempt.waited_for
         if ready is None:
             continue
-        awaited = f"pool {each.pool}" if blocker is Blocker.POOL_FULL else _AWAITED.get(blocker)
-        yield ready, "waiting", awaited or f"room under {blocker}"
+        yield ready, "waiting", _AWAITED.get(blocker, f"room under {blocker}").format(each.pool)
         if queued and queued >= ready:
             yield queued, "start-up", ""
             if started and (attempt is not each or each.state is not TaskState.QUEUED):
@@ -150,8 +159,7 @@ def _marks(each: TryTimes) -> Iterator[tuple[datetime, Phase, str]]:
                 first_line = max(started, queued + spent)
                 yield min(first_line, getattr(attempt, "at", first_line)), "running", ""
         if isinstance(attempt, Pause):
-            is_deferred = attempt.state is TaskState.DEFERRED
-            yield attempt.at, "deferred", "a trigger" if is_deferred else "the next poke"
+            yield attempt.at, "deferred", _PAUSED_FOR[attempt.state]
 
 
 def _startup(each: TryTimes) -> timedelta:
