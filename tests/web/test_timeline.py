@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.core import DEFER, ERROR, task
-from turbofan.core.outcomes import Rescheduled
+from turbofan.core.outcomes import AwaitsInput, Rescheduled
 from turbofan.operations import timeline
 from turbofan.operations.rollup import RunRollup
 from turbofan.protocol.commands import ClearTasks, PoolSettings, PutPools, Selection, TriggerRun
@@ -80,3 +80,11 @@ def test_a_limit_that_held_a_task_back_is_named(stepped):
     stepped.work(9)
     stepped.work(3)
     assert parts(stepped) == {("waiting", "room under max_active_tasks"): 9, ("running", ""): 3}
+
+
+def test_waiting_for_an_answer_is_not_running(stepped):
+    stepped.serve(task("ask"))
+    stepped.call(TriggerRun("dag", "r"))
+    stepped.work(2, AwaitsInput("resume"))
+    stepped.wait(600)
+    assert parts(stepped) == {("deferred", "an answer"): 600, ("running", ""): 2}

@@ -119,7 +119,7 @@ def finish(world: World, attempt_id: str, outcome: Outcome, ran_hooks: bool) -> 
         case AwaitsInput(method, kwargs, timeout_s):
             resumption = TriggerSpec("", None, method, kwargs, timeout_s)
             instance.deferral = Deferral(world.new_id(), resumption, awaits_input=True)
-            world.move(instance, TaskState.AWAITING_INPUT, "it has asked a question")
+            _pause(world, instance, TaskState.AWAITING_INPUT, "it has asked a question")
             world.set_due(instance, None if timeout_s is None else after(world.now, timeout_s))
         case Rescheduled():
             instance.reschedules += 1

@@ -60,7 +60,7 @@ Stop = tuple[int, Blocker | None]
 
 
 class Pause(Struct, frozen=True, array_like=True):
-    """An attempt that ended with its try deferred or rescheduled."""
+    """An attempt that ended with its try deferred, rescheduled or awaiting an answer."""
 
     state: TaskState
     scheduled_at: datetime | None
