@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import turbofan
+from turbofan.airflow_settings import acts
 from turbofan.errors import Unavailable
 from turbofan.processor import unsupported
-from turbofan.processor.airflow_settings import acts
 from turbofan.settings import OLD_NAMES, Settings
 from turbofan.worker.process.zygote import Zygote
 

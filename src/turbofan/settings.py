@@ -18,6 +18,7 @@ _DIALECTS: dict[str, Literal[2, 3] | None] = {"": None, "2": 2, "3": 3}
 
 OLD_NAMES = {
     ("api", "base_url"): ("webserver", "base_url"),
+    ("api", "expose_config"): ("webserver", "expose_config"),
     ("api", "fallback_page_limit"): ("api", "page_size"),
     ("api", "ssl_cert"): ("webserver", "web_server_ssl_cert"),
     ("dag_processor", "dag_file_processor_timeout"): ("core", "dag_file_processor_timeout"),

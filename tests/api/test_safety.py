@@ -20,6 +20,7 @@ ROUTES = [
     for method in route.methods
 ]
 OPEN = [("POST", "/auth/token/cli"), ("POST", "/auth/token"), ("GET", "/api/v2/monitor/health")]
+OPEN += [("GET", "/api/v2/version")]
 JSON = {"Content-Type": "application/json"}
 
 
@@ -44,17 +45,18 @@ def allowed(rest, routes):
 
 
 def test_only_health_and_the_login_are_open(rest_server):
-    assert allowed(Rest(rest_server.url), [*ROUTES, ("GET", "/api/v2/config")]) == OPEN
+    assert allowed(Rest(rest_server.url), [*ROUTES, ("GET", "/api/v2/nothing")]) == OPEN
     assert not Rest(rest_server.url).http.get("/openapi.json").is_success
 
 
 def test_each_role_may_do_what_it_should_and_no_more(rest, log_in):
     def is_read(method, path):
-        return method == "GET" or path.endswith("/list") or path.startswith("/auth/")
+        return method == "GET" or path.endswith(("/list", "favorite")) or path.startswith("/auth/")
 
     def is_admins(method, path):
         return (
             path.startswith(("/api/v2/variables", "/api/v2/connections", "/api/turbofan/tokens"))
+            or "/config" in path
             or ("/pools" in path and method != "GET")
             or (method, path) == ("DELETE", "/api/v2/dags/1")
         )
@@ -127,12 +129,12 @@ def test_of_airflows_parameters_only_those_in_the_docs_are_refused(rest, etl_run
                 sent += 1
                 query = {parameter["name"]: sample(parameter["schema"])}
                 if "is not supported here" in rest.http.get(path, params=query).text:
-                    refused.add(parameter["name"])
+                    refused.add("job dates" if path.endswith("/jobs") else parameter["name"])
 
     assert sent > 200
     assert refused == {
         "executor",
-        "is_favorite",
+        "job dates",
         "partition_date_gte",
         "partition_date_lte",
         "partition_key_pattern",
@@ -226,6 +228,6 @@ def test_an_id_cannot_lead_to_another_file(rest, etl_run):
 
 
 def test_a_route_that_turbofan_lacks_says_so(rest, etl_run):
-    assert "has no route" in rest.get("plugins", 404)["detail"]
+    assert "has no route" in rest.get("nothing", 404)["detail"]
     assert "not support DELETE" in rest.delete(f"{etl_run}/taskInstances/flaky", 405)["detail"]
     rest.post("connections/test", {"connection_id": "c", "conn_type": "http"}, 403)

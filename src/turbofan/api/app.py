@@ -14,7 +14,9 @@ from turbofan.api.routes import (
     deadlines,
     event_logs,
     insight,
+    installation,
     instances,
+    links,
     login,
     logs,
     marking,
@@ -39,7 +41,6 @@ from turbofan.operations.logins import Authenticator
 
 ROUTERS = (
     login.router,
-    monitor.health_router,
     monitor.router,
     metrics.router,
     assets.router,
@@ -59,6 +60,8 @@ ROUTERS = (
     deadlines.router,
     insight.router,
     streams.router,
+    installation.router,
+    links.router,
     logs.router,
     xcoms.router,
     clearing.router,

@@ -66,6 +66,7 @@ PATHS = {
     "send_error_email": f"{_RUNNER}:_send_error_email_notification",
     "set_skipped": "airflow.sdk.bases.skipmixin:SkipMixin._set_state_to_skipped",
     "xcom_push": f"{_RUNNER}:_xcom_push",
+    "xcom_push_to_store": f"{_RUNNER}:_xcom_push_to_db",
     # The supervisor's protocol
     "RequestFrame": f"{_EXECUTION}.comms:_RequestFrame",
     "ResponseFrame": f"{_EXECUTION}.comms:_ResponseFrame",
@@ -88,12 +89,15 @@ PATHS = {
     # Plugins, modules and metrics
     "NoStatsLogger": f"{_SHARED}.observability.metrics.base_stats_logger:NoStatsLogger",
     "accepts_context": f"{_SHARED}.module_loading:accepts_context",
+    "Stats": f"{_SHARED}.observability.metrics.stats:Stats",
     "after_listener_call": f"{_SHARED}.listeners.listener:_after_hookcall",
     "entry_points_with_dist": f"{_SHARED}.module_loading:entry_points_with_dist",
     "get_plugins": "airflow.sdk.plugins_manager:_get_plugins",
     "get_stats_backend": f"{_SHARED}.observability.metrics.stats:_get_backend",
     "import_string": f"{_SHARED}.module_loading:import_string",
     "initialize_stats": f"{_SHARED}.observability.metrics.stats:initialize",
+    "normalize_stat_name": f"{_SHARED}.observability.metrics.stats:normalize_name_for_stats",
+    "override_span_ids": "airflow._shared.observability.traces:override_ids",
     # Time zones
     "is_localized": f"{_SHARED}.timezones.timezone:is_localized",
     "is_naive": f"{_SHARED}.timezones.timezone:is_naive",

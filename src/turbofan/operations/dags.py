@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from turbofan import clock
 from turbofan.core.spec import DagSpec, RunSlot
-from turbofan.errors import Invalid
+from turbofan.errors import Conflict, Invalid, NotFound
 from turbofan.operations import written_masks
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
@@ -20,7 +20,10 @@ from turbofan.protocol.commands import (
     DeleteDag,
     SetPaused,
 )
+from turbofan.protocol.dags import RequestParse
 from turbofan.store.access.users import Role
+from turbofan.store.dags import favorites
+from turbofan.store.queries.dags import DAGS, IMPORT_ERRORS, get_dag
 from turbofan.store.queries.runs import BACKFILLS, RUNS, BackfillRecord
 
 
@@ -37,6 +40,22 @@ def runs_to_catch_up(backend: Backend, spec: DagSpec) -> int:
 
 def delete(actor: Actor, dag_id: str) -> None:
     actor.send(DeleteDag(dag_id), Role.ADMIN)
+
+
+def set_favorite(actor: Actor, dag_id: str, is_favorite: bool) -> None:
+    """A viewer may too. It changes nothing for others, and so is not audited."""
+    with actor.backend.database.write() as connection:
+        get_dag(connection, dag_id)
+        if not favorites.put(connection, actor.name or "", dag_id, is_favorite) and not is_favorite:
+            raise Conflict(f"DAG {dag_id!r} is not one of your favourites.")
+
+
+def request_parse(actor: Actor, bundle_name: str, file: str) -> None:
+    with actor.backend.read() as connection:
+        place = {"bundle_name": bundle_name, "file": file}
+        if not any(each.where(**place).count(connection) for each in (DAGS, IMPORT_ERRORS)):
+            raise NotFound(f"Bundle {bundle_name!r} has no DAG file {file!r}.")
+    actor.send(RequestParse(bundle_name, file))
 
 
 def create_backfill(actor: Actor, backfill: CreateBackfill) -> BackfillPlan:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from turbofan.errors import Invalid
 from turbofan.masking.names import MASK
 from turbofan.operations.actor import Actor, StoreEdit
+from turbofan.protocol.default_connections import all_default_connections
 from turbofan.store.access.users import Role
 from turbofan.store.cipher import Cipher
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES, Named
@@ -113,6 +114,10 @@ def rotate_key(actor: Actor) -> int:
         count = rotation.rotate(edit.connection, cipher)
         edit.record("rotate_fernet_key", count=count)
     return count
+
+
+def add_default_connections(actor: Actor) -> Written:
+    return CONNECTIONS.put(actor, [Conn(**each) for each in all_default_connections()], "skip")
 
 
 def _cipher(actor: Actor) -> Cipher:

@@ -10,8 +10,9 @@ from turbofan.errors import TurbofanError
 from turbofan.processor import unsupported
 from turbofan.processor.bundle import Bundle, BundleSync
 from turbofan.processor.parses import ParseQueue, parse_width
+from turbofan.processor.plugins import list_plugins
 from turbofan.processor.served import ServedFile
-from turbofan.protocol.dags import KeepBundles, ParsedFile, SyncFile
+from turbofan.protocol.dags import KeepBundles, ParsedFile, ParseNow, SyncFile, SyncPlugins
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
 from turbofan.worker.bundles.bundles import configured
@@ -54,6 +55,7 @@ class Processor:
         self._need_dialect: dict[str, set[str]] = {}
         """Bundles, and the ids of some of each bundle's DAGs."""
         self._warned: set[tuple[str, str]] = set()
+        worker.on_parse_now = self._parse_now
 
     async def run(self, leading: asyncio.Event) -> None:
         """Work whenever `leading` is set. Each time starts afresh, since another server may have
@@ -66,12 +68,24 @@ class Processor:
                 async with asyncio.TaskGroup() as group:
                     tasks = [group.create_task(sync.run()) for sync in self._syncs.values()]
                     tasks.append(group.create_task(self._warn_of_unsupported()))
+                    tasks.append(group.create_task(self._sync_plugins()))
                     while leading.is_set():
                         await asyncio.sleep(LEAD_CHECK_S)
                     for task in tasks:
                         task.cancel()
             finally:
                 self._queue.close()
+                self._syncs = {}
+
+    def _parse_now(self, order: ParseNow) -> None:
+        if (sync := self._syncs.get(order.bundle_name)) and (file := sync.files.get(order.file)):
+            self._queue.add(file, edited=True)
+
+    async def _sync_plugins(self) -> None:
+        try:
+            self._link.post(SyncPlugins(await list_plugins(self._zygote, self._link)))
+        except TurbofanError as error:
+            log.warning("The plugins cannot be listed: %s", error)
 
     async def _warn_of_unsupported(self) -> None:
         in_plugins = await unsupported.in_plugins(self._zygote, self._link)

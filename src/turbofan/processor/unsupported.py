@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
+from importlib.util import find_spec
 
 import msgspec
 from msgspec import Struct
 
+from turbofan.airflow_settings import set_in_vain
 from turbofan.core.spec import DagSpec
 from turbofan.errors import TurbofanError
-from turbofan.processor.airflow_settings import set_in_vain
 from turbofan.protocol.link import Link
 from turbofan.settings import Settings
 from turbofan.worker.process.zygote import Zygote
@@ -17,7 +18,7 @@ REPORT_TIMEOUT_S = 60
 MAX_NAMED = 5
 
 _OFF = ("false", "f", "0")
-_METRICS = "The scheduler pushes no metrics. Scrape /metrics with Prometheus."
+_METRICS_CLIENTS = {"statsd_on": "statsd", "statsd_datadog_enabled": "datadog"}
 _IDLE = "Airflow 3 has dropped this, or it is for a part of Airflow that does not run here."
 _FILE_STORES = ("s3://", "gs://", "wasb", "oss://", "hdfs://")
 _TLS = "The server speaks plain HTTP. Put it behind a proxy that does TLS."
@@ -44,15 +45,12 @@ SETTINGS: dict[tuple[str, str], tuple[tuple[str, ...], str]] = {
         ("airflow.config_templates.airflow_local_settings.default_logging_config",),
         "Its handlers get no task logs. Only a REMOTE_TASK_LOG in its module is used.",
     ),
-    ("metrics", "otel_on"): (_OFF, _METRICS),
-    ("metrics", "statsd_on"): (_OFF, _METRICS),
     ("sdk", "coordinators"): (("{}", "[]"), "Only Python tasks run."),
     ("sentry", "sentry_on"): (_OFF, "The scheduler's errors are logged, not sent to Sentry."),
     ("state_store", "backend"): (
         ("airflow.state.metastore.metastorebackend",),
         "Task and asset state is kept in Turbofan's store.",
     ),
-    ("traces", "otel_on"): (_OFF, "The scheduler sends no traces."),
     ("triggerer", "queues_enabled"): (
         _OFF,
         "All triggers run on the server, whatever their queue.",
@@ -71,6 +69,9 @@ def in_settings(settings: Settings) -> Iterator[Unsupported]:
         value = settings.airflow.get(section, key).lower()
         if value and value not in harmless:
             yield Unsupported(f"[{section}] {key}", message)
+    for key, package in _METRICS_CLIENTS.items():
+        if settings.airflow.flag("metrics", key, False) and not find_spec(package):
+            yield Unsupported(f"[metrics] {key}", f"Nothing is sent. Run: pip install {package}")
     executor = settings.airflow.get("core", "executor").rpartition(".")[2]
     if executor and executor.lower() != f"{settings.executor}executor":
         yield Unsupported(

@@ -228,6 +228,15 @@ class Histogram(Struct):
     sum_s: float = 0
 
 
+class DagStats(Struct):
+    """Of a DAG's runs, without those of `turbofan run`."""
+
+    finished: dict[str, int] = {}
+    duration_s: float = 0
+    """Of all the finished ones."""
+    unfinished: dict[str, int] = {}
+
+
 class Stats(Struct, frozen=True):
     """Counted since this scheduler took the lease."""
 
@@ -241,6 +250,7 @@ class Stats(Struct, frozen=True):
     """task_wait, task_duration, run_wait, run_duration and startup_PHASE."""
     callback_failures: dict[str, int] = {}
     """By their kind."""
+    dags: dict[str, DagStats] = {}
 
 
 class GetStats(Repeatable[Stats]):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from turbofan.core.spec import DagSource, DagSpec
-from turbofan.protocol.messages import Repeatable
+from turbofan.protocol.messages import Order, Repeatable, RepeatableChange
 
 
 class Problem(Struct, frozen=True):
@@ -47,6 +47,41 @@ class KeepBundles(Repeatable[None]):
     """Only these bundles are configured."""
 
     names: tuple[str, ...]
+
+
+class RequestParse(RepeatableChange[None]):
+    """Have a served file parsed soon, whether or not it has changed."""
+
+    bundle_name: str
+    name: str
+    """The file's path in its bundle."""
+
+
+class ParseNow(Order):
+    bundle_name: str
+    file: str
+
+
+PLUGIN_PARTS = (
+    "macros",
+    "listeners",
+    "timetables",
+    "operator_extra_links",
+    "global_operator_extra_links",
+)
+
+
+class Plugin(Struct, frozen=True):
+    name: str
+    source: str
+    parts: dict[str, list[str]] = {}
+    """The names of what it has of each of `PLUGIN_PARTS`."""
+    error: str | None = None
+    """Why its file failed to load."""
+
+
+class SyncPlugins(Repeatable[None]):
+    plugins: tuple[Plugin, ...]
 
 
 class OfferDags(Repeatable[None]):

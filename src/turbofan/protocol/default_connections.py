@@ -49,11 +49,20 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 """By the id without its `_default`, which is also the type unless another is given."""
 
 
+def all_default_connections() -> list[dict[str, Any]]:
+    return list(map(_fields, _DEFAULTS))
+
+
 def default_connection(conn_id: str, config: AirflowConfig) -> dict[str, Any] | None:
     name, _, suffix = conn_id.rpartition("_")
     if suffix != "default" or name not in _DEFAULTS:
         return None
     if not config.flag("database", "load_default_connections", True):
         return None
+    return _fields(name)
+
+
+def _fields(name: str) -> dict[str, Any]:
+    conn_id = f"{name}_default"
     file = {"host": f"{tempfile.gettempdir()}/{conn_id}.db"} if name == "sqlite" else {}
     return {"conn_id": conn_id, "conn_type": name, **_DEFAULTS[name], **file}

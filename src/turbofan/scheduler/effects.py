@@ -53,6 +53,7 @@ def _carry_out(state: SchedulerState, tx: Transaction, effects: Effects) -> None
     state.deadlines.observe(tx, effects)
     _discard_results(state, tx, effects)
     state.statistics.observe(effects)
+    state.telemetry.observe(tx, effects)
     state.pools.observe(tx, effects)
     _tell_owners(state, tx, effects)
     state.past_runs.changed.update(instance.run.dag_id for instance in effects.finished)
@@ -108,6 +109,8 @@ def conclude(state: SchedulerState, tx: Transaction, *, housekeeping: bool) -> N
     state.watchers.assign(tx)
     state.callbacks.assign(tx)
     state.timetables.assign(tx)
+    if housekeeping:
+        state.telemetry.beat(tx)
     state.servers_secrets.assign(tx)
 
 

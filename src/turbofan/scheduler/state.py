@@ -15,6 +15,7 @@ from turbofan.scheduler import admin, runs, sdk, workers
 from turbofan.scheduler.admin.catalog import Catalog
 from turbofan.scheduler.admin.pools import Pools
 from turbofan.scheduler.admin.stats import Statistics
+from turbofan.scheduler.admin.telemetry import Telemetry
 from turbofan.scheduler.faults import Faults
 from turbofan.scheduler.handlers import bind_handlers
 from turbofan.scheduler.inbox import Inbox
@@ -74,6 +75,7 @@ class SchedulerState:
         self.past_runs = PastRuns()
         self.roster = Roster()
         self.servers_secrets = ServersSecrets(self.roster, self.inbox)
+        self.telemetry = Telemetry(settings, self.roster, self.pools)
         self.dispatcher = Dispatcher(self.roster, executor)
         self.triggers = TriggerPlacement(self.roster, self.secrets)
         self.callback_failures = CallbackFailures()

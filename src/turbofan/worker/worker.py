@@ -12,10 +12,11 @@ from typing import Any
 from turbofan.core.spec import DagSource
 from turbofan.errors import TurbofanError, Unavailable
 from turbofan.protocol import work
-from turbofan.protocol.dags import ParsedFile, Problem
+from turbofan.protocol.dags import ParsedFile, ParseNow, Problem
 from turbofan.protocol.link import Link
 from turbofan.protocol.messages import Order
 from turbofan.protocol.secrets import LookUp
+from turbofan.protocol.telemetry import Measurements
 from turbofan.settings import Settings
 from turbofan.worker.attempt import AttemptRunner, SharedParts
 from turbofan.worker.bundles.bundles import Bundles
@@ -26,6 +27,7 @@ from turbofan.worker.parses.inputs import ParseInputs
 from turbofan.worker.planner import Planner
 from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.secret_lookups import SecretLookups
+from turbofan.worker.telemetry import TelemetryRelay
 from turbofan.worker.terminal import Terminal
 from turbofan.worker.triggers import TriggerSupervisor
 from turbofan.worker.watchdog import Watchdog
@@ -58,6 +60,8 @@ class Worker:
         self._link = link
         self._zygote = zygote
         self._on_changes = on_changes
+        self.on_parse_now: Callable[[ParseNow], None] = lambda order: None
+        self._telemetry = TelemetryRelay(zygote, link)
         self._triggers = TriggerSupervisor(settings, link, zygote, self.bundles, self.logs)
         self._planner = Planner(zygote)
         self._lookups = SecretLookups(zygote)
@@ -96,6 +100,7 @@ class Worker:
             self._link.run(self),
             self.bundles.run(),
             self._keep_warm(),
+            self._telemetry.run(),
             self._shared.watchdog.keep(),
         ]
         tasks = {self._triggering, *map(asyncio.create_task, jobs)}
@@ -113,6 +118,7 @@ class Worker:
             self._hosts.close()
             self._lookups.close()
             await self._planner.close()
+            await self._telemetry.close()
 
     def hello(self) -> work.Hello:
         held = (*self._attempts, *self._unacknowledged)
@@ -134,6 +140,10 @@ class Worker:
                 self._do(self._plan(order))
             case LookUp():
                 self._do(self._look_up(order))
+            case Measurements():
+                self._telemetry.add(order)
+            case ParseNow():
+                self.on_parse_now(order)
             case work.Changes() if self._on_changes:
                 self._on_changes(order)
 

@@ -17,7 +17,7 @@ with DAG("ide") as dag:
     def double(n):
         return 2 * n
     double(task(lambda: 21, task_id="give")())
-print("RESULT", dag.test().state == "success")
+assert dag.test().state == "success"
 """
 
 
@@ -51,9 +51,7 @@ def test_an_ides_breakpoint_stops_in_a_task(product):
         with suppress(ConnectionError):
             return socket.create_connection(("127.0.0.1", port), timeout=180)
 
-    process = subprocess.Popen(
-        [*command, "--wait-for-client", file], env=product.env, stdout=subprocess.PIPE, text=True
-    )
+    process = subprocess.Popen([*command, "--wait-for-client", file], env=product.env)
     try:
         with wait_for(connect, what="debugpy to listen") as sock:
             ide = Ide(sock)
@@ -66,6 +64,7 @@ def test_an_ides_breakpoint_stops_in_a_task(product):
             frame = ide.ask("stackTrace", threadId=thread)["stackFrames"][0]
             assert ide.ask("evaluate", expression="n", frameId=frame["id"])["result"] == "21"
             ide.ask("continue", threadId=thread)
-            assert "RESULT True" in process.communicate(timeout=180)[0]
+            assert process.wait(180) == 0
+            ide.send("disconnect")
     finally:
         process.kill()

@@ -22,10 +22,11 @@ from turbofan.api.search import (
     sortable,
 )
 from turbofan.core.states import RunType
-from turbofan.errors import Conflict, NotFound
+from turbofan.errors import NotFound
 from turbofan.masking.masker import Masker
 from turbofan.operations import runs
 from turbofan.operations.actor import Actor
+from turbofan.operations.assets import producer_of
 from turbofan.operations.backend import Backend
 from turbofan.operations.masking import masker_of
 from turbofan.operations.written_masks import refuse_in_data
@@ -141,17 +142,10 @@ def read_asset(api: Api, asset_id: Integer) -> Document:
 def materialize(
     api: Api, actor: Asker, asset_id: Integer, body: Materialization | None = None
 ) -> Document:
-    with api.read() as connection:
-        name = get_asset(connection, asset_id).name
-        outlets = USES.where(asset_id=asset_id, role="outlet").fetch(connection)
-    dag_ids = sorted({use.dag_id for use in outlets})
-    if not dag_ids:
-        raise NotFound(f"No DAG has asset {name!r} as an outlet.")
-    if len(dag_ids) > 1:
-        raise Conflict(f"Several DAGs update asset {name!r}. Trigger one: {', '.join(dag_ids)}.")
-    command = (body or Materialization()).command(dag_ids[0])
+    dag_id = producer_of(api, asset_id)
+    command = (body or Materialization()).command(dag_id)
     run_id = runs.trigger(actor, replace(command, run_type=RunType.ASSET_MATERIALIZATION))
-    return show_run(actor, dag_ids[0], run_id)
+    return show_run(actor, dag_id, run_id)
 
 
 @router.get("/assets/{asset_id}/queuedEvents")

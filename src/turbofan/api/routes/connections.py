@@ -13,7 +13,7 @@ from turbofan.api.routing import V2, Document
 from turbofan.api.search import Query, Search, patterns, sortable
 from turbofan.api.secrets import SecretBody, SecretRoutes, admin_router
 from turbofan.errors import Forbidden, Invalid
-from turbofan.operations.secrets import CONNECTIONS
+from turbofan.operations.secrets import CONNECTIONS, add_default_connections
 from turbofan.store.secrets.connections import Conn
 
 router = admin_router(V2 + "/connections")
@@ -60,6 +60,11 @@ def create_connection(actor: Asker, body: ConnectionBody) -> Document:
 @router.patch("")
 def bulk_connections(actor: Asker, body: BulkBody[ConnectionBody]) -> Document:
     return SecretRoutes(actor, CONNECTIONS).apply(body)
+
+
+@router.post("/defaults", status=204)
+def create_defaults(actor: Asker) -> None:
+    add_default_connections(actor)
 
 
 @router.post("/test")

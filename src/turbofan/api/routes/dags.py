@@ -25,6 +25,7 @@ from turbofan.api.search import (
 )
 from turbofan.core.spec import DagSpec
 from turbofan.core.states import RunState, RunType
+from turbofan.errors import NotFound
 from turbofan.operations import dags
 from turbofan.operations.backend import Backend
 from turbofan.operations.masking import masker_of
@@ -52,6 +53,7 @@ _LISTING = Search(
         **patterns("dag_display_name", "display_name"),
         **{name: left_to_route(filter.type) for name, filter in _OF_A_RUN.items()},
         "has_import_errors": Filter(bool),
+        "is_favorite": left_to_route(bool),
         "has_asset_schedule": Filter(bool),
         "asset_dependency": Filter(to="scheduled_by_asset"),
         "last_dag_run_state": Filter(RunState, "last_run_state"),
@@ -77,9 +79,12 @@ class DagPatch(Body):
 
 
 @router.get("/dags")
-def list_dags(api: Api, query: Annotated[Query, Depends(_LISTING)]) -> Document:
+def list_dags(api: Api, actor: Asker, query: Annotated[Query, Depends(_LISTING)]) -> Document:
+    selected = _selected(query)
+    if (wanted := query.given.get("is_favorite")) is not None:
+        selected = selected.where(**{"favorite_of" if wanted else "no_favorite_of": actor.name})
     with api.read() as connection:
-        page = query.page(connection, _selected(query))
+        page = query.page(connection, selected)
     return {"dags": [_document(api, dag) for dag in page.items], **page.totals}
 
 
@@ -123,13 +128,33 @@ def delete_dag(actor: Asker, dag_id: str) -> None:
     dags.delete(actor, dag_id)
 
 
+@router.post("/dags/{dag_id}/favorite", status=204, role=Role.VIEWER)
+def add_favorite(actor: Asker, dag_id: str) -> None:
+    dags.set_favorite(actor, dag_id, True)
+
+
+@router.post("/dags/{dag_id}/unfavorite", status=204, role=Role.VIEWER)
+def remove_favorite(actor: Asker, dag_id: str) -> None:
+    dags.set_favorite(actor, dag_id, False)
+
+
+@router.put("/parseDagFile/{file_token}", status=201)
+def parse_file(actor: Asker, file_token: str) -> None:
+    try:
+        place = msgspec.json.decode(base64.urlsafe_b64decode(file_token), type=tuple[str, str])
+    except (ValueError, msgspec.DecodeError):
+        raise NotFound("No file has this token. Take it from a DAG's file_token.") from None
+    dags.request_parse(actor, *place)
+
+
 @router.get("/dags/{dag_id}/details")
-def show_details(api: Api, dag_id: str) -> Document:
+def show_details(api: Api, actor: Asker, dag_id: str) -> Document:
     dag, definition = _get(api, dag_id), api.current(dag_id)
     spec, schedule, details = definition.spec, definition.spec.schedule, definition.spec.details
     with api.read() as connection:
         active = RUNS.where(dag_id=dag_id, state=[RunState.QUEUED, RunState.RUNNING])
         active_runs = active.count(connection)
+        is_favorite = DAGS.where(dag_id=dag_id, favorite_of=actor.name).count(connection) > 0
     return _document(api, dag) | {
         "catchup": schedule.catchup,
         "dag_run_timeout": spec.run_timeout_s and timedelta(seconds=spec.run_timeout_s),
@@ -146,7 +171,7 @@ def show_details(api: Api, dag_id: str) -> Document:
         "default_args": masker_of(api).value(details.get("default_args", {})),
         "rerun_with_latest_version": details.get("rerun_with_latest_version"),
         "owner_links": details.get("owner_links", {}),
-        "is_favorite": False,
+        "is_favorite": is_favorite,
         "active_runs_count": active_runs,
         "concurrency": spec.max_active_tasks,
         "latest_dag_version": version_document(api, definition.version.id),

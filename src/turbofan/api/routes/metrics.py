@@ -11,6 +11,7 @@ from prometheus_client.core import (
     GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
+    SummaryMetricFamily,
 )
 from prometheus_client.registry import Collector
 
@@ -19,8 +20,10 @@ from turbofan.api.routing import Router
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
 from turbofan.errors import Unavailable
 from turbofan.operations.backend import Backend
+from turbofan.operations.metrics import outcomes_of_dags
 from turbofan.protocol.callbacks import CallbackKind
-from turbofan.protocol.commands import GetPools, GetStats, Histogram, PoolUse, Stats
+from turbofan.protocol.commands import DagStats, GetPools, GetStats, Histogram, PoolUse, Stats
+from turbofan.store.queries.outcomes import Outcomes
 
 # A token expires, and Prometheus cannot log in again, so it may send a password instead.
 router = Router("/metrics", takes_password=True)
@@ -39,6 +42,11 @@ HISTOGRAMS = {
     "run_wait": "From a run being queued to its start.",
     "run_duration": "From the start of a run to its end.",
 }
+DAG_GAUGES = {
+    "last_run_failed": "1 if the latest finished run has failed, and the DAG is not paused.",
+    "last_success_timestamp_seconds": "When the latest successful run ended; 0 for never.",
+    "next_run_timestamp_seconds": "When the next scheduled run is due.",
+}
 STARTUP = "startup_"
 
 
@@ -55,6 +63,7 @@ class _Scheduler(Collector):
         up = "turbofan_scheduler_up", "1 if the scheduler answered."
         try:
             stats, pools = self._api.ask(GetStats()), self._api.ask(GetPools())
+            dags, left_out = outcomes_of_dags(self._api)
         except Unavailable:
             yield GaugeMetricFamily(*up, 0)
             return
@@ -63,6 +72,9 @@ class _Scheduler(Collector):
         yield from _counts(stats)
         yield _callback_failures(stats)
         yield from _histograms(stats.histograms)
+        yield from _dag_counts({dag.dag_id: stats.dags.get(dag.dag_id, DagStats()) for dag in dags})
+        yield from _dag_outcomes(dags)
+        yield GaugeMetricFamily("turbofan_dags_left_out", "DAGs that have no series.", left_out)
 
 
 def _pools(pools: list[PoolUse]) -> Iterator[Metric]:
@@ -95,6 +107,38 @@ def _counts(stats: Stats) -> Iterator[Metric]:
                 gauge.add_metric([state.value], live.get(state, 0))
         yield gauge
         yield counter
+
+
+def _dag_counts(dags: dict[str, DagStats]) -> Iterator[Metric]:
+    by_state = ["dag_id", "state"]
+    live = GaugeMetricFamily("turbofan_dag_runs", "Unfinished runs.", labels=by_state)
+    ended = CounterMetricFamily("turbofan_dag_runs_finished", "Finished runs.", labels=by_state)
+    took = SummaryMetricFamily(
+        "turbofan_dag_run_duration_seconds", HISTOGRAMS["run_duration"], labels=["dag_id"]
+    )
+    for dag_id, dag in dags.items():
+        for state in RunState:
+            if state in RUN_FINISHED:
+                ended.add_metric([dag_id, state.value], dag.finished.get(state, 0))
+            else:
+                live.add_metric([dag_id, state.value], dag.unfinished.get(state, 0))
+        took.add_metric([dag_id], sum(dag.finished.values()), dag.duration_s)
+    yield from (live, ended, took)
+
+
+def _dag_outcomes(dags: list[Outcomes]) -> Iterator[Metric]:
+    """These come from the store, so a restart changes none."""
+    failed, success, following = gauges = [
+        GaugeMetricFamily(f"turbofan_dag_{name}", meaning, labels=["dag_id"])
+        for name, meaning in DAG_GAUGES.items()
+    ]
+    for dag in dags:
+        failed.add_metric([dag.dag_id], dag.last_state == "failed" and not dag.is_paused)
+        succeeded_at = dag.last_success_at
+        success.add_metric([dag.dag_id], succeeded_at.timestamp() if succeeded_at else 0)
+        if dag.next_run_after and not dag.is_paused:
+            following.add_metric([dag.dag_id], dag.next_run_after.timestamp())
+    yield from gauges
 
 
 def _callback_failures(stats: Stats) -> Metric:

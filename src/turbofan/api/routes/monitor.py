@@ -1,43 +1,34 @@
-"""Health, which needs no login, and the version."""
+"""Health and the version, which need no login, as in Airflow."""
 
 from importlib.metadata import version
 
 from fastapi import Request
 
-from turbofan import __version__, clock
+from turbofan import __version__
 from turbofan.api.context import Api
 from turbofan.api.routing import V2, Document, Router
 from turbofan.errors import Unavailable
+from turbofan.operations import jobs
 from turbofan.procs.pulses import Pulse, Pulses
 from turbofan.store.cluster import lease
-from turbofan.store.queries.admin import WORKERS
 
-health_router = Router(V2, read=None)
-router = Router(V2)
+router = Router(V2, read=None)
 
 
-@health_router.get("/monitor/health")
+@router.get("/monitor/health")
 def show_health(api: Api, request: Request) -> Document:
     """Asks no other process, so that it answers at once when the scheduler hangs."""
     try:
         with api.read() as connection:
             held = lease.read(connection)
-            workers = [worker.info for worker in WORKERS.fetch(connection)]
+        alive = {job.job_type for job in jobs.alive(api)}
     except Unavailable:
         return _health(store=False, scheduler=False, worker=False, seen_at=None)
-    is_scheduling = bool(
-        held.holder
-        and held.holder.serving
-        and not held.holder.process.is_known_dead()
-        and held.renewed_at
-        and (clock.now() - held.renewed_at).total_seconds() < lease.TTL_S
-    )
-    # A server's worker process also runs the triggers and parses the DAG files.
-    has_worker = any(w.kind == "server" and not w.process.is_known_dead() for w in workers)
+    is_scheduling, has_worker = jobs.SCHEDULER in alive, alive.issuperset(jobs.OF_A_WORKER)
     pulses: Pulses | None = request.app.state.pulses
     has_worker &= not (pulses and pulses.is_late(Pulse.WORKER))
     seen_at = held.renewed_at.isoformat() if held.renewed_at else None
-    return _health(True, is_scheduling, is_scheduling and has_worker, seen_at)
+    return _health(True, is_scheduling, has_worker, seen_at)
 
 
 @router.get("/version")

@@ -9,10 +9,11 @@ from turbofan.api.bodies import ANY, Integer, unless_any
 from turbofan.api.context import Api, Asker
 from turbofan.api.documents import version_document
 from turbofan.api.routing import V2, Document, Router, negotiate
-from turbofan.api.search import Filter, Query, Search, patterns, sortable
+from turbofan.api.search import Filter, Query, Search, left_to_route, patterns, sortable
 from turbofan.operations.masking import Visible
 from turbofan.store.queries.dags import (
     IMPORT_ERRORS,
+    MISSING_POOLS,
     VERSIONS,
     BrokenFile,
     get_dag,
@@ -40,6 +41,11 @@ _ERRORS = Search(
         filename="file",
         stacktrace="problems",
     ),
+)
+_MISSING_POOL = "non-existent pool"
+_WARNINGS = Search(
+    {"dag_id": Filter(), "warning_type": left_to_route()},
+    sortable("dag_id", timestamp="parsed_at", message="pool", warning_type="dag_id"),
 )
 
 
@@ -80,6 +86,26 @@ def show_version(api: Api, dag_id: str, version_number: Integer) -> Document:
     with api.read() as connection:
         version = get_version(connection, dag_id, version_number)
     return version_document(api, version.id)
+
+
+@router.get("/dagWarnings")
+def list_warnings(api: Api, query: Annotated[Query, Depends(_WARNINGS)]) -> Document:
+    """Of Airflow's kinds of warning, only that of a missing pool arises here."""
+    if query.given.get("warning_type", _MISSING_POOL) != _MISSING_POOL:
+        return {"dag_warnings": [], "total_entries": 0}
+    with api.read() as connection:
+        page = query.page(connection, MISSING_POOLS)
+    warnings = [
+        {
+            "dag_id": each.dag_id,
+            "dag_display_name": each.display_name,
+            "warning_type": _MISSING_POOL,
+            "message": f"Its tasks wait for the pool {each.pool!r}, which does not exist.",
+            "timestamp": each.parsed_at,
+        }
+        for each in page.items
+    ]
+    return {"dag_warnings": warnings, **page.totals}
 
 
 @router.get("/importErrors")

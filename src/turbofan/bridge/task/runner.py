@@ -12,7 +12,7 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.observability.metrics import stats_utils
 
-from turbofan.bridge import sdk
+from turbofan.bridge import links, sdk
 from turbofan.bridge.parse.describe import LoadedFile, describe
 from turbofan.bridge.patches import callback_failures
 from turbofan.bridge.patches.runner import Supervision
@@ -128,6 +128,7 @@ def _run(ti: RuntimeTaskInstance) -> bool:
         # The state is not ours to announce. The scheduler orders the hooks of the real one.
         raise SystemExit(1)
     context["exception"] = error
+    links.store_those_of_plugins(ti, log)
     task_runner.finalize(ti, state, context, log, error)
     return error is None and state not in (TaskInstanceState.FAILED, TaskInstanceState.UP_FOR_RETRY)
 

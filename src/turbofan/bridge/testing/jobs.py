@@ -1,5 +1,6 @@
 """Runs a task or a callback in the test's process, and leaves that as it was."""
 
+import copy
 import functools
 import os
 import signal
@@ -66,7 +67,11 @@ def _as_a_task(dag: Any, task_id: str) -> Iterator[None]:
         supervisor = undo.enter_context(comms.attach())
         supervisor.set_inheritable(True)
         os.environ[sdk.SUPERVISOR_SOCKET_VARIABLE] = str(supervisor.fileno())
+        # The SDK writes a run's conf into the params, where the next test would find it.
+        for owner in filter(None, (dag, task := dag.task_dict.get(task_id))):
+            undo.callback(object.__setattr__, owner, "params", owner.params)
+            object.__setattr__(owner, "params", copy.deepcopy(owner.params))
         # Tasks take turns here, so one that waits for the run that it triggers must step aside.
-        if hasattr(task := dag.task_dict.get(task_id), "trigger_dag_id"):
+        if hasattr(task, "trigger_dag_id"):
             undo.enter_context(mock.patch.object(task, "deferrable", True, create=True))
         yield

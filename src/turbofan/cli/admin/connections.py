@@ -13,7 +13,7 @@ from turbofan.cli.output import plural, say, show, warn
 from turbofan.errors import Invalid
 from turbofan.masking.names import MASK
 from turbofan.nesting import is_too_deep
-from turbofan.operations.secrets import CONNECTIONS
+from turbofan.operations.secrets import CONNECTIONS, add_default_connections
 from turbofan.store.secrets.connections import Conn
 
 app = typer.Typer(help="Manage Connections.")
@@ -21,6 +21,12 @@ app = typer.Typer(help="Manage Connections.")
 ConnId = Annotated[str, typer.Argument(metavar="CONN_ID")]
 Field = Annotated[str | None, typer.Option()]
 Color = Annotated[str, typer.Option(hidden=True)]
+
+
+@app.command()
+def create_default_connections() -> None:
+    """Add those of Airflow's default Connections that do not exist yet."""
+    say(f"Added {plural(len(add_default_connections(store.actor()).created), 'Connection')}.")
 
 
 @app.command("list")

@@ -7,7 +7,7 @@ from datetime import datetime
 from turbofan.core.effects import Effects, LaunchAttempt
 from turbofan.core.states import FINISHED
 from turbofan.core.world import World
-from turbofan.protocol.commands import Histogram, Stats
+from turbofan.protocol.commands import DagStats, Histogram, Stats
 from turbofan.protocol.work import Startup
 
 BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800, 7200)
@@ -17,6 +17,7 @@ class Statistics:
     def __init__(self) -> None:
         self._finished_tasks: Counter[str] = Counter()
         self._finished_runs: Counter[str] = Counter()
+        self._dags: defaultdict[str, DagStats] = defaultdict(DagStats)
         self._histograms: defaultdict[str, Histogram] = defaultdict(
             lambda: Histogram(BOUNDS_S, [0] * (len(BOUNDS_S) + 1))
         )
@@ -35,6 +36,11 @@ class Statistics:
         for run in effects.finished_runs:
             self._finished_runs[run.state.value] += 1
             self._span("run_duration", run.start_date, run.end_date)
+            if not run.owner:
+                dag = self._dags[run.dag_id]
+                dag.finished[run.state.value] = dag.finished.get(run.state.value, 0) + 1
+                if run.start_date and run.end_date:
+                    dag.duration_s += max((run.end_date - run.start_date).total_seconds(), 0)
 
     def observe_startup(self, startup: Startup) -> None:
         for phase in ("queued", "bundle_prepare", "dag_file_parse", "spawn"):
@@ -44,12 +50,17 @@ class Statistics:
         tasks: Counter[str] = Counter()
         for run in world.runs.values():
             tasks.update({s.value: n for s, n in run.counts.items() if s not in FINISHED})
+        for dag_id, dag in world.dags.items():
+            self._dags[dag_id].unfinished = Counter(
+                run.state.value for run in dag.runs.values() if not run.owner
+            )
         return Stats(
             runs=Counter(run.state.value for run in world.runs.values()),
             tasks=tasks,
             finished_tasks=self._finished_tasks,
             finished_runs=self._finished_runs,
             histograms=self._histograms,
+            dags=self._dags,
         )
 
     def _span(self, name: str, start: datetime | None, end: datetime | None) -> None:

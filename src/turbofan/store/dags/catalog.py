@@ -13,6 +13,7 @@ from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import insert, upsert
 from turbofan.store.tables.dags import (
     bundles,
+    dag_favorites,
     dag_links,
     dag_pools,
     dag_tags,
@@ -136,7 +137,7 @@ def code_of(connection: Connection, version_id: int) -> str:
 
 
 def delete_dag(connection: Connection, dag_id: str) -> None:
-    for table in (dag_tags, dag_links, dag_pools, dag_versions, backfills, dags):
+    for table in (dag_favorites, dag_tags, dag_links, dag_pools, dag_versions, backfills, dags):
         connection.execute(table.delete().where(table.c.dag_id == dag_id))
 
 

@@ -11,7 +11,15 @@ from turbofan.core.spec import DagSource
 from turbofan.protocol.dags import Problem
 from turbofan.store.queries.listing import Condition, Field, Listing, columns, json_text
 from turbofan.store.tables.assets import asset_uses
-from turbofan.store.tables.dags import dag_tags, dag_versions, dags, import_errors
+from turbofan.store.tables.cluster import pools
+from turbofan.store.tables.dags import (
+    dag_favorites,
+    dag_pools,
+    dag_tags,
+    dag_versions,
+    dags,
+    import_errors,
+)
 from turbofan.store.tables.runs import runs
 
 
@@ -79,6 +87,11 @@ def _has_any_tag(tags: Sequence[str]) -> Condition:
     return sa.exists().where(dag_tags.c.dag_id == dags.c.dag_id, dag_tags.c.tag.in_(tags))
 
 
+def _is_favorite_of(user_name: str) -> Condition:
+    own = dag_favorites.c.user_name == user_name
+    return sa.exists().where(dag_favorites.c.dag_id == dags.c.dag_id, own)
+
+
 _HAS_ASSET_SCHEDULE = sa.exists().where(
     asset_uses.c.dag_id == dags.c.dag_id, asset_uses.c.role == "schedule"
 )
@@ -117,6 +130,8 @@ DAGS = Listing(
                 for name in (dags.c.dag_id, dags.c.display_name)
             )
         ),
+        "favorite_of": _is_favorite_of,
+        "no_favorite_of": lambda user_name: ~_is_favorite_of(user_name),
         "scheduled_by_asset": _is_scheduled_by,
         "has_run": lambda wanted: dags.c.dag_id.in_(wanted.values("dag_id")),
     },
@@ -134,6 +149,27 @@ VERSIONS = Listing(
 )
 
 IMPORT_ERRORS = Listing(BrokenFile, import_errors, columns(import_errors), key=("id",))
+
+
+class MissingPool(Struct, frozen=True):
+    dag_id: str
+    display_name: str
+    pool: str
+    parsed_at: datetime
+
+
+MISSING_POOLS = Listing(
+    MissingPool,
+    dag_pools.join(dags, dags.c.dag_id == dag_pools.c.dag_id),
+    columns(dag_pools)
+    | {
+        "display_name": sa.func.coalesce(dags.c.display_name, dags.c.dag_id),
+        "parsed_at": dags.c.parsed_at,
+    },
+    key=("dag_id", "pool"),
+    always=(~dags.c.is_stale, dag_pools.c.pool.not_in(sa.select(pools.c.name))),
+)
+"""The pools that served DAGs name, and that do not exist."""
 
 
 def get_dag(connection: Connection, dag_id: str) -> DagRecord:

@@ -71,6 +71,20 @@ dag_links = Table(
     Column("other_dag_id", Text, primary_key=True),
 )
 
+dag_favorites = Table(
+    "dag_favorites",
+    metadata,
+    Column("user_name", Text, primary_key=True),
+    Column("dag_id", Text, primary_key=True),
+)
+
+plugins = Table(
+    "plugins",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("plugin", Json, nullable=False),  # a Plugin
+)
+
 dag_versions = Table(
     "dag_versions",
     metadata,

@@ -12,6 +12,7 @@ from turbofan.core.reasons import Ref
 from turbofan.core.spec import TaskSpec
 from turbofan.errors import NotFound
 from turbofan.masking.masker import Masker
+from turbofan.operations.links import extra_links
 from turbofan.operations.masking import masker_of
 from turbofan.operations.streams import progress_in_run
 from turbofan.operations.values import readable
@@ -69,6 +70,14 @@ class TaskView:
             raise NotFound(f"{self.ref} has no try {number}.")
         return found
 
+    @property
+    def links(self) -> dict[str, str | None]:
+        """Only the latest try has any."""
+        instance, shown = self.instance, self.shown_try
+        if not instance or (shown and shown.try_number != instance.try_number):
+            return {}
+        return extra_links(self.visit.backend, self.spec, instance)
+
     def page(self, template: str, **values: Any) -> Response:
         visit, run = self.visit, self.of_run.run
         task_id, map_index = self.key["task_id"], self.key["map_index"]
@@ -94,6 +103,7 @@ class TaskView:
             stream=progress.get(task_id),
             rate_text=rate_text,
             waiters=waiters or [],
+            links=self.links,
             question=question,
             **values,
         )

@@ -11,7 +11,7 @@ from airflow.sdk.bases.skipmixin import SkipMixin
 from airflow.sdk.configuration import conf
 from airflow.sdk.definitions.xcom_arg import ConcatXComArg, MapXComArg, PlainXComArg, ZipXComArg
 
-from turbofan.bridge import sdk
+from turbofan.bridge import links, sdk
 from turbofan.bridge.parse.describe import assets, graph, listeners, markers, policies
 from turbofan.bridge.parse.describe.problems import Refused
 from turbofan.bridge.parse.describe.values import instant, module_name, plain, seconds
@@ -236,6 +236,7 @@ def _details(task: Any) -> dict[str, Any]:
         for name in sorted(task.params, key=str)
         if (param := task.params.get_param(name)).source == "task"
     }
+    link_keys = links.xcom_keys(task)
     details = {
         "task_display_name": task.task_display_name,
         "owner": task.owner,
@@ -248,15 +249,10 @@ def _details(task: Any) -> dict[str, Any]:
         "doc_md": task.doc_md and redact(inspect.cleandoc(task.doc_md)),
         "params": own_params and _without_secrets(own_params),
         "class_ref": {"module_path": module_name(kind.__module__), "class_name": task.task_type},
-        "extra_links": sorted(link.name for link in _links(task)),
+        "extra_links": sorted(link_keys),
+        "extra_link_keys": link_keys,
     }
     return {name: plain(value) for name, value in details.items() if value not in (None, [], {})}
-
-
-def _links(task: Any) -> Sequence[Any]:
-    """A mapped task holds its class's attribute, which may be a property."""
-    links = task.operator_extra_links
-    return () if isinstance(links, property) else tuple(links or ())
 
 
 def _without_secrets(params: dict[str, dict[str, Any]]) -> dict[str, Any]:

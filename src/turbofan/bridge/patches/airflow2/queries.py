@@ -146,7 +146,8 @@ class StoredInstance:
 
     def xcom_pull(self, *args: Any, **kwargs: Any) -> Any:
         names = ("dag_id", "run_id", "task_id", "map_index")
-        ti = RuntimeTaskInstance.model_construct(**{name: getattr(self, name) for name in names})
+        fields: dict[str, Any] = {name: getattr(self, name) for name in names} | {"task": None}
+        ti = RuntimeTaskInstance.model_construct(**fields)
         return ti.xcom_pull(*args, **kwargs)
 
 

@@ -76,10 +76,10 @@ def test_secrets_come_from_files_for_that_run_alone(bag, tmp_path):
     (variables := tmp_path / "v.json").write_text(json.dumps({"rate": "9"}))
     (connections := tmp_path / "c.json").write_text(json.dumps({"db": "postgres://from-file"}))
     run = bag.dags["secrets"].test(variable_file_path=variables, conn_file_path=connections)
-    assert value(run, "read")[:2] == ["9", "from-file"]
+    assert value(run, "read")[:3] == ["9", "from-file", "kg"]
     assert bag.dags["secrets"].test().state == "failed"
     variables.write_text("{broken")
-    with pytest.raises(Exception, match="syntax error"):
+    with pytest.raises(Exception, match=r"v\.json"):
         bag.dags["secrets"].test(variable_file_path=variables)
 
 

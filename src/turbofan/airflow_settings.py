@@ -1,14 +1,16 @@
 """Which of Airflow's settings act here, so that those that a team has set in vain can be named."""
 
 import importlib.util
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import yaml
 
 from turbofan.settings import AirflowConfig
 
 _ACTING = {
-    "api": "base_url fallback_page_limit maximum_page_limit",
+    "api": "base_url expose_config fallback_page_limit maximum_page_limit",
     "api_auth": "jwt_expiration_time",
     "celery": "worker_concurrency",
     "core": """
@@ -69,21 +71,32 @@ def acts(section: str, key: str) -> bool:
 def set_in_vain(config: AirflowConfig) -> list[tuple[str, str]]:
     """Those that do not act, unless they only repeat Airflow's default as generated files do."""
     idle = {name: value for name, value in config.given().items() if value and not acts(*name)}
-    defaults = _defaults(config) if idle else {}
+    defaults = {name: o.default.lower() for name, o in reference(config).items()} if idle else {}
     return sorted(name for name, value in idle.items() if value.lower() != defaults.get(name))
 
 
-def _defaults(config: AirflowConfig) -> dict[tuple[str, str], str]:
-    package = importlib.util.find_spec("airflow")
-    assert package and package.origin
-    reference = Path(package.origin).with_name("config_templates") / "config.yml"
-    sections = yaml.load(reference.read_bytes(), yaml.CSafeLoader)
+class Option(NamedTuple):
+    default: str
+    is_sensitive: bool
+
+
+def reference(config: AirflowConfig) -> dict[tuple[str, str], Option]:
+    """Airflow's own settings, without those of its providers."""
     return {
-        (section, key): str(option["default"])
-        .replace("{AIRFLOW_HOME}", str(config.home))
-        .replace("%%", "%")
-        .strip()
-        .lower()
-        for section, content in sections.items()
+        (section, key): Option(_text(option["default"], config), bool(option.get("sensitive")))
+        for section, content in _sections().items()
         for key, option in content["options"].items()
     }
+
+
+def _text(default: object, config: AirflowConfig) -> str:
+    text = "" if default is None else str(default)
+    return text.replace("{AIRFLOW_HOME}", str(config.home)).replace("%%", "%").strip()
+
+
+@cache
+def _sections() -> Any:
+    package = importlib.util.find_spec("airflow")
+    assert package and package.origin
+    file = Path(package.origin).with_name("config_templates") / "config.yml"
+    return yaml.load(file.read_bytes(), yaml.CSafeLoader)
