@@ -7,6 +7,7 @@ differs, the run moves to it, and what the core had decided on the old graph is 
 
 from turbofan.core import attempts, runs
 from turbofan.core.model import Instance, Run, Version
+from turbofan.core.spec import DagSpec, TaskSpec
 from turbofan.core.states import RunState, TaskState
 from turbofan.core.world import World
 
@@ -17,6 +18,11 @@ _BY_RULE = (TaskState.SKIPPED, TaskState.UPSTREAM_FAILED)
 
 def is_awaited(run: Run) -> bool:
     return not run.has_own_graph and not run.spec.is_altered
+
+
+def has_same_tasks(one: DagSpec, other: DagSpec) -> bool:
+    """Whether the two would run the same instances in the same order."""
+    return list(map(_place_in_graph, one.tasks)) == list(map(_place_in_graph, other.tasks))
 
 
 def accept(world: World, run: Run, version: Version) -> None:
@@ -34,6 +40,10 @@ def accept(world: World, run: Run, version: Version) -> None:
         world.growing.pop(node, None)
     runs.replace_version(world, run, version)
     world.to_judge.extend(run.instances())
+
+
+def _place_in_graph(task: TaskSpec) -> tuple[object, ...]:
+    return task.task_id, task.upstream, task.trigger_rule, task.length, task.is_empty
 
 
 def _has_begun(instance: Instance) -> bool:
