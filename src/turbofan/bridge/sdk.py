@@ -195,6 +195,11 @@ def is_stored_path(backend: Any, value: Any) -> bool:
         return False
 
 
+def wrap_git_fetch(bundle: Any, wrapper: Any) -> None:
+    """`wrapper` takes the git bundle's method that fetches into its bare clone."""
+    bundle._fetch_bare_repo = wrapper(bundle._fetch_bare_repo)
+
+
 def can_skip_downstream(operator_class: Any) -> bool:
     return bool(operator_class._can_skip_downstream)
 

@@ -4,12 +4,15 @@ import os
 import shutil
 import socket
 import warnings
+from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from turbofan.bridge import sdk
 from turbofan.protocol.bundles import Fetch, Fetched
 
 
@@ -60,9 +63,8 @@ def _protect_clone(bundle: Any) -> None:
     for git_folder in (bundle.bare_repo_path, bundle.base_dir / "tracking_repo" / ".git"):
         for lock in (*git_folder.glob("*.lock"), *git_folder.glob("refs/**/*.lock")):
             lock.unlink()
-    fetch = bundle._fetch_bare_repo
 
-    def fetch_or_keep() -> None:
+    def fetch_or_keep(fetch: Callable[[], None]) -> None:
         try:
             fetch()
         except GitCommandError as error:
@@ -70,7 +72,7 @@ def _protect_clone(bundle: Any) -> None:
             bundle.bare_repo.git.fsck("--connectivity-only", "--no-dangling")
             raise _FetchFailed from error
 
-    bundle._fetch_bare_repo = fetch_or_keep
+    sdk.wrap_git_fetch(bundle, lambda fetch: partial(fetch_or_keep, fetch))
 
 
 def _newest(bundle: Any) -> Fetched:
