@@ -261,6 +261,20 @@ def test_a_spec_holds_no_argument_that_may_be_a_secret(parser):
     assert b"hunter2" not in msgspec.json.encode(dag)
 
 
+def test_a_params_choices_and_description_show_no_secret(parser):
+    dag = parser.dag("""
+        from airflow.sdk import Param
+        from airflow.sdk.log import mask_secret
+        mask_secret(word := "hunter" + "2")
+        choice = Param("none", f"or {word}", type="string", enum=["none", word])
+        own = Param("none", word, enum=["none", word])
+        with DAG("d", params={"of_dag": choice}):
+            BashOperator(task_id="t", bash_command="true", params={"of_task": own})
+    """)
+    assert dag.params["of_dag"].schema == {"type": "string"}
+    assert b"hunter2" not in msgspec.json.encode(dag)
+
+
 UNORDERED = """
     from airflow.sdk import BaseOperator
     class Own(BaseOperator):

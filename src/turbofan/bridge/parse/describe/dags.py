@@ -16,7 +16,7 @@ from turbofan.bridge.parse.describe.loading import LoadedFile
 from turbofan.bridge.parse.describe.problems import Refused, explain
 from turbofan.bridge.parse.describe.schedules import describe_schedule
 from turbofan.bridge.parse.describe.tasks import describe_tasks, sends_email
-from turbofan.bridge.parse.describe.values import plain, seconds
+from turbofan.bridge.parse.describe.values import holds_secret, plain, seconds, shown_schema
 from turbofan.bridge.patches.airflow2 import dialect, schedules, sla
 from turbofan.bridge.sdk import is_arg_set, redact
 from turbofan.core.spec import (
@@ -164,14 +164,9 @@ def _links(dag: DAG) -> Iterator[tuple[Literal["trigger", "sensor"], str]]:
 def _param(param: Any) -> ParamSpec:
     has_default = is_arg_set(param.value)
     default = plain(param.value) if has_default else None
-    schema = plain(param.schema)
-    return ParamSpec(schema, param.description, has_default, default, _holds_secret(default))
-
-
-def _holds_secret(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_holds_secret, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and redact(value) != value
+    description = param.description and str(redact(param.description))
+    schema = shown_schema(param.schema)
+    return ParamSpec(schema, description, has_default, default, holds_secret(default))
 
 
 def _hooked_states(dag: DAG) -> Iterator[Literal["running", "success", "failed"]]:

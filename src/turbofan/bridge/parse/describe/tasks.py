@@ -14,7 +14,7 @@ from airflow.sdk.definitions.xcom_arg import ConcatXComArg, MapXComArg, PlainXCo
 from turbofan.bridge import links, sdk
 from turbofan.bridge.parse.describe import assets, graph, listeners, markers, policies
 from turbofan.bridge.parse.describe.problems import Refused
-from turbofan.bridge.parse.describe.values import instant, module_name, plain, seconds
+from turbofan.bridge.parse.describe.values import instant, module_name, plain, seconds, shown_schema
 from turbofan.bridge.sdk import DictOfListsExpandInput, is_arg_set, redact
 from turbofan.core.spec import (
     DEFAULT_POOL,
@@ -256,7 +256,15 @@ def _details(task: Any) -> dict[str, Any]:
 
 
 def _without_secrets(params: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    return {name: {**p, "value": redact(plain(p["value"]), name)} for name, p in params.items()}
+    return {
+        name: param
+        | {
+            "value": redact(plain(param["value"]), name),
+            "description": redact(param["description"]),
+            "schema": shown_schema(param["schema"]),
+        }
+        for name, param in params.items()
+    }
 
 
 def _time_delta(value: timedelta | None) -> dict[str, Any] | None:

@@ -7,6 +7,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from enum import Enum
 from typing import Any
 
+from turbofan.bridge import sdk
+
 _FILE_MODULE_PREFIX = re.compile(r"^unusual_prefix_[0-9a-f]{40}_")
 
 
@@ -51,3 +53,14 @@ def seconds(value: timedelta | float | None) -> float | None:
 def module_name(name: str) -> str:
     """Without the hash of its path that Airflow puts in the name of a DAG file's module."""
     return _FILE_MODULE_PREFIX.sub("", name)
+
+
+def holds_secret(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(holds_secret, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and sdk.redact(value) != value
+
+
+def shown_schema(schema: Any) -> dict[str, Any]:
+    """A param's schema, less the rules that hold a secret. Each task still checks those."""
+    return {rule: value for rule, value in plain(schema).items() if not holds_secret(value)}
