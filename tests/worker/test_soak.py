@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.support.waiting import wait_for
-from tests.support.worker import Bench, Run
+from tests.support.worker import Bench, Run, is_dead
 from turbofan.core.outcomes import Succeeded
 from turbofan.protocol.work import Kill
 from turbofan.worker.attempt import AttemptRunner
@@ -30,11 +30,14 @@ def test_random_kills_wedge_no_attempt_and_leak_nothing(tmp_path, caplog):
             batch[0].wait()
             bench.order(Kill(chance.choice(batch).id, "by chance"))
             victims = bench.processes() * 4 + [psutil.Process(bench.zygote_pid)]
+            victim = chance.choice(victims)
             with suppress(psutil.NoSuchProcess):
-                chance.choice(victims).kill()
+                victim.kill()
             for attempt in batch:
                 attempt.wait()
 
+        # A zygote can take longer to die than a task takes to start, and would take it along.
+        wait_for(lambda: is_dead(victim.pid))
         for attempt in map(bench.do, runs):
             assert attempt.outcome == Succeeded(), attempt.text
         wait_for(lambda: len(psutil.Process(bench.zygote_pid).children(recursive=True)) == 1)
