@@ -1,5 +1,6 @@
 """Which of Airflow's settings act here, so that those that a team has set in vain can be named."""
 
+import configparser
 import importlib.util
 from functools import cache
 from pathlib import Path
@@ -71,8 +72,16 @@ def acts(section: str, key: str) -> bool:
 def set_in_vain(config: AirflowConfig) -> list[tuple[str, str]]:
     """Those that do not act, unless they only repeat Airflow's default as generated files do."""
     idle = {name: value for name, value in config.given().items() if value and not acts(*name)}
-    defaults = {name: o.default.lower() for name, o in reference(config).items()} if idle else {}
-    return sorted(name for name, value in idle.items() if value.lower() != defaults.get(name))
+    defaults = _defaults(config) if idle else {}
+    return sorted(name for name in idle if idle[name].lower() != defaults.get(name, "").lower())
+
+
+def _defaults(config: AirflowConfig) -> dict[tuple[str, str], str]:
+    """With those that Airflow keeps for the providers of its Celery and Kubernetes executors."""
+    kept = configparser.RawConfigParser()
+    kept.read(_templates() / "provider_config_fallback_defaults.cfg")
+    defaults = {(name, key): _text(kept[name][key], config) for name in kept for key in kept[name]}
+    return defaults | {name: option.default for name, option in reference(config).items()}
 
 
 class Option(NamedTuple):
@@ -96,7 +105,10 @@ def _text(default: object, config: AirflowConfig) -> str:
 
 @cache
 def _sections() -> Any:
+    return yaml.load((_templates() / "config.yml").read_bytes(), yaml.CSafeLoader)
+
+
+def _templates() -> Path:
     package = importlib.util.find_spec("airflow")
     assert package and package.origin
-    file = Path(package.origin).with_name("config_templates") / "config.yml"
-    return yaml.load(file.read_bytes(), yaml.CSafeLoader)
+    return Path(package.origin).with_name("config_templates")
