@@ -16,7 +16,7 @@ from turbofan.api.failures import unprocessable
 from turbofan.errors import Invalid
 from turbofan.operations.backend import Backend
 from turbofan.settings import AirflowConfig
-from turbofan.store.queries.listing import Listing, R
+from turbofan.store.listing import Listing, R
 
 MAX_LIMIT = 10_000
 """A smaller limit is cut to `[api] maximum_page_limit`, as in Airflow. A larger one is refused."""

@@ -7,7 +7,7 @@ from turbofan.operations.actor import Actor
 from turbofan.store.access import audit
 from turbofan.store.access.audit import ENTRIES, AuditEntry
 from turbofan.store.access.users import Role
-from turbofan.store.queries.listing import Listing
+from turbofan.store.listing import Listing
 
 
 def visible_to(actor: Actor) -> Listing[AuditEntry]:

@@ -13,8 +13,8 @@ from turbofan.operations import clearing, runs
 from turbofan.operations.actor import Actor
 from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import DryRun, Selection, Touched
+from turbofan.store.listing import Listing
 from turbofan.store.queries.instances import InstanceRecord
-from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RunRecord
 
 Action = Literal["retry", "clear", "success", "failed"]

@@ -13,8 +13,8 @@ from turbofan.operations.actor import Actor, StoreEdit
 from turbofan.protocol.default_connections import all_default_connections
 from turbofan.store.access.users import Role
 from turbofan.store.cipher import Cipher
+from turbofan.store.listing import Listing
 from turbofan.store.queries.admin import CONNECTION_NAMES, VARIABLE_NAMES, Named
-from turbofan.store.queries.listing import Listing
 from turbofan.store.secrets import connections, rotation, variables
 from turbofan.store.secrets.connections import Conn
 from turbofan.store.secrets.records import IfExists, Written

@@ -25,7 +25,7 @@ from turbofan.operations.rollup import RunRollup
 from turbofan.protocol.messages import Repeatable
 from turbofan.store.access.users import Role
 from turbofan.store.cluster import lease
-from turbofan.store.queries.listing import Listing
+from turbofan.store.listing import Listing
 from turbofan.store.queries.runs import RunRecord
 from turbofan.web import urls
 from turbofan.web.forms import Form

@@ -30,8 +30,8 @@ from turbofan.operations import dags
 from turbofan.operations.backend import Backend
 from turbofan.operations.masking import masker_of
 from turbofan.store.access.users import Role
+from turbofan.store.listing import Listing
 from turbofan.store.queries.dags import DAGS, TAGS, DagRecord, get_dag
-from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RUNS
 
 router = Router(V2)

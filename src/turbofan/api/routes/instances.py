@@ -27,6 +27,7 @@ from turbofan.errors import Invalid, NotFound
 from turbofan.operations.backend import Backend
 from turbofan.protocol.commands import Why
 from turbofan.store.access.users import Role
+from turbofan.store.listing import Listing, pattern_matcher
 from turbofan.store.queries.dags import get_dag
 from turbofan.store.queries.instances import (
     INSTANCES,
@@ -35,7 +36,6 @@ from turbofan.store.queries.instances import (
     get_instance,
     list_tries,
 )
-from turbofan.store.queries.listing import Listing, pattern_matcher
 from turbofan.store.queries.runs import RUNS, get_run
 
 router = Router(V2)

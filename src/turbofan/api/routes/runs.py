@@ -46,8 +46,8 @@ from turbofan.operations.backend import Backend
 from turbofan.operations.masking import Visible
 from turbofan.protocol.commands import TriggerRun
 from turbofan.store.access.users import Role
+from turbofan.store.listing import Listing
 from turbofan.store.queries.dags import get_dag
-from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RUNS, RunRecord, get_run
 from turbofan.store.queries.taskdata import XCOMS
 

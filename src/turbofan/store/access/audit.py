@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from turbofan import clock
 from turbofan.protocol.messages import Author
-from turbofan.store.queries.listing import Listing, columns
+from turbofan.store.listing import Listing, columns
 from turbofan.store.tables.access import audit_log
 from turbofan.store.tables.runs import runs
 

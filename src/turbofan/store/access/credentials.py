@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from turbofan.errors import Conflict, Invalid, NotFound
 from turbofan.store.access.users import NAME, Role
 from turbofan.store.database import insert
-from turbofan.store.queries.listing import Listing, columns
+from turbofan.store.listing import Listing, columns
 from turbofan.store.tables.access import api_tokens, sessions
 
 TOKEN_PREFIX = "tfan_"

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from turbofan.store.queries.listing import Listing, columns
+from turbofan.store.listing import Listing, columns
 from turbofan.store.tables.assets import asset_watchers, assets
 
 

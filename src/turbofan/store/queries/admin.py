@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from turbofan.protocol.commands import PoolSettings
 from turbofan.protocol.work import WorkerInfo
-from turbofan.store.queries.listing import Listing, columns
+from turbofan.store.listing import Listing, columns
 from turbofan.store.tables.cluster import pools, workers
 from turbofan.store.tables.secrets import connections, variables
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, or_, select
 from turbofan.store.assets import events
 from turbofan.store.assets.assets import NAMES_ASSET, Asset, Role
 from turbofan.store.assets.events import Event
-from turbofan.store.queries.listing import Condition, Field, Listing, columns
+from turbofan.store.listing import Condition, Field, Listing, columns
 from turbofan.store.tables.assets import (
     alias_members,
     asset_aliases,

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from turbofan.core.spec import DagSource
 from turbofan.protocol.dags import Problem
-from turbofan.store.queries.listing import Condition, Field, Listing, columns, json_text
+from turbofan.store.listing import Condition, Field, Listing, columns, json_text
 from turbofan.store.tables.assets import asset_uses
 from turbofan.store.tables.cluster import pools
 from turbofan.store.tables.dags import (

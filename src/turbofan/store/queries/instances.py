@@ -13,7 +13,7 @@ from turbofan.core.reasons import Ref
 from turbofan.core.states import TaskState
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol.work import Startup
-from turbofan.store.queries.listing import Condition, Field, Listing, columns, seconds_between
+from turbofan.store.listing import Condition, Field, Listing, columns, seconds_between
 from turbofan.store.queries.runs import VERSION_NUMBER
 from turbofan.store.tables.runs import runs, task_instances, tries
 

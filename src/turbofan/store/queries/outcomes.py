@@ -5,7 +5,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from msgspec import Struct
 
-from turbofan.store.queries.listing import Field, Listing
+from turbofan.store.listing import Field, Listing
 from turbofan.store.tables.dags import dags
 from turbofan.store.tables.runs import runs
 

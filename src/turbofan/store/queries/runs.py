@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from turbofan.core.spec import DagSource
 from turbofan.core.states import RunState, RunType
-from turbofan.store.queries.listing import Condition, Listing, columns, json_text, seconds_between
+from turbofan.store.listing import Condition, Listing, columns, json_text, seconds_between
 from turbofan.store.tables.assets import asset_events, assets, consumed_events
 from turbofan.store.tables.dags import dag_versions
 from turbofan.store.tables.runs import backfill_runs, backfills, runs

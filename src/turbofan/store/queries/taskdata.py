@@ -5,8 +5,8 @@ from typing import Any
 
 from turbofan.protocol.streams import StepProgress
 from turbofan.protocol.work import STREAM_PREFIX
+from turbofan.store.listing import Listing, has_prefix
 from turbofan.store.queries.instances import INSTANCE_KEY, OfInstance, instance_fields
-from turbofan.store.queries.listing import Listing, has_prefix
 from turbofan.store.tables.runs import runs
 from turbofan.store.tables.streams import failed_items, stream_progress
 from turbofan.store.tables.taskdata import rendered_fields, xcoms

@@ -11,7 +11,7 @@ from turbofan.core.model import Pause
 from turbofan.core.reasons import Blocker
 from turbofan.core.states import TaskState
 from turbofan.protocol.work import Startup
-from turbofan.store.queries.listing import Listing, columns, seconds_between
+from turbofan.store.listing import Listing, columns, seconds_between
 from turbofan.store.tables.runs import task_instances, tries
 
 _MINUTE_US = 60_000_000

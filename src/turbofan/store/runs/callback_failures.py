@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from turbofan.core.reasons import Ref
 from turbofan.protocol.callbacks import CallbackKind, Failure
 from turbofan.store.database import insert
-from turbofan.store.queries.listing import Listing, columns
+from turbofan.store.listing import Listing, columns
 from turbofan.store.tables.runs import callback_failures, runs
 
 

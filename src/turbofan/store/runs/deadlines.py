@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from turbofan.core.states import RunState
 from turbofan.store.database import upsert
-from turbofan.store.queries.listing import Listing, columns, seconds_between
+from turbofan.store.listing import Listing, columns, seconds_between
 from turbofan.store.tables.runs import deadlines, runs
 
 

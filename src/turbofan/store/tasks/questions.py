@@ -11,7 +11,7 @@ from turbofan.core.reasons import Ref
 from turbofan.core.spec import ParamSpec
 from turbofan.core.states import TaskState
 from turbofan.store.database import upsert
-from turbofan.store.queries.listing import Listing, columns
+from turbofan.store.listing import Listing, columns
 from turbofan.store.tables.runs import questions, runs, task_instances
 
 _KEY = ("run", "task_id", "map_index", "try_number")

@@ -6,7 +6,7 @@ from turbofan import clock
 from turbofan.operations import audit, users
 from turbofan.store.access.audit import AuditEntry
 from turbofan.store.access.users import Role
-from turbofan.store.queries.listing import Listing
+from turbofan.store.listing import Listing
 from turbofan.web import urls
 from turbofan.web.pages.run import RunView
 from turbofan.web.visit import FORM, Admin, Rows, Viewer, Visit

@@ -8,9 +8,9 @@ from turbofan.core.reasons import Ref, Waiter
 from turbofan.core.states import FINISHED, RunState, RunType, TaskState
 from turbofan.operations import failures
 from turbofan.protocol.commands import GetWorkers
+from turbofan.store.listing import Listing
 from turbofan.store.queries.dags import DAGS
 from turbofan.store.queries.instances import INSTANCES, TASK_HISTORY, InstanceRecord, newest_first
-from turbofan.store.queries.listing import Listing
 from turbofan.store.queries.runs import RUNS, RunRecord
 from turbofan.web import reasons
 from turbofan.web.periods import period

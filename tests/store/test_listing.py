@@ -5,9 +5,9 @@ import pytest
 from turbofan.core.reasons import Ref
 from turbofan.core.spec import DagSource
 from turbofan.errors import Invalid
+from turbofan.store.listing import pattern_matcher
 from turbofan.store.queries.dags import DAGS
 from turbofan.store.queries.instances import INSTANCES, of_instances
-from turbofan.store.queries.listing import pattern_matcher
 from turbofan.store.queries.runs import RUNS
 from turbofan.store.tables.dags import dags
 from turbofan.store.tables.runs import runs, task_instances
