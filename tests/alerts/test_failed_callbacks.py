@@ -84,6 +84,7 @@ def test_check_says_when_email_cannot_be_sent(site, settings, said):
     text = site.product.cli("check", site.product.dags / "unheard.py", env=settings).stdout
     assert "1 DAG loaded" in text
     assert ("e-mail from unheard" in text) == bool(said) and (said or "") in text
+    assert ("e-mail cannot be delivered" in text.splitlines()[-1]) == bool(said)
 
 
 HELD = """

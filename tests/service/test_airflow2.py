@@ -124,5 +124,5 @@ def test_a_missed_sla_is_called_back_and_mailed_while_the_task_runs_on(
     assert mailbox[0].rcpt_tos == ["ops@example.com"] and b"SLA miss" in mailbox[0].content
     report = json.loads((shared_product.folder / "report").read_text())
     assert report == ["late", "slow on 2024-01-01T00:00:00+00:00", [["slow", 1]], ["slow"]]
-    run = replay.run_path("late", "scheduled__2024-01-02T00:00:00+00:00")
+    run = replay.run_path("late", "scheduled__2024-01-01T00:00:00+00:00")
     assert replay.outcome(server.api, run)["state"] == "success"

@@ -63,13 +63,15 @@ class FileReport(Struct, frozen=True):
 
 class CheckReport(Struct, frozen=True):
     ok: bool
-    """Every DAG can run, and none has a warning. Unsupported settings do not count."""
+    """Every DAG can run, and none has a warning. Unsupported settings and e-mail do not count."""
     dags: list[DagReport]
     problems: list[Problem]
     warnings: list[Problem]
     """What lets a DAG be served, but would fail or mean something else when it runs."""
     pools: list[PoolReport]
     unsupported: list[Unsupported]
+    lost_email: list[Unsupported]
+    """Why it would not arrive from this machine, which may not be the one that serves the DAGs."""
     files: list[FileReport]
     """Slowest first."""
 
@@ -98,11 +100,11 @@ async def check(
         *unsupported.in_settings(settings),
         *await unsupported.in_plugins(zygote, link),
         *unsupported.in_dags(dag for _, dag in found),
-        *await unsupported.in_email((dag for _, dag in found), zygote, link),
     ]
+    lost_email = await unsupported.in_email((dag for _, dag in found), zygote, link)
     warnings = list(_warnings(found))
     ok = not problems and not warnings and not any(pool.remedy for pool in pools)
-    return CheckReport(ok, dags, problems, warnings, pools, missed, files)
+    return CheckReport(ok, dags, problems, warnings, pools, missed, lost_email, files)
 
 
 def _warnings(found: list[tuple[str, DagSpec]]) -> Iterator[Problem]:

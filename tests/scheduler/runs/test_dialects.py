@@ -1,19 +1,23 @@
 """What the scheduler does differently for a DAG of dialect 2."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 
 from tests.support.core import START, task
 from tests.support.stepped import SteppedScheduler
 from turbofan.core.spec import RunSlot, ScheduleSpec
+from turbofan.core.states import RunType
 from turbofan.errors import Invalid
 from turbofan.procs.identity import ProcessId
-from turbofan.protocol.commands import SetPaused, TriggerRun
+from turbofan.protocol.commands import CreateBackfill, ImportDag, PastRun, SetPaused, TriggerRun
 from turbofan.protocol.work import Hello, WorkerInfo
 from turbofan.store.queries.runs import RUNS
 
 TODAY = RunSlot(*[START - timedelta(hours=3)] * 4)
+DAYS = [START - timedelta(days=3 - day) for day in range(3)]
+FIRST, SECOND = (RunSlot(end, start, start, end) for start, end in pairwise(DAYS))
 
 
 @pytest.fixture
@@ -66,3 +70,45 @@ def test_runs_that_are_triggered_in_one_moment_each_get_a_logical_date(site):
 def test_a_remote_worker_with_another_default_dialect_is_refused(site):
     with pytest.raises(Invalid, match="TURBOFAN_DIALECT is 3, and this worker's is 2"):
         site.call(Hello(WorkerInfo("far", "remote", ProcessId.of(), dialect=2)))
+
+
+def past(run_type, slot):
+    """With the id that both the end of the first day and the start of the second give."""
+    return PastRun(f"{run_type}__{DAYS[1].isoformat()}", run_type, "success", slot)
+
+
+def dates(site):
+    return sorted(run.logical_date for run in site.fetch(RUNS))
+
+
+@pytest.mark.parametrize(("dialect", "named_after"), [(2, DAYS[0]), (3, DAYS[1])])
+def test_a_run_has_the_id_that_its_dialects_airflow_gives(site, dialect, named_after):
+    site.slots = (FIRST,)
+    site.serve(task("a"), dialect=dialect, schedule=ScheduleSpec(is_timed=True))
+    site.finish_all()
+    assert [run.run_id for run in site.fetch(RUNS)] == [f"scheduled__{named_after.isoformat()}"]
+
+
+def test_a_scheduled_run_is_made_though_the_one_before_has_its_id(site):
+    site.slots = (FIRST, SECOND)
+    site.call(ImportDag("dag", False, (past(RunType.SCHEDULED, FIRST),), FIRST))
+    site.serve(task("a"), dialect=2, schedule=ScheduleSpec(is_timed=True, catchup=True))
+    site.finish_all()
+    assert dates(site) == DAYS[:2]
+
+
+@pytest.mark.parametrize("dialect", [2, 3])
+def test_a_backfill_runs_the_day_before_one_that_airflow_2_backfilled(site, dialect):
+    site.slots = (FIRST, SECOND)
+    site.call(ImportDag("dag", False, (past(RunType.BACKFILL, SECOND),), SECOND))
+    site.serve(task("a"), dialect=dialect, schedule=ScheduleSpec(is_timed=True))
+    site.call(CreateBackfill("dag", DAYS[0], DAYS[1]))
+    site.finish_all()
+    assert dates(site) == DAYS[:2]
+
+
+def test_a_run_whose_id_another_day_has_is_imported_once(site):
+    site.call(ImportDag("dag", True, (past(RunType.SCHEDULED, FIRST),)))
+    again = ImportDag("dag", True, (past(RunType.SCHEDULED, SECOND),))
+    assert [site.call(again), site.call(again)] == [1, 0]
+    assert dates(site) == DAYS[:2]

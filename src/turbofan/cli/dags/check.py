@@ -109,6 +109,7 @@ def _print(report: "CheckReport", output: Format) -> None:
         say()
     _section("Cannot run", _problems(report.problems))
     _section("Would go wrong when it runs", _problems(report.warnings))
+    _section("Would not be delivered", [f"{u.name}: {u.message}" for u in report.lost_email])
     _section("Pools", _pools(report))
     _section("Catch-up", _catch_up(report))
     _section("No effect here", [f"{u.name}: {u.message}" for u in report.unsupported])
@@ -120,6 +121,8 @@ def _print(report: "CheckReport", output: Format) -> None:
         counts.append(plural(len(report.warnings), "warning"))
     if lacking := sum(pool.remedy is not None for pool in report.pools):
         counts.append(f"{plural(lacking, 'pool')} to create or enlarge")
+    if report.lost_email:
+        counts.append("e-mail cannot be delivered")
     say(f"{', '.join(counts)}.")
 
 

@@ -99,7 +99,9 @@ def _next_scheduled(
         if not may_be_due or no_room is None:
             return []
         reason = no_room
-    run_id = run_id_for(RunType.SCHEDULED, slot) if slot else "next scheduled run"
+    run_id = "next scheduled run"
+    if slot and (latest := tx.engine.dag(dag_id).latest):
+        run_id = run_id_for(latest.graph.spec, RunType.SCHEDULED, slot)
     return [Waiter(Ref(dag_id, run_id), NOT_CREATED, reason)]
 
 

@@ -74,7 +74,6 @@ def create_due_runs(tx: Transaction, dag_id: str) -> None:
         run = create.create_run(
             tx,
             dag_id,
-            run_id=create.run_id_for(RunType.ASSET_TRIGGERED, slot),
             run_type=RunType.ASSET_TRIGGERED,
             slot=slot,
             triggered_by="asset",

@@ -59,11 +59,10 @@ def list_page(
     due = [slot for slot in offered if slot.run_after <= created_at]
     slots = due[:PAGE_SLOTS]
     rows = backfills.runs_at(tx.connection, command.dag_id, slots) if slots else []
-    by_date = {row.logical_date: row for row in rows if row.logical_date}
-    by_id = {row.run_id: row for row in rows}
+    by_date = {row.logical_date: row for row in rows}
     entries = []
     for slot in reversed(slots) if command.run_backwards else slots:
-        row = by_date.get(slot.logical_date) or by_id.get(create.run_id_for(RunType.BACKFILL, slot))
+        row = by_date.get(slot.logical_date)
         if row is None or (
             may_run_again(tx, command, row) and (row.end_date or created_at) <= created_at
         ):

@@ -199,14 +199,12 @@ class Backfills:
     def _start_run(self, tx: Transaction, backfill: OpenBackfill, entry: ListedRun) -> Run | None:
         """Returns `None` if someone else has made or changed the run since it was listed."""
         command, slot = backfill.command, entry.slot
-        dag_id, run_id = command.dag_id, create.run_id_for(RunType.BACKFILL, slot)
+        dag_id = command.dag_id
         row = state_reads.run_by_date(tx.connection, dag_id, slot.logical_date)
-        row = row or state_reads.run_by_id(tx.connection, dag_id, run_id)
         if row is None:
             return create.create_run(
                 tx,
                 dag_id,
-                run_id=run_id,
                 run_type=RunType.BACKFILL,
                 slot=slot,
                 triggered_by="backfill",

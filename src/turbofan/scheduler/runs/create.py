@@ -33,17 +33,18 @@ def create_run(
     tx: Transaction,
     dag_id: str,
     *,
-    run_id: str,
     run_type: RunType,
     slot: RunSlot,
     triggered_by: str,
     conf: dict[str, Any] | None = None,
     user: str | None = None,
     backfill: Backfill | None = None,
+    run_id: str | None = None,
 ) -> Run:
     """Queue a run of a served DAG."""
     dag = tx.engine.dag(dag_id)
     assert dag.latest
+    run_id = run_id or free_id(tx, dag_id, run_id_for(dag.latest.graph.spec, run_type, slot))
     run = Run(0, dag, run_id, run_type, dag.latest, slot, conf=conf or {}, user=user)
     run.backfill = backfill
     return _add(tx, run, triggered_by=triggered_by)
@@ -71,12 +72,12 @@ def trigger_run(
         _check_pools(tx, spec)
 
     slot = _slot(tx, timetables, command, spec, owner)
-    run_id = command.run_id or run_id_for(command.run_type, slot)
+    run_id = command.run_id or run_id_for(spec, command.run_type, slot)
     existing = state_reads.run_by_id(tx.connection, dag_id, run_id)
     if existing and parent and existing.triggering_attempt == parent.attempt_id:
         return run_id
     if existing and not command.run_id:
-        run_id, existing = f"{run_id}_{secrets.token_hex(4)}", None
+        run_id, existing = _with_suffix(run_id), None
     if existing:
         raise Conflict(
             f"DAG '{dag_id}' already has a run '{run_id}'. Clear it, or use another id.",
@@ -107,12 +108,31 @@ def trigger_run(
     return run_id
 
 
-def run_id_for(run_type: RunType, slot: RunSlot) -> str:
-    prefix = RunType.MANUAL if run_type is RunType.OPERATOR_TRIGGERED else run_type
+def run_id_for(spec: DagSpec, run_type: RunType, slot: RunSlot) -> str:
+    prefix: str = RunType.MANUAL if run_type is RunType.OPERATOR_TRIGGERED else run_type
+    if spec.dialect == 2 and slot.logical_date:
+        prefix = "dataset_triggered" if run_type is RunType.ASSET_TRIGGERED else prefix
+        return f"{prefix}__{slot.logical_date.isoformat()}"
     run_id = f"{prefix}__{slot.run_after.isoformat()}"
     if slot.logical_date is None and run_type is not RunType.SCHEDULED:
-        return f"{run_id}_{secrets.token_hex(4)}"
+        return _with_suffix(run_id)
     return run_id
+
+
+def free_id(tx: Transaction, dag_id: str, run_id: str) -> str:
+    """Airflow 2 and 3 name a run after different dates, so a neighbouring run may have this id."""
+    return _with_suffix(run_id) if state_reads.run_by_id(tx.connection, dag_id, run_id) else run_id
+
+
+def exists(tx: Transaction, dag_id: str, slot: RunSlot, run_id: str) -> bool:
+    """A run is known by its logical date, and by its id only if it has no date."""
+    if slot.logical_date:
+        return bool(state_reads.run_by_date(tx.connection, dag_id, slot.logical_date))
+    return bool(state_reads.run_by_id(tx.connection, dag_id, run_id))
+
+
+def _with_suffix(run_id: str) -> str:
+    return f"{run_id}_{secrets.token_hex(4)}"
 
 
 def check_run_type(spec: DagSpec, run_type: RunType) -> None:

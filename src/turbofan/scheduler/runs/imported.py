@@ -6,11 +6,12 @@ from turbofan.core.spec import RunSlot
 from turbofan.protocol.commands import ImportDag
 from turbofan.scheduler.admin.catalog import Catalog, require_dag
 from turbofan.scheduler.handlers import handles
+from turbofan.scheduler.runs import create
 from turbofan.scheduler.runs.depends_on_past import PastRuns
 from turbofan.scheduler.runs.schedules import Schedules
 from turbofan.scheduler.transaction import Transaction
 from turbofan.store.dags import catalog
-from turbofan.store.runs import imported, state_reads
+from turbofan.store.runs import imported
 
 
 @handles(ImportDag)
@@ -26,11 +27,9 @@ def import_dag(
     catalog.ensure_dag(connection, dag_id)
     added = 0
     for run in command.runs:
-        if not (
-            state_reads.run_by_id(connection, dag_id, run.run_id)
-            or state_reads.run_by_date(connection, dag_id, run.slot.logical_date)
-        ):
-            imported.import_run(connection, dag_id, run, tx.now, tx.revision)
+        if not create.exists(tx, dag_id, run.slot, run.run_id):
+            named = msgspec.structs.replace(run, run_id=create.free_id(tx, dag_id, run.run_id))
+            imported.import_run(connection, dag_id, named, tx.now, tx.revision)
             added += 1
     known = msgspec.convert(require_dag(tx, dag_id).last_slot, RunSlot | None)
     slots = filter(None, (known, command.last_scheduled))

@@ -119,15 +119,13 @@ class Schedules:
     def _create(
         self, tx: Transaction, dag_id: str, followed: FollowedSchedule, slot: RunSlot
     ) -> None:
-        run_id = create.run_id_for(RunType.SCHEDULED, slot)
-        if not (
-            state_reads.run_by_id(tx.connection, dag_id, run_id)
-            or state_reads.run_by_date(tx.connection, dag_id, slot.logical_date)
-        ):
+        latest = tx.engine.dag(dag_id).latest
+        assert latest
+        run_id = create.run_id_for(latest.graph.spec, RunType.SCHEDULED, slot)
+        if not create.exists(tx, dag_id, slot, run_id):
             create.create_run(
                 tx,
                 dag_id,
-                run_id=run_id,
                 run_type=RunType.SCHEDULED,
                 slot=slot,
                 triggered_by="timetable",

@@ -9,7 +9,6 @@ from msgspec import Struct
 from sqlalchemy import Connection, Row, exists, select
 
 from turbofan.core.spec import RunSlot, ScheduleSpec
-from turbofan.core.states import RunType
 from turbofan.protocol.commands import CreateBackfill
 from turbofan.store.tables.runs import backfill_pages, backfill_runs, backfills, runs
 
@@ -90,7 +89,7 @@ def keep_result(connection: Connection, run_pk: int, state: str) -> None:
 
 
 def runs_at(connection: Connection, dag_id: str, slots: Sequence[RunSlot]) -> list[Row[Any]]:
-    """The served DAG's runs that may have the logical date or the run id of some ordered slots."""
+    """The served DAG's runs that may have the logical date of some ordered slots."""
     first, last = slots[0], slots[-1]
     names = ("id", "run_id", "logical_date", "state", "end_date")
     query = select(*(runs.c[name] for name in names)).where(
@@ -99,10 +98,7 @@ def runs_at(connection: Connection, dag_id: str, slots: Sequence[RunSlot]) -> li
     by_date = runs.c.logical_date.between(
         first.logical_date or first.run_after, last.logical_date or last.run_after
     )
-    by_id = runs.c.run_after.between(first.run_after, last.run_after) & (
-        runs.c.run_type == RunType.BACKFILL.value
-    )
-    return list(connection.execute(query.where(by_date).union(query.where(by_id))))
+    return list(connection.execute(query.where(by_date)))
 
 
 def has_run_before(connection: Connection, backfill_id: int, dag_id: str, date: datetime) -> bool:
