@@ -12,6 +12,8 @@ from turbofan.store.runs.callback_failures import CALLBACK_FAILURES
 
 EXPECTED = {
     (None, "callback", "on_failure_callback Pager"): "ConnectionError: *** was refused",
+    (None, "callback", "on_failure_callback never_awaited"): "never awaited",
+    ("mails", "callback", "on_failure_callback give_up"): "sys.exit(3)",
     (None, "listener", "on_dag_run_failed"): "OSError: 4 tasks by cli",
     ("raises", "callback", "on_failure_callback divide"): "ZeroDivisionError: division by zero",
     ("raises", "listener", "on_task_instance_failed"): "OSError: the collector is down",
@@ -61,7 +63,7 @@ def test_the_command_lists_each_failure_with_its_log(site, failures):
 
 def test_the_runs_page_the_servers_log_and_the_metrics_show_them(site, failures):
     page, log = site.visitor.get("/dags/unheard/runs/night"), site.server.output.read_text()
-    assert "6 callbacks failed" in page and "calling &lt;b&gt;the pager" in page
+    assert "8 callbacks failed" in page and "calling &lt;b&gt;the pager" in page
     for _, _, name in EXPECTED:
         assert name in page and f"The {name} failed in run night of unheard" in log
     metrics = site.server.api.get("/metrics").text

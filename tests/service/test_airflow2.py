@@ -15,8 +15,9 @@ OLD = """
 import json, os, time
 from datetime import datetime, timedelta
 from pathlib import Path
-from airflow import DAG
+from airflow import DAG, Dataset
 from airflow.decorators import task
+from airflow.models import Variable
 from airflow.operators.dummy import DummyOperator
 
 START = datetime(2024, 1, 1)
@@ -39,6 +40,30 @@ with DAG("late", start_date=START, end_date=START, sla_miss_callback=report):
         while not REPORT.exists():
             time.sleep(0.05)
     slow()
+
+def page(context):
+    ti = context["ti"]
+    Variable.set("paged", [str(ti), ti.duration is not None], serialize_json=True)
+
+with DAG("first", schedule=None, on_failure_callback=page):
+    @task(outlets=[Dataset("s3://b/k")])
+    def never_succeeded(**context):
+        Variable.set("count", 5)
+        context["ti"].get_template_context()
+        names = ("start_date", "data_interval_end", "execution_date")
+        nones = [context[f"prev_{name}_success"] is None for name in names]
+        return [Variable.get("count"), *nones]
+
+    echo = task(task_id="missing")(lambda text: text)
+    never_succeeded() >> echo("{{ var.value.get('missing') }}")
+
+with DAG("consumer", schedule=[Dataset("s3://b/k")]):
+    @task
+    def source(run_id, triggering_dataset_events):
+        (event,) = triggering_dataset_events["s3://b/k"]
+        other = triggering_dataset_events["s3://b/other"]
+        return [run_id.split("__")[0], event.dataset.uri, event.source_dag_run.dag_id, other]
+    source()
 """
 EITHER = """
 from datetime import datetime
@@ -126,3 +151,25 @@ def test_a_missed_sla_is_called_back_and_mailed_while_the_task_runs_on(
     assert report == ["late", "slow on 2024-01-01T00:00:00+00:00", [["slow", 1]], ["slow"]]
     run = replay.run_path("late", "scheduled__2024-01-01T00:00:00+00:00")
     assert replay.outcome(server.api, run)["state"] == "success"
+
+
+def test_variables_dates_callbacks_and_datasets_keep_airflow_2s_meaning(server):
+    def items(path, name):
+        return replay.items(server.api, path, name)
+
+    replay.unpause(server.api, "consumer")
+    run = replay.trigger(server.api, "first")
+    tasks = {task["task_id"]: task for task in replay.outcome(server.api, run)["tasks"]}
+    assert tasks["never_succeeded"]["return_value"] == ["5", True, True, True]
+    assert tasks["missing"]["state"] == "failed"
+
+    (paged,) = wait_for(
+        lambda: [v for v in items("/variables", "variables") if v["key"] == "paged"]
+    )
+    run_id = replay.call(server.api, "GET", run)["dag_run_id"]
+    assert json.loads(paged["value"]) == [f"<TaskInstance: first.missing {run_id} [failed]>", True]
+
+    (consumer,) = wait_for(lambda: items("/dags/consumer/dagRuns", "dag_runs"))
+    path = replay.run_path("consumer", consumer["dag_run_id"])
+    (source,) = replay.outcome(server.api, path)["tasks"]
+    assert source["return_value"] == ["dataset_triggered", "s3://b/k", "first", []]

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 from airflow.sdk import DAG, BaseNotifier, task
 from airflow.sdk.log import mask_secret
@@ -20,13 +21,25 @@ def die(context):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-with DAG("unheard", on_failure_callback=Pager()):
+def leave(context):
+    sys.exit(0)
+
+
+def give_up(context):
+    sys.exit(3)
+
+
+async def never_awaited(context):
+    pass
+
+
+with DAG("unheard", on_failure_callback=[leave, never_awaited, Pager()]):
 
     @task(email="nobody@example.com", on_failure_callback=divide)
     def raises():
         raise ValueError("on purpose")
 
-    @task(email="ops@example.com")
+    @task(email="ops@example.com", on_failure_callback=[leave, give_up])
     def mails():
         raise ValueError("the disk is full")
 

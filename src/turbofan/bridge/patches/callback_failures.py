@@ -5,12 +5,17 @@ Its functions take their logger as an argument, so they are given one that also 
 """
 
 import functools
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from sys import exception
+from types import SimpleNamespace
 from typing import Any
 
 import structlog
 from airflow.sdk.execution_time import task_runner
 
+from turbofan.errors import Invalid
 from turbofan.protocol.callbacks import CallbackKind
 
 is_watching = False
@@ -29,6 +34,22 @@ def name_of(function: Any) -> str:
     """Of a function, a `partial` or a notifier."""
     function = function.func if isinstance(function, functools.partial) else function
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+@contextmanager
+def guarding(callback: Any) -> Iterator[None]:
+    """Turns two silent ways to lose a callback into errors.
+
+    Nothing awaits an `async def`, and `sys.exit()` would take the later callbacks and the e-mail
+    with it.
+    """
+    if inspect.iscoroutinefunction(callback):
+        raise Invalid("It is an `async def`, which is never awaited. Make it a plain function.")
+    try:
+        yield
+    except SystemExit as request:
+        if request.code:
+            raise Invalid(f"It called sys.exit({request.code!r}).") from request
 
 
 class _ReportingLog:
@@ -50,7 +71,16 @@ class _ReportingLog:
 def of_task_callbacks(run_callbacks: Any) -> Any:
     @functools.wraps(run_callbacks)
     def run_and_report(task: Any, kind: str, context: Any, log: Any) -> None:
-        run_callbacks(task, kind, context, _ReportingLog(log, "callback", kind))
+        reporting = _ReportingLog(log, "callback", kind)
+        if kind == "on_execute_callback":  # An exit in this one ends the task, as in its body.
+            run_callbacks(task, kind, context, reporting)
+            return
+        for callback in getattr(task, kind):
+            try:
+                with guarding(callback):
+                    run_callbacks(SimpleNamespace(**{kind: [callback]}), kind, context, reporting)
+            except Invalid:
+                reporting.exception("Failed to run task callback", kind=kind, callback=callback)
 
     return run_and_report
 

@@ -14,7 +14,7 @@ from turbofan import clock
 from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import listeners
 from turbofan.bridge.patches.airflow2 import dialect, sla
-from turbofan.bridge.patches.callback_failures import name_of, report
+from turbofan.bridge.patches.callback_failures import guarding, name_of, report
 from turbofan.bridge.sdk import DagRun, TaskInstanceState
 from turbofan.bridge.task import deadlines, run_model
 from turbofan.bridge.task.instance import log
@@ -63,6 +63,11 @@ def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:
         context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
         if ti:
             ti.state = None
+            if dialect.is_old() and (
+                stored := run.get_task_instance(ti.task_id, map_index=ti.map_index)
+            ):
+                ti.state = stored.state and TaskInstanceState(stored.state)
+                ti.start_date, ti.end_date = stored.start_date or ti.start_date, stored.end_date
             context = ti.get_template_context()
         context["reason"] = reason
         _call(callbacks, getattr(dag, callbacks), context)
@@ -82,7 +87,8 @@ def _report_sla_miss(dag: DAG, run: Any, cause: str) -> None:
     callbacks = [*(given if isinstance(given, Sequence) else filter(None, [given])), sla.send_email]
     for callback in callbacks:
         try:
-            callback(*arguments)
+            with guarding(callback):
+                callback(*arguments)
         except Exception as error:
             log.exception("Reporting the SLA miss failed")
             if callback is sla.send_email:
@@ -95,7 +101,7 @@ def _call(kind: str, callbacks: Any, context: Any) -> None:
     for callback in callbacks if isinstance(callbacks, Sequence) else filter(None, [callbacks]):
         log.info(f"Running {kind}")
         try:
-            with set_current_context(context):
+            with set_current_context(context), guarding(callback):
                 callback(context)
         except Exception as error:
             log.exception(f"{kind} failed")

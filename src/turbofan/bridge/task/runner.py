@@ -15,6 +15,7 @@ from airflow.sdk.observability.metrics import stats_utils
 from turbofan.bridge import links, sdk
 from turbofan.bridge.parse.describe import LoadedFile, describe
 from turbofan.bridge.patches import callback_failures
+from turbofan.bridge.patches.airflow2.context import resolve_last_success
 from turbofan.bridge.patches.runner import Supervision
 from turbofan.bridge.process import child, memory
 from turbofan.bridge.process.comms import COMMS
@@ -115,6 +116,7 @@ def _run(ti: RuntimeTaskInstance) -> bool:
         log.exception("A listener failed")
     try:
         context = ti.get_template_context()
+        resolve_last_success(ti, context)
     except Exception as failure:
         log.exception("The task's context cannot be built")
         raise Invalid(f"The task's context cannot be built: {failure}") from None

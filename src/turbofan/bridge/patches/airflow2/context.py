@@ -5,6 +5,7 @@ These are ordinary names in Airflow 3, so a DAG's own macro, argument or default
 
 import functools
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any
@@ -20,6 +21,12 @@ from turbofan.bridge.timetables import simple_timetable
 
 _added: dict[str, Any] = {}
 """What the latest context got, to tell it from a task's own arguments of the same names."""
+_last_successes: dict[Any, dict[str, Any]] = {}
+"""For the id of the latest task that `resolve_last_success` was called for, what it found."""
+_OF_LAST_SUCCESS = [
+    f"prev_{name}_success"
+    for name in ("data_interval_start", "data_interval_end", "start_date", "end_date")
+]
 
 
 def with_old_keys(get_context: Any) -> Any:
@@ -32,9 +39,22 @@ def with_old_keys(get_context: Any) -> Any:
             _added.clear()
             _added.update({k: v for k, v in _old_keys(self, context).items() if k not in macros})
             context.update(_added)
+        # The SDK puts its proxies back at every call.
+        context.update(_last_successes.get(self.id, ()))
         return context
 
     return get_template_context
+
+
+def resolve_last_success(ti: Any, context: Any) -> None:
+    """Airflow 3 has proxies for these dates, so `is None` would be false in a DAG's first run."""
+    _last_successes.clear()
+    if dialect.is_old():
+        found = {name: context[name].__wrapped__ for name in _OF_LAST_SUCCESS if name in context}
+        if not any(found.values()) and (name := "prev_execution_date_success") in _added:
+            found[name] = _added[name] = None
+        _last_successes[ti.id] = found
+        context.update(found)
 
 
 def filling_old_parameters(class_method: Any) -> Any:
@@ -63,9 +83,9 @@ def with_execution_date(variables_of: Any) -> Any:
 
 def _old_keys(ti: Any, context: Mapping[str, Any]) -> dict[str, Any]:
     run = queries.with_old_type(context["dag_run"])
-    events: dict[str, list[Any]] = {}
+    events: dict[str, list[Any]] = defaultdict(list)
     for event in run.consumed_asset_events:
-        events.setdefault(event.asset.uri, []).append(event)
+        events[event.asset.uri].append(queries.DatasetEvent.model_construct(**dict(event)))
     keys: dict[str, Any] = {"triggering_dataset_events": events}
     if dialect.is_old():
         keys |= {"conf": conf, "test_mode": False}

@@ -11,6 +11,7 @@ from typing import Any
 
 from airflow.sdk import timezone
 from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import AssetEventDagRunReferenceResult
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from turbofan.bridge import sdk
@@ -131,8 +132,7 @@ class StoredInstance:
     log_url = RuntimeTaskInstance.log_url
 
     def __repr__(self) -> str:
-        index = f" map_index={self.map_index}" if self.map_index >= 0 else ""
-        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id}{index} [{self.state}]>"
+        return _name_of(self)
 
     @property
     def execution_date(self) -> datetime | None:
@@ -149,6 +149,32 @@ class StoredInstance:
         fields: dict[str, Any] = {name: getattr(self, name) for name in names} | {"task": None}
         ti = RuntimeTaskInstance.model_construct(**fields)
         return ti.xcom_pull(*args, **kwargs)
+
+
+class DatasetEvent(AssetEventDagRunReferenceResult):
+    """An entry of `triggering_dataset_events`."""
+
+    @property
+    def dataset(self) -> Any:
+        return self.asset
+
+    @property
+    def uri(self) -> str:
+        return self.asset.uri
+
+
+def naming_instance(text_of: Any) -> Any:
+    """This is in the subject of an e-mail about a failure, where Airflow 3 lists every field."""
+
+    def __str__(self: Any) -> str:
+        return _name_of(self) if dialect.is_old() else str(text_of(self))
+
+    return __str__
+
+
+def _name_of(ti: Any) -> str:
+    index = "" if ti.map_index in (None, -1) else f" map_index={ti.map_index}"
+    return f"<TaskInstance: {ti.dag_id}.{ti.task_id} {ti.run_id}{index} [{ti.state}]>"
 
 
 class InstanceMethods:

@@ -1,4 +1,4 @@
-"""Airflow 2's `KeyError` for a missing Variable, and its default Connections while a file loads."""
+"""Airflow 2's Variables, and its default Connections while a file loads."""
 
 import functools
 from typing import Any
@@ -26,6 +26,31 @@ def raising_key_error(get: Any) -> Any:
             raise
 
     return get_variable
+
+
+def needing_a_default(get: Any) -> Any:
+    """Without a default, Airflow 3's `var.value.get` renders a missing Variable as "NOTSET"."""
+
+    @functools.wraps(get)
+    def get_or_raise(self: Any, key: str, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs or not dialect.is_old():
+            return get(self, key, *args, **kwargs)
+        return self.__getattr__(key)
+
+    return get_or_raise
+
+
+def storing_text(set_variable: Any) -> Any:
+    """Airflow 2 stores `str(value)`, where Airflow 3 refuses a number or a date."""
+
+    @functools.wraps(set_variable)
+    def set_as_text(
+        key: str, value: Any, description: str | None = None, serialize_json: bool = False
+    ) -> None:
+        is_text = not serialize_json and dialect.is_old()
+        set_variable(key, str(value) if is_text else value, description, serialize_json)
+
+    return staticmethod(set_as_text)
 
 
 def updating_only_what_exists(update: Any) -> Any:

@@ -304,11 +304,17 @@ LAST_RELEASES = {
 """The last release of a provider that has a class, a module, or an argument as `Class(name`."""
 
 GONE_ATTRIBUTES = {
-    "dag": "clear create_dagrun get_num_active_runs get_task_instances run set_dag_runs_state",
-    "dag_run": "dag get_dag id refresh_from_db set_state update_state",
+    "dag": (
+        "clear create_dagrun get_is_paused get_num_active_runs get_task_instances run "
+        "set_dag_runs_state"
+    ),
+    "dag_run": (
+        "consumed_dataset_events dag get_dag id is_backfill refresh_from_db set_state update_state"
+    ),
     "task_instance": (
         "clear_xcom_data dag_run error get_previous_execution_date get_previous_start_date job_id "
-        "next_try_number prev_attempted_tries previous_ti refresh_from_db run set_state"
+        "key log_filepath next_try_number prev_attempted_tries previous_start_date_success "
+        "previous_ti queued_dttm refresh_from_db run set_state"
     ),
 }
 """What Airflow 2 had on these objects of a context, and nothing stands in for."""
