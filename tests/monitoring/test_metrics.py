@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -55,6 +56,13 @@ def test_statsd_gets_airflows_names_from_the_scheduler_and_from_tasks(rest, stat
             what=name,
         )
     assert statsd.values["airflow.ti_failures"] == ["1|c", "1|c"]
+
+
+def test_statsd_does_not_keep_tasks_from_sharing_a_parse(rest, watched):
+    logs = watched.home.glob("logs/dag_id=good/run_id=r/**/*.log")
+    openings = [json.loads(log.read_text().splitlines()[0]) for log in logs]
+    assert len(openings) == 3
+    assert not any("cannot be shared" in (each.get("cold_reason") or "") for each in openings)
 
 
 def test_a_run_its_tries_and_their_processes_make_one_trace(rest, otlp):

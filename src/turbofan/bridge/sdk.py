@@ -97,6 +97,7 @@ PATHS = {
     "import_string": f"{_SHARED}.module_loading:import_string",
     "initialize_stats": f"{_SHARED}.observability.metrics.stats:initialize",
     "normalize_stat_name": f"{_SHARED}.observability.metrics.stats:normalize_name_for_stats",
+    "stats_timer": f"{_SHARED}.observability.metrics.stats:timer",
     "override_span_ids": "airflow._shared.observability.traces:override_ids",
     # Time zones
     "is_localized": f"{_SHARED}.timezones.timezone:is_localized",

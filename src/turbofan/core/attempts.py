@@ -137,6 +137,7 @@ def gone(world: World, attempt_id: str, cause: str) -> None:
         return
     if instance.state is TaskState.RUNNING:
         instance.deferral = None
+        world.effects.lost.append(instance)
         _fail(world, instance, Failed(retry=True, cause=cause))
     _forget_attempt(world, instance)
     if instance.state is TaskState.QUEUED:
@@ -213,7 +214,8 @@ def reset(world: World, instance: Instance, cause: str) -> None:
     was_running = instance.state in (TaskState.RUNNING, TaskState.RESTARTING)
     if instance.try_number:
         ended = instance.state if instance.state in FINISHED else TaskState.FAILED
-        _archive_try(world, instance, ended, cause if instance.try_open else instance.cause)
+        why = cause if instance.try_open else instance.cause
+        _archive_try(world, instance, ended, why, is_cleared=True)
     _interrupt(world, instance, cause)
     instance.max_tries = instance.try_number + instance.spec.retries
     instance.try_open = False
@@ -294,7 +296,7 @@ def _fail(world: World, instance: Instance, failure: Failed) -> None:
         return
     instance.end_date = world.now
     instance.try_open = False
-    _archive_try(world, instance, TaskState.FAILED, failure.cause)
+    _archive_try(world, instance, TaskState.FAILED, failure.cause, is_cleared=False)
     world.move(instance, TaskState.UP_FOR_RETRY, failure.cause)
     delay = retry_delay_s(instance) if failure.retry_delay_s is None else failure.retry_delay_s
     world.set_due(instance, after(world.now, delay))
@@ -348,10 +350,14 @@ def _forget_attempt(world: World, instance: Instance) -> None:
     world.to_review[instance.run] = None
 
 
-def _archive_try(world: World, instance: Instance, state: TaskState, cause: str) -> None:
+def _archive_try(
+    world: World, instance: Instance, state: TaskState, cause: str, is_cleared: bool
+) -> None:
     end_date = instance.end_date or world.now
     world.effects.ended_tries.append(
-        EndedTry(instance, instance.try_number, state, cause, instance.start_date, end_date)
+        EndedTry(
+            instance, instance.try_number, state, cause, instance.start_date, end_date, is_cleared
+        )
     )
 
 

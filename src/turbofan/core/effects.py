@@ -57,6 +57,8 @@ class EndedTry:
     cause: str
     start_date: datetime | None
     end_date: datetime | None
+    is_cleared: bool
+    """Otherwise it has just failed, and is retried."""
 
 
 @dataclass(slots=True)
@@ -68,6 +70,8 @@ class Effects:
     finished: list[Instance] = field(default_factory=list)
     queued_runs: list[Run] = field(default_factory=list)
     """New, or cleared after they had finished."""
+    lost: list[Instance] = field(default_factory=list)
+    """Their process ended while they ran, without a report."""
     started_runs: list[Run] = field(default_factory=list)
     finished_runs: list[Run] = field(default_factory=list)
     released_runs: list[Run] = field(default_factory=list)

@@ -29,6 +29,7 @@ from turbofan.bridge.patches import (
     steering,
     stream,
     timeouts,
+    timers,
     triggering,
     values,
 )
@@ -122,6 +123,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     "airflow.sdk.configuration:conf.get": [runner.remembering_settings],
     f"{_EXECUTION}.context:OutletEventAccessor.add_partitions": [partitions.refused],
     "structlog.processors:JSONRenderer.__call__": [log_text.accepting_any_text],
+    PATHS["stats_timer"]: [timers.unnamed_without_back_end],
     # Callbacks, e-mail and listeners
     PATHS["run_task_callbacks"]: [callback_failures.of_task_callbacks],
     PATHS["send_error_email"]: [callback_failures.of_email, mail.through_smtp_settings],

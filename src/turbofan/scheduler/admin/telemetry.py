@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
-from turbofan.core.effects import Effects, EndedTry, LaunchAttempt, Notify
+from turbofan.core.effects import Effects, EndedTry, LaunchAttempt
 from turbofan.core.model import Instance, Run
 from turbofan.core.states import RunState, RunType, TaskState
 from turbofan.protocol.commands import GetPools
@@ -110,17 +110,17 @@ def _time(
 
 def _events(effects: Effects) -> Iterator[Metric]:
     for command in effects.commands:
-        match command:
-            case LaunchAttempt(instance=ti):
-                tags = _task_tags(ti) | {"queue": ti.spec.queue}
-                yield from _time("task.scheduled_duration", ti.scheduled_at, ti.queued_at, tags)
-            # The failures that no process of the task has seen, and so none has counted.
-            case Notify(instance=Instance() as ti, state="failed" | "up_for_retry", is_mark=False):
-                tags = _task_tags(ti)
-                kind = ti.spec.details.get("class_ref", {}).get("class_name", ti.spec.operator)
-                yield Metric("count", "ti_failures", 1, tags)
-                yield Metric("count", "operator_failures", 1, tags | {"operator_name": kind})
-                yield Metric("count", "scheduler.tasks.killed_externally", 1, tags)
+        if isinstance(command, LaunchAttempt):
+            ti = command.instance
+            tags = _task_tags(ti) | {"queue": ti.spec.queue}
+            yield from _time("task.scheduled_duration", ti.scheduled_at, ti.queued_at, tags)
+    # A task's process counts the failures that it sees.
+    for ti in effects.lost:
+        tags = _task_tags(ti)
+        kind = ti.spec.details.get("class_ref", {}).get("class_name", ti.spec.operator)
+        yield Metric("count", "ti_failures", 1, tags)
+        yield Metric("count", "operator_failures", 1, tags | {"operator_name": kind})
+        yield Metric("count", "scheduler.tasks.killed_externally", 1, tags)
     for ti in effects.finished:
         tags = _task_tags(ti) | {"queue": ti.spec.queue}
         yield from _time("task.queued_duration", ti.queued_at, ti.start_date, tags)
@@ -147,7 +147,7 @@ def _task_tags(instance: Instance) -> dict[str, str]:
 
 
 def _spans(effects: Effects) -> Iterator[Span]:
-    retried = [each for each in effects.ended_tries if each.state is TaskState.UP_FOR_RETRY]
+    retried = [each for each in effects.ended_tries if not each.is_cleared]
     tries: list[Instance | EndedTry] = [*retried, *effects.finished]
     for each in tries:
         ti = each.instance if isinstance(each, EndedTry) else each
