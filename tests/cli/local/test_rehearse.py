@@ -62,6 +62,21 @@ def test_tasks_test_runs_one_instance_on_a_runs_xcoms_once_and_leaves_no_run(pro
     assert Commands(product).json("dags", "list-runs", "etl") == before
 
 
+def test_a_task_from_airflow_2_knows_that_it_is_being_tested(product):
+    product.write(
+        "old.py",
+        """
+        from airflow import DAG
+        from airflow.decorators import task
+
+        with DAG("old", schedule_interval=None):
+            task(task_id="write")(lambda **context: print("test_mode is", context["test_mode"]))()
+        """,
+    )
+    result = product.cli("tasks", "test", "old", "write")
+    assert "test_mode is True" in result.stdout, result.stdout + result.stderr
+
+
 def test_render_fills_in_dates_and_xcoms_and_masks_secrets(product, dag_test):
     result = product.cli("tasks", "render", "etl", "publish", "2026-02-03")
     assert "# property: bash_command" in result.stdout, result.stderr

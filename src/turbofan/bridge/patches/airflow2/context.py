@@ -5,6 +5,7 @@ These are ordinary names in Airflow 3, so a DAG's own macro, argument or default
 
 import functools
 import inspect
+import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
@@ -88,7 +89,7 @@ def _old_keys(ti: Any, context: Mapping[str, Any]) -> dict[str, Any]:
         events[event.asset.uri].append(queries.DatasetEvent.model_construct(**dict(event)))
     keys: dict[str, Any] = {"triggering_dataset_events": events}
     if dialect.is_old():
-        keys |= {"conf": conf, "test_mode": False}
+        keys |= {"conf": conf, "test_mode": os.environ.get("AIRFLOW_TEST_MODE") == "True"}
     if (date := context.get("logical_date")) is None:
         return keys
     keys["execution_date"] = date
