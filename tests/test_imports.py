@@ -10,9 +10,8 @@ def imports():
     return grimp.build_graph("turbofan", cache_dir=None)
 
 
-@pytest.mark.parametrize("package", ["turbofan.core", "turbofan.scheduler", "turbofan.store"])
-def test_no_modules_import_each_other_in_a_circle(imports, package):
-    modules = imports.find_descendants(package)
+def test_no_modules_import_each_other_in_a_circle(imports):
+    modules = imports.modules
     graph = {module: imports.find_modules_directly_imported_by(module) for module in modules}
     assert set(TopologicalSorter(graph).static_order()) >= modules
 
