@@ -46,8 +46,9 @@ class _Engine:
         files = tuple(waive(f, trigger.dag_id, waived) if order.waived else f for f in order.files)
         await session.link.call(OfferDags(files))
         tasks = [task for file in files for dag in file.dags for task in dag.tasks]
-        size = max([POOL_SLOTS, *(task.pool_slots for task in tasks)])
-        pools = tuple(PoolSettings(name, size) for name in {task.pool for task in tasks})
+        needs = [need for task in tasks for need in task.all_needs()]
+        size = max([POOL_SLOTS, *(slots for _, slots in needs)])
+        pools = tuple(PoolSettings(name, size) for name in dict(needs))
         await session.link.call(PutPools(pools, if_exists="resize"))
         # As in Airflow, a test takes the place of an earlier run with its date.
         with session.database.read() as connection:

@@ -20,7 +20,7 @@ def report(context):
 
 with DAG("shop", on_success_callback=report):
 
-    @task(retries=1, retry_delay=timedelta(0))
+    @task(retries=1, retry_delay=timedelta(0), executor_config={"turbofan": {"pools": {"api": 2}}})
     def fetch(ti):
         os.environ["LEFT_BY_A_TASK"] = "yes"
         assert ti.try_number == 2
