@@ -104,6 +104,23 @@ def test_a_refusal_in_a_pool_with_a_rate_pauses_and_slows_all_its_users():
     assert waiter.state == "queued"
 
 
+def test_a_short_pause_does_not_bring_the_next_turn_of_a_slow_pool_forward():
+    core = rated(api=0.1)
+    [first], [second] = stream(core, "first", pool="api"), stream(core, "second", pool="api")
+    assert ask(core, first, turns_wanted=1).turns.first_in_s == 0
+    ask(core, first, refusal=Refusal(1, 0))
+    assert ask(core, second, turns_wanted=1).turns.first_in_s == pytest.approx(10)
+
+
+def test_a_pool_that_only_tasks_still_use_comes_back_to_its_rate():
+    core = rated(api=10)
+    [refused] = stream(core, "refused", pool="api")
+    assert ask(core, refused, refusal=Refusal(1, 0)).back_off.rate == 1
+    core.run(task("t", pool="api", length=15), dag_id="tasks")
+    run_clock(core, 7)
+    assert core.engine.world.gate.pool("api").pace.rate == 10
+
+
 def test_shards_share_a_back_off_and_a_new_scheduler_learns_it_from_them():
     core = Core()
     first, second = stream(core, "s", length=2)

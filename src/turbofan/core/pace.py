@@ -140,6 +140,8 @@ class Pace:
             self._task_turns.popleft()
         else:
             self.free_from = max(self.free_from, now - CATCH_UP_S) + 1 / self.rate
+        # A task reports nothing. Were its start not to count, a back-off could last for ever.
+        self._speed_up(1, now)
 
     def keep_for_tasks(self, count: int, now: float) -> None:
         """Streams book ahead, so without this no turn would ever be left for a task."""
@@ -207,7 +209,8 @@ class Pace:
             self.back_off = BackOff(min(1, self.limit / 2), until, pause_s, 1)
         # The streams drop the turns that they hold when they hear of the new pause.
         self._task_turns.clear()
-        self.free_from = self._counted_from = until
+        self._counted_from = until
+        self.free_from = max(until, min(self.free_from, now + 1 / self.limit))
         self._accepted = 0
 
 
