@@ -19,7 +19,7 @@ class Demand(Struct, frozen=True, omit_defaults=True):
     turns_wanted: int = 0
     """Those that it holds included."""
     accepted: int = 0
-    """The items that have succeeded since its last report."""
+    """The items that have ended without a failure since its last report."""
     refusal: Refusal | None = None
     back_off: BackOff | None = None
     """The last that it knows of, perhaps from an earlier try or another scheduler."""

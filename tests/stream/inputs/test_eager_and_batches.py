@@ -62,6 +62,44 @@ def test_after_its_producer_is_retried_it_has_only_that_trys_items_and_repeats_n
 
 
 @scenarios.tasks("""
+    @task(retries=1)
+    def pages():
+        yield from ["broken" if try_number() == 1 else "mended", "bad", "c"]
+        wait_for_note('"c"')
+        assert try_number() == 2
+
+    @task
+    def load(x):
+        note(x)
+        assert x not in ("broken", "bad")
+        return x
+
+    show(load.stream(x=pages(), eager=True, max_failed_items=2))
+""")
+def test_a_failed_item_runs_again_if_the_producers_retry_gives_it_another_value(scene):
+    assert scene.value("show") == ["mended", "c"]
+    assert scene.notes == ["broken", "bad", "c", "mended"]
+
+
+@scenarios.tasks("""
+    @task
+    def pages():
+        yield "a"
+        wait_for_note('"a2"')
+        yield "b"
+
+    @task
+    def load(page, n):
+        note(f"{page}{n}")
+        return f"{page}{n}"
+
+    show(load.stream(page=pages(), n=[1, 2], eager=True))
+""")
+def test_a_cross_product_starts_while_its_first_argument_is_being_made(scene):
+    assert scene.value("show") == ["a1", "a2", "b1", "b2"]
+
+
+@scenarios.tasks("""
     def pages(name):
         yield name
         wait_for_note(json.dumps(name))

@@ -199,6 +199,48 @@ def test_the_stream_takes_over_the_dependencies_of_its_steps_on_other_tasks(scen
 
 
 @scenarios.tasks("""
+    @task
+    def never():
+        raise AirflowSkipException
+
+    @task_group
+    def each(n):
+        first = same(n)
+        last = double.override(trigger_rule="none_failed")(first)
+        optional >> [last, task(lambda n: note(n), task_id="extra")(first)]
+        return last
+
+    optional = never()
+    show(each.stream(n=[1, 2]))
+    never() >> each.override(group_id="unwanted").stream(n=[1, 2])
+""")
+def test_a_skipped_task_outside_skips_only_the_steps_that_need_it(scene):
+    assert scene.value("show") == [2, 4]
+    assert scene.notes == []
+    assert scene.task("unwanted")["state"] == "skipped"
+
+
+@scenarios.tasks("""
+    @task
+    def create_table(ti):
+        states = lambda: ti.get_task_states(ti.dag_id, task_ids=[name], run_ids=[ti.run_id])
+        name = ti.task_id.replace("create_table", "each")
+        until(lambda: states()[ti.run_id][name] in ("up_for_reschedule", "success"))
+        note("created")
+
+    @task_group
+    def each(n):
+        quick >> (first := same.override(trigger_rule="one_success")(n))
+        table >> task(lambda n: note(n), task_id="load")(first)
+
+    quick, table = given(0), create_table()
+    each.stream(n=[1])
+""")
+def test_a_later_step_waits_for_its_task_outside_though_the_first_need_not(scene):
+    assert scene.notes == ["created", 1]
+
+
+@scenarios.tasks("""
     inner = task_group(group_id="inner")(lambda n, k: double(same(n)))
 
     @task_group

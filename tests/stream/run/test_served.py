@@ -200,6 +200,19 @@ with DAG("chain"):
     show.override(task_id="moved")(loader("indirect").stream(x=flatten(fetched)))
     fetched >> loader("unrelated").stream(x=[0])
 
+with DAG("followed"):
+    @task
+    def source():
+        yield from ("same", try_number())
+
+    @task
+    def work(x):
+        note("start", x)
+        until(lambda: is_set("go"))
+        return x
+
+    show(work.stream(x=source(), eager=True, concurrency=2))
+
 with DAG("stuck"):
     @task(max_active_tis_per_dagrun=1)
     def work(x):
@@ -285,8 +298,8 @@ class Run:
     def failed_items(self):
         return self.stream(path="/failedItems")["failed_items"]
 
-    def clear(self, only_failed):
-        body = {"dag_run_id": self.id, "only_failed": only_failed, "dry_run": False}
+    def clear(self, only_failed, **more):
+        body = {"dag_run_id": self.id, "only_failed": only_failed, "dry_run": False, **more}
         replay.call(self.api, "POST", f"/dags/{self.dag_id}/clearTaskInstances", body)
 
     def keys(self, table):
@@ -379,6 +392,18 @@ def test_retried_items_go_downstream_one_by_one(start):
     assert sorted(run.notes()[before:]) == sorted(
         [*again, ["batched", [3, 2050]], ["unrelated", 0]]
     )
+
+
+def test_an_eager_stream_follows_a_producer_that_is_cleared_after_its_success(start):
+    run = start("followed")
+    source = f"{run.path}/taskInstances/source"
+    wait_for(lambda: replay.call(run.api, "GET", source)["state"] == "success")
+    wait_for(lambda: len(run.notes()) == 2 and run.stream()["total"] == 2)
+    run.clear(only_failed=False, task_ids=["source"])
+    run.set("go")
+    tasks = run.tasks()
+    assert (tasks["show"]["return_value"], tasks["work"]["try_number"]) == (["same", 2], 1)
+    assert run.notes("start")[2:] == [[2]]
 
 
 def test_progress_counts_shards_that_have_not_started_and_shows_a_stall(start):

@@ -72,6 +72,11 @@ class StreamOperator(BaseOperator):
     def eager_input(self) -> str | None:
         return producers.followed(self.source).task_id if self.stream_options.eager else None
 
+    @property
+    def rule_to_start(self) -> str:
+        rule = self.trigger_rule
+        return self.body.rule_to_start(rule) if isinstance(self.body, Pipeline) else rule
+
     def add_up_steps(self) -> None:
         """A cluster policy may have changed their retries."""
         if isinstance(self.body, Pipeline):

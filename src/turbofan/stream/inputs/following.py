@@ -4,7 +4,8 @@ The reader asks the scheduler how far the producer's results are stored, and wai
 follows one process of the producer. When that is gone without a success, the stream gives up its
 own process and everything that it holds, so it never stands in the way of the producer's retry.
 The scheduler starts it again once the producer runs. It then reads from the first item, and runs
-those whose arguments differ from the ones that it has finished.
+those whose arguments differ from the ones that it has finished. Items may run long after the last
+was read, so the stream goes on checking the producer until its own end.
 """
 
 import time
@@ -23,7 +24,7 @@ from turbofan.core.states import FINISHED, TaskState
 from turbofan.protocol.streams import Producer
 from turbofan.stream.storage import heads
 from turbofan.stream.storage.blocks import BLOCK_ITEMS
-from turbofan.stream.storage.chunks import Unreadable, reading
+from turbofan.stream.storage.chunks import reading
 from turbofan.stream.storage.heads import Head
 from turbofan.stream.storage.results import ResultsAsInput, ResultsPage
 
@@ -52,7 +53,8 @@ class Follower:
         self.whole: Sequence[Any] | None = None
         self._task_id = task_id
         self._open_whole = open_whole
-        self._attempts: list[tuple[int, int]] | None = None
+        self.attempts: tuple[tuple[int, int], ...] = ()
+        """The processes that it follows, one for each instance of the producer."""
         self._heads: list[Head] = []
         self._paged: list[Head] = []
         """Those that the page was read with."""
@@ -70,17 +72,13 @@ class Follower:
         return len(self.whole)
 
     def __getitem__(self, index: int) -> Any:
-        try:
-            while self.whole is None and index >= self._before + self._known:
-                # An error here is no item's. Each further index would fail with it, for ever.
-                with reading(f"the results of task {self._task_id!r}"):
-                    self._advance()
-            if self.whole is None:
-                assert self._page and index >= self._before
-                return self._page.result(index - self._before)
-        except Unreadable:
-            self._check()  # a new try of the producer deletes what the last one stored
-            raise
+        while self.whole is None and index >= self._before + self._known:
+            # An error here is no item's. Each further index would fail with it, for ever.
+            with reading(f"the results of task {self._task_id!r}"):
+                self._advance()
+        if self.whole is None:
+            assert self._page and index >= self._before
+            return self._page.result(index - self._before)
         if index >= len(self.whole):
             raise EndOfInput(len(self.whole))
         return self.whole[index]
@@ -103,31 +101,32 @@ class Follower:
             self._is_full = settled >= (self._block + 1) * BLOCK_ITEMS * shards
 
     def _look(self) -> None:
-        producers = self._check()
+        producers = self.check()
         # There are none in a run of the stream alone, as `turbofan tasks test` makes.
         if all(each.state is TaskState.SUCCESS for each in producers):
             try:
                 whole = self._open_whole()
             except (AirflowFailException, AirflowSkipException) as error:
-                self._check()
+                self.check()
                 raise Interrupted(error) from None
-            self._check()  # or it could have been cleared while its results were fetched
+            self.check()  # or it could have been cleared while its results were fetched
             self.whole = whole
         elif all(each.head for each in producers):
             self._heads = [Head.decode(each.head) for each in producers if each.head]
 
-    def _check(self) -> Sequence[Producer]:
+    def check(self) -> Sequence[Producer]:
+        """Raises `Interrupted` if what has been read is not the producer's result any more."""
         with reading(f"the state of task {self._task_id!r}"):
             producers = heads.producers(self._task_id)
         states = {each.state for each in producers}
-        attempts = [each.attempt for each in producers]
-        self._attempts = self._attempts or attempts
+        attempts = tuple(each.attempt for each in producers)
+        self.attempts = self.attempts or attempts
         who = f"Task {self._task_id!r}, which gives the input,"
         if states & {TaskState.FAILED, TaskState.UPSTREAM_FAILED}:
             raise Interrupted(AirflowFailException(f"{who} has failed. Finished items are kept."))
         if states <= FINISHED and TaskState.SKIPPED in states:
             raise Interrupted(AirflowSkipException(f"{who} was skipped."))
-        if attempts != self._attempts or states - FINISHED - {TaskState.RUNNING}:
+        if attempts != self.attempts or states - FINISHED - {TaskState.RUNNING}:
             log.info(f"{who} has stopped or started again. The stream goes on when it runs.")
             raise Interrupted(AirflowRescheduleException(datetime.now(UTC)))
         return producers

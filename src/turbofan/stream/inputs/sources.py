@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -95,7 +95,7 @@ class Reader:
                 return values if len(as_input) == len(values) else as_input
             return values
 
-        if self.eager_input and not self.follower:  # it is the first to be opened
+        if self.eager_input and self.follower is None:  # it is the first to be opened
             self.follower = Follower(self.eager_input, whole)
             return self.follower if self.is_growing else self.follower.whole
         return whole()
@@ -209,22 +209,22 @@ def _sources(sequence: Any) -> Any:
     return list(sequence) if isinstance(sequence, _MappedResults) else sequence
 
 
-def wait_for_producers(source: Source, ti: Any) -> None:
-    """Some trigger rules start a task while others still make its input. `expand()` waits."""
+def wait_for_tasks(tasks: Iterable[Any], ti: Any) -> None:
+    """Some trigger rules start a stream while tasks that it needs still run. `expand()` waits."""
     if ti.task.trigger_rule not in _EARLY_RULES:
         return
-    for producer, _ in XComArg.iter_xcom_references(source.values):
-        group = producer.get_closest_mapped_task_group()
+    for task in tasks:
+        group = task.get_closest_mapped_task_group()
         is_beside = group is not None and group is ti.task.get_closest_mapped_task_group()
         count = functools.partial(
             ti.get_ti_count,
             ti.dag_id,
             map_index=ti.map_index if is_beside else None,
-            task_ids=[producer.task_id],
+            task_ids=[task.task_id],
             run_ids=[ti.run_id],
         )
         if count(states=_ENDED) < max(count(), 1):
-            log.info(f"Waiting for task {producer.task_id!r}, which gives the input")
+            log.info(f"Waiting for task {task.task_id!r} to end")
             raise AirflowRescheduleException(datetime.now(UTC) + _pause(ti))
 
 

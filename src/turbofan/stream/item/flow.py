@@ -7,7 +7,7 @@ keeps what the other steps gave, so that the next try goes on from there.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -67,19 +67,16 @@ class Flow:
 
 class PipelineFlow(Flow):
     def __init__(
-        self, pipeline: Pipeline, outside: Mapping[str, int], fixed_digest: bytes, ti: Any
+        self, pipeline: Pipeline, outside: Sequence[int], fixed_digest: bytes, ti: Any
     ) -> None:
-        """`outside` has the states of the tasks before the pipeline, as masks."""
+        """`outside` has, for each step, a mask of the states of the tasks outside before it."""
         self._pipeline = pipeline
         self._steps = steps = pipeline.steps
         self._numbers = pipeline.numbers
         self._stamp = [fixed_digest.hex(), ti.max_tries]
         self._try_number = ti.try_number
         self._retries = [step.operator.retries or 0 for step in steps]
-        self._outside = [0] * len(steps)
-        for number, step in enumerate(steps):
-            for task_id in step.outside_parents:
-                self._outside[number] |= outside[task_id]
+        self._outside = outside
         self.roots = [number for number, step in enumerate(steps) if not step.parents]
         parents = {parent for step in steps for parent in step.parents}
         last = {n for n, step in enumerate(steps) if n not in parents or step.has_outside_children}

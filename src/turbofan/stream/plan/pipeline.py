@@ -66,6 +66,25 @@ class Pipeline:
         step, key = self.outputs.get("return_value", (0, ""))
         return key == "return_value" and self.steps[step].operator.multiple_outputs
 
+    @property
+    def parents_to_await(self) -> list[str]:
+        """The tasks outside that a step needs, beyond what the rule of the first steps covers."""
+        later = {name for step in self.steps if step.parents for name in step.outside_parents}
+        return sorted(later | self._parents_of_some)
+
+    def rule_to_start(self, rule: str) -> str:
+        """A task that is skipped must skip only the steps after it, so they judge that."""
+        firsts = {step.operator.trigger_rule for step in self.steps if not step.parents}
+        is_uneven = self._parents_of_some or len(firsts) > 1
+        return "none_failed" if rule == "all_success" and is_uneven else rule
+
+    @property
+    def _parents_of_some(self) -> set[str]:
+        """The tasks outside that come before a step, but not before all the first steps."""
+        firsts = [set(step.outside_parents) for step in self.steps if not step.parents]
+        before_any = {name for step in self.steps for name in step.outside_parents}
+        return before_any - set.intersection(*firsts)
+
     def check_not_fixed(self, arguments: Mapping[str, Any]) -> None:
         for name in arguments:
             if name in self.fixed_names:

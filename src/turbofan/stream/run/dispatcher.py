@@ -19,7 +19,7 @@ from turbofan.stream.item.item import Ending, Item, StepCall
 from turbofan.stream.run.backlog import Backlog
 from turbofan.stream.run.loop import Loop
 from turbofan.stream.run.queues import StepQueue
-from turbofan.stream.storage.blocks import SUCCEEDED, UNDER_WAY
+from turbofan.stream.storage.blocks import FAILURES, UNDER_WAY
 from turbofan.stream.storage.ledger import Outcome
 
 READ_AHEAD_ITEMS = 1024
@@ -286,7 +286,7 @@ class ItemDispatcher:
         self._running.remove(call)
         if call.given_up_at is None and ending:
             del call.routine, call.variables  # they refer back to it, and would keep it alive
-            queue.accepted += ending[0] is SUCCEEDED
+            queue.accepted += ending[0] not in FAILURES
             self._move(call.item, self._flow.end(call.item, call.step, ending))
             if self._room:
                 self._let_in()

@@ -6,6 +6,7 @@ from contextvars import copy_context
 from datetime import timedelta
 from typing import Any
 
+from airflow.sdk.exceptions import AirflowSkipException
 from structlog.contextvars import bind_contextvars
 
 from turbofan.core import rules
@@ -38,10 +39,10 @@ class Steps:
         body, ti = plan.body, context["ti"]
         makers: dict[str, Maker]
         if isinstance(body, Pipeline):
+            outside = _outside_states(plan, body, ti)
             makers = {step.name: FromStep(body, step, context) for step in body.steps}
             parts = [maker.scope.fixed_digest for maker in makers.values()]
             self.fixed_digest = digest(b"".join(parts) + repr(body.outputs).encode())
-            outside = _outside_states(plan, body, ti)
             self.flow: Flow = PipelineFlow(body, outside, self.fixed_digest, ti)
         else:
             makers = {"": FromRecipe(plan, body, context, inputs.verbatim, header.digest_version)}
@@ -106,15 +107,34 @@ def steps_in_dag(plan: StreamPlan) -> Iterator[None]:
         dag.task_dict = tasks
 
 
-def _outside_states(plan: StreamPlan, pipeline: Pipeline, ti: Any) -> dict[str, int]:
-    """Of the tasks before the steps, as masks. One that is still running counts as a success."""
-    masks = {task_id: 0 for step in pipeline.steps for task_id in step.outside_parents}
-    if plan.task.trigger_rule != "all_success":
-        for task_id in masks:
-            group = ti.task.dag.task_dict[task_id].get_closest_mapped_task_group()
-            is_beside = group is not None and group is ti.task.get_closest_mapped_task_group()
-            index = ti.map_index if is_beside else None
-            states = ti.get_task_states(ti.dag_id, index, [task_id], run_ids=[ti.run_id])
-            for state in states.get(ti.run_id, {}).values():
-                masks[task_id] |= rules.BIT[TaskState(state or "none")] & ~rules.PENDING
-    return {task_id: mask or rules.SUCCESS for task_id, mask in masks.items()}
+def _outside_states(plan: StreamPlan, pipeline: Pipeline, ti: Any) -> list[int]:
+    """For each step, a mask of the states of the tasks outside that come before it."""
+    is_certain = pipeline.rule_to_start(plan.task.trigger_rule) == "all_success"
+    masks = {
+        task_id: rules.SUCCESS if is_certain else _states_of(task_id, ti)
+        for task_id in plan.task.upstream_task_ids
+    }
+    before_the_whole = set(masks).difference(*(step.outside_parents for step in pipeline.steps))
+    seen = [0] * len(pipeline.steps)
+    for number, step in enumerate(pipeline.steps):
+        for task_id in (*step.outside_parents, *(() if step.parents else before_the_whole)):
+            seen[number] |= masks[task_id]
+    if all(
+        step.operator.trigger_rule == "all_success" and mask & rules.SKIPPED
+        for step, mask in zip(pipeline.steps, seen, strict=True)
+        if not step.parents
+    ):
+        raise AirflowSkipException("A task before the first steps was skipped.")
+    return seen
+
+
+def _states_of(task_id: str, ti: Any) -> int:
+    """A task that is still running counts as a success."""
+    group = ti.task.dag.task_dict[task_id].get_closest_mapped_task_group()
+    is_beside = group is not None and group is ti.task.get_closest_mapped_task_group()
+    index = ti.map_index if is_beside else None
+    states = ti.get_task_states(ti.dag_id, index, [task_id], run_ids=[ti.run_id])
+    mask = 0
+    for state in states.get(ti.run_id, {}).values():
+        mask |= rules.BIT[TaskState(state or "none")] & ~rules.PENDING
+    return mask or rules.SUCCESS

@@ -8,6 +8,9 @@ BLOCK_ITEMS = 2048
 DIGEST_BYTES = 8
 NO_CHUNK = -1
 
+Followed = tuple[tuple[int, int], ...]
+"""Names the processes from which an eager stream has its input. Other streams have none."""
+
 
 class State(IntEnum):
     PENDING = 0
@@ -94,6 +97,7 @@ class Block(Struct):
     """Of the arguments that all items share."""
     try_number: int
     max_tries: int
+    followed: Followed = ()
     next_chunk: int = 0
     index_chunk: int = NO_CHUNK
     """The chunk that holds a copy of `index`, once no item is pending, if it has entries."""
@@ -105,6 +109,8 @@ class Block(Struct):
     is_from_this_try: bool = False
     """Set on loading. Then a failure stands whatever the item's arguments are by now, or one
     that hangs and whose arguments differ at each parse could restart the stream for ever."""
+    of_earlier_input: set[int] = set()
+    """The offsets of the failures that are excepted from that, as the producer has run since."""
 
     @property
     def has_entries(self) -> bool:
@@ -118,6 +124,7 @@ class Block(Struct):
         _put(self.digests, offset, digest)
         states = self.index.states
         if state is not SUCCEEDED:
+            self.of_earlier_input.discard(offset)
             if state in _MISSING or states[offset] in _MISSING:
                 self.once_missing.add(offset)
             if state is State.SKIPPED and offset in self.once_missing:
@@ -133,7 +140,9 @@ class Block(Struct):
             self.index = Index(states, (self.index.chunks + [NO_CHUNK] * size)[:size])
             self.index_chunk = NO_CHUNK
 
-    def carry_over(self, size: int, fixed_digest: bytes, try_number: int, max_tries: int) -> None:
+    def carry_over(
+        self, size: int, fixed_digest: bytes, try_number: int, max_tries: int, followed: Followed
+    ) -> None:
         """Decide which of an earlier process's outcomes still stand."""
         changes: dict[State, State] = {}
         arguments_changed = fixed_digest != self.fixed_digest
@@ -151,6 +160,9 @@ class Block(Struct):
         if (states := self.index.states.translate(table)) != self.index.states:
             self.index.states, self.index_chunk = states, NO_CHUNK
         self.resize(size)
+        if followed != self.followed:
+            self.followed = followed
+            self.of_earlier_input = {at for at, state in enumerate(states) if state in FAILURES}
         self.fixed_digest, self.try_number, self.max_tries = fixed_digest, try_number, max_tries
 
     def stands(self, offset: int, digest: bytes) -> bool:
@@ -158,7 +170,9 @@ class Block(Struct):
         state = self.index.states[offset]
         if state in _DUE:
             return False
-        return (self.is_from_this_try and state in FAILURES) or self.digest_at(offset) == digest
+        if self.is_from_this_try and state in FAILURES and offset not in self.of_earlier_input:
+            return True
+        return self.digest_at(offset) == digest
 
 
 _DUE = (State.PENDING, State.FAILED_EARLIER, State.UNDER_WAY)

@@ -21,6 +21,7 @@ from turbofan.stream.storage.blocks import (
     UNKNOWN_TOTAL,
     VACANT,
     Block,
+    Followed,
     Index,
     Share,
     State,
@@ -96,7 +97,13 @@ class Ledger:
     """The feeder opens blocks, and the committer alone changes them."""
 
     def __init__(
-        self, ti: Any, share: Share, fixed_digest: bytes, header: Header, steps: int
+        self,
+        ti: Any,
+        share: Share,
+        fixed_digest: bytes,
+        header: Header,
+        steps: int,
+        followed: Followed,
     ) -> None:
         """`steps` is 0 for a stream of one task, whose items' states say all."""
         self.share = share
@@ -114,6 +121,7 @@ class Ledger:
             self.moved = MovedItems(self.checkpoints, old, blocks, fixed_digest, steps)
         self._ti = ti
         self._fixed_digest = fixed_digest
+        self._followed = followed
         self._is_followed = is_followed(ti.task)
         self._earlier_blocks = header.blocks
         self._stored_header = header
@@ -221,7 +229,7 @@ class Ledger:
 
     def _load(self, number: int, share: Share) -> Block:
         size = len(share.indexes_of(number))
-        now = (self._fixed_digest, self._ti.try_number, self._ti.max_tries)
+        now = (self._fixed_digest, self._ti.try_number, self._ti.max_tries, self._followed)
         if number < self._earlier_blocks and (
             block := self.checkpoints.read(self.chunks.generation, number)
         ):

@@ -53,7 +53,7 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
         yield TaskSpec(
             task_id=task_id,
             upstream=tuple(sorted(task.upstream_task_ids)),
-            trigger_rule=plain(task.trigger_rule),
+            trigger_rule=plain(task.rule_to_start if stream else task.trigger_rule),
             pool=pool,
             pool_slots=1 if steps else instance.pool_slots,
             further_pools={} if steps else _further_pools(task, pool),
