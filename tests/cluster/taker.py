@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from turbofan.executors.broker import Broker
-from turbofan.executors.consumer import Consumer
+from turbofan.executors.consumer import CeleryConsumer
 from turbofan.settings import Settings
 
 
@@ -21,7 +21,7 @@ async def main(folder, queues, concurrency):
         while not any((folder / name).exists() for name in (start.attempt, "all")):
             await asyncio.sleep(0.02)
 
-    consumer = Consumer(Broker(Settings.load()), queues, concurrency, hold)
+    consumer = CeleryConsumer(Broker(Settings.load()), queues, concurrency, hold)
     running = asyncio.create_task(consumer.run())
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
     await asyncio.wait([running])

@@ -55,7 +55,7 @@ class _Controller(WorkController):  # type: ignore[misc]
         super().stop(in_sighandler, exitcode)
 
 
-class Consumer:
+class CeleryConsumer:
     """One for a process, since Celery keeps its state in modules."""
 
     def __init__(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from turbofan.errors import Invalid
 from turbofan.executors.broker import Broker
-from turbofan.executors.consumer import Consumer
+from turbofan.executors.consumer import CeleryConsumer
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol.link import Link
 from turbofan.protocol.remote import TOKEN_SETTING, Servers, worker_token
@@ -72,7 +72,7 @@ async def work(
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         await worker.stop("its worker stopped")
 
-    consumer = Consumer(broker, queues, concurrency, start)
+    consumer = CeleryConsumer(broker, queues, concurrency, start)
     zygote = Zygote(settings)
     try:
         worker = Worker(settings, info, link, zygote)

@@ -15,13 +15,13 @@ OF_A_WORKER = ("TriggererJob", "DagProcessorJob")
 
 
 @dataclass(frozen=True)
-class Job:
+class JobStatus:
     job_type: str
     process: ProcessId
     latest_heartbeat: datetime
 
 
-def alive(backend: Backend) -> list[Job]:
+def alive(backend: Backend) -> list[JobStatus]:
     """Asks no other process, so that it answers at once when the scheduler hangs."""
     with backend.read() as connection:
         held = lease.read(connection)
@@ -32,5 +32,5 @@ def alive(backend: Backend) -> list[Job]:
     if (clock.now() - beat).total_seconds() >= lease.TTL_S:
         return []
     servers = [w.process for w in workers if w.kind == "server" and not w.process.is_known_dead()]
-    others = [Job(kind, process, beat) for process in servers for kind in OF_A_WORKER]
-    return [Job(SCHEDULER, holder.process, beat), *others]
+    others = [JobStatus(kind, process, beat) for process in servers for kind in OF_A_WORKER]
+    return [JobStatus(SCHEDULER, holder.process, beat), *others]

@@ -50,7 +50,7 @@ _PAUSED_FOR = {
 }
 
 
-class Span(NamedTuple):
+class TimelineSpan(NamedTuple):
     start: datetime
     end: datetime
     phase: Phase
@@ -66,8 +66,8 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    spans: Mapping[str, list[Span]]
-    critical_path: dict[str, list[Span]]
+    spans: Mapping[str, list[TimelineSpan]]
+    critical_path: dict[str, list[TimelineSpan]]
     """Its tasks in order, each with the part of the run for which it was the one to wait for."""
 
     def seconds_in(self, task_id: str, phase: Phase) -> float:
@@ -103,7 +103,7 @@ def of_run(
         of_instance[row.task_id, row.map_index].append(named)
         if end := row.end_date if row.state in FINISHED else row.scheduled_at and now:
             ends[row.task_id] = max(end, ends.get(row.task_id, end))
-    spans: dict[str, list[Span]] = defaultdict(list)
+    spans: dict[str, list[TimelineSpan]] = defaultdict(list)
     for (task_id, _), tries in of_instance.items():
         spans[task_id] += (span for span in _of_instance(tries, now) if span.end > span.start)
     for task_id, width in widths.items():
@@ -112,7 +112,7 @@ def of_run(
     return Timeline(spans, _critical_path(run, tasks, spans, ends))
 
 
-def _of_instance(tries: list[TryTimes], now: datetime) -> Iterator[Span]:
+def _of_instance(tries: list[TryTimes], now: datetime) -> Iterator[TimelineSpan]:
     yield from _of_try(tries[0], now)
     for earlier, later in pairwise(tries):
         ended = earlier.end_date or now
@@ -124,18 +124,18 @@ def _of_instance(tries: list[TryTimes], now: datetime) -> Iterator[Span]:
         if later.max_tries == earlier.max_tries:
             ready = (later.pauses[0] if later.pauses else later).scheduled_at
             until = ready or (ended if later.state in FINISHED else now)
-            yield Span(ended, until, "waiting", "a retry")
+            yield TimelineSpan(ended, until, "waiting", "a retry")
         yield from _of_try(later, now)
 
 
-def _of_try(each: TryTimes, now: datetime) -> Iterator[Span]:
+def _of_try(each: TryTimes, now: datetime) -> Iterator[TimelineSpan]:
     end = each.end_date if each.state in FINISHED else now
     if end:
         marks = [(min(at, end), phase, awaited) for at, phase, awaited in _marks(each)]
         for (start, phase, awaited), stop in zip(
             marks, [*(at for at, _, _ in marks[1:]), end], strict=False
         ):
-            yield Span(start, stop, phase, awaited, each.state)
+            yield TimelineSpan(start, stop, phase, awaited, each.state)
 
 
 def _marks(each: TryTimes) -> Iterator[tuple[datetime, Phase, str]]:
@@ -169,11 +169,11 @@ def _startup(each: TryTimes) -> timedelta:
     return timedelta(milliseconds=took.bundle_prepare_ms + took.dag_file_parse_ms + took.spawn_ms)
 
 
-def _flattened(spans: list[Span]) -> list[Span]:
+def _flattened(spans: list[TimelineSpan]) -> list[TimelineSpan]:
     """At each moment the busiest of them, and a failure before a success."""
     coming = sorted(spans, reverse=True)
-    begun: list[tuple[int, bool, Span]] = []
-    flat: list[Span] = []
+    begun: list[tuple[int, bool, TimelineSpan]] = []
+    flat: list[TimelineSpan] = []
     for start, end in pairwise(sorted({at for span in spans for at in span[:2]})):
         while coming and coming[-1].start <= start:
             span = coming.pop()
@@ -183,16 +183,16 @@ def _flattened(spans: list[Span]) -> list[Span]:
         if begun:
             kind = begun[0][2][2:]
             goes_on = flat and flat[-1].end == start and flat[-1][2:] == kind
-            flat.append(Span(flat.pop().start if goes_on else start, end, *kind))
+            flat.append(TimelineSpan(flat.pop().start if goes_on else start, end, *kind))
     return flat
 
 
 def _critical_path(
     run: RunRecord,
     tasks: Mapping[str, TaskSpec],
-    spans: Mapping[str, list[Span]],
+    spans: Mapping[str, list[TimelineSpan]],
     ends: Mapping[str, datetime],
-) -> dict[str, list[Span]]:
+) -> dict[str, list[TimelineSpan]]:
     since = run.queued_at or run.start_date
     if since is None:
         return {}
@@ -210,7 +210,7 @@ def _critical_path(
             by = next((span.start for span in spans[task_id] if span.start >= since), by)
         task_id = last_of(task.upstream, by)
 
-    steps: dict[str, list[Span]] = {}
+    steps: dict[str, list[TimelineSpan]] = {}
     start = since
     for task_id in reversed(path):
         steps[task_id] = list(_covering(run, tasks[task_id], spans[task_id], start, ends[task_id]))
@@ -219,16 +219,16 @@ def _critical_path(
 
 
 def _covering(
-    run: RunRecord, task: TaskSpec, spans: list[Span], start: datetime, end: datetime
-) -> Iterator[Span]:
+    run: RunRecord, task: TaskSpec, spans: list[TimelineSpan], start: datetime, end: datetime
+) -> Iterator[TimelineSpan]:
     """A task's spans between two times, and what it waited for where it has none."""
-    for span in [*(span for span in spans if span.end > start), Span(end, end, "waiting")]:
+    for span in [*(span for span in spans if span.end > start), TimelineSpan(end, end, "waiting")]:
         if run.start_date and start < (admitted := min(run.start_date, span.start)):
-            yield Span(start, admitted, "waiting", "the run to start")
+            yield TimelineSpan(start, admitted, "waiting", "the run to start")
             start = admitted
         if start < span.start:
             awaited = "the previous run" if task.depends_on_past else "its turn"
-            yield Span(start, span.start, "waiting", awaited)
+            yield TimelineSpan(start, span.start, "waiting", awaited)
         if (start := max(start, span.start)) < span.end:
             yield span._replace(start=start)
             start = span.end

@@ -42,7 +42,7 @@ class Fork(Control):
     descriptors: int
 
 
-class Deadline(Control):
+class KillAt(Control):
     """Kill every child at this monotonic time, unless a later one arrives first."""
 
     at: float
@@ -221,7 +221,7 @@ class Idle(Control):
 
 Message = (
     Fork
-    | Deadline
+    | KillAt
     | Ping
     | Preload
     | ParseFile

@@ -31,7 +31,7 @@ class Traced(Struct, frozen=True, array_like=True):
     try_number: int = 0
 
 
-class Span(Struct, frozen=True, array_like=True):
+class TraceSpan(Struct, frozen=True, array_like=True):
     of: Traced
     start: datetime
     end: datetime
@@ -41,4 +41,4 @@ class Span(Struct, frozen=True, array_like=True):
 
 class Measurements(Order):
     metrics: list[Metric]
-    spans: list[Span]
+    spans: list[TraceSpan]

@@ -10,35 +10,35 @@ LOG_FIELD = "trigger_id"
 """Holds a trigger's number in every event that it logs."""
 
 
-class Message(Struct, frozen=True, tag=True):
+class TriggerMessage(Struct, frozen=True, tag=True):
     number: int
     """The trigger's `trigger_id`, which Airflow's triggers know as an integer."""
 
 
-class BeginTrigger(Message, frozen=True):
+class BeginTrigger(TriggerMessage, frozen=True):
     order: StartTrigger
     root: str | None
     """The bundle's folder, if the trigger needs modules from it."""
 
 
-class Cancel(Message, frozen=True):
+class Cancel(TriggerMessage, frozen=True):
     kill: bool
     """Call the trigger's `on_kill`."""
 
 
-class Ended(Message, frozen=True):
+class Ended(TriggerMessage, frozen=True):
     outcome: TriggerOutcome
 
 
-class Done(Message, frozen=True):
+class Done(TriggerMessage, frozen=True):
     """Its clean-up is over too."""
 
 
-class Outdated(Message, frozen=True):
+class Outdated(TriggerMessage, frozen=True):
     """Not started: a module of the bundle has changed since this process imported it."""
 
 
-class Blocking(Message, frozen=True):
+class Blocking(TriggerMessage, frozen=True):
     """The trigger has kept the event loop to itself for this long, and still does."""
 
     seconds: float

@@ -25,7 +25,7 @@ from turbofan.store.database import Database
 from turbofan.store.tasks import remote_logs
 from turbofan.store.tasks.log_store import log_store
 from turbofan.store.tasks.logs import log_file
-from turbofan.store.tasks.remote_logs import EndedTry, Place
+from turbofan.store.tasks.remote_logs import LogLocation, TryWithLog
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Uploader:
             self._template = jinja2.Template(
                 self._pattern or DEFAULT_TEMPLATE, undefined=jinja2.StrictUndefined
             )
-            self._path(EndedTry(0, "task", -1, 1, "dag", "run", clock.now(), 0))
+            self._path(TryWithLog(0, "task", -1, 1, "dag", "run", clock.now(), 0))
         except (jinja2.TemplateError, KeyError) as error:
             raise Invalid(f"[logging] log_filename_template cannot be used: {error}") from None
         threading.Thread(target=self._keep_uploading, name="remote logs", daemon=True).start()
@@ -73,7 +73,7 @@ class Uploader:
 
     def _upload_due(self) -> bool:
         """False if the pass ended at a failure. The next one leaves that log for the last."""
-        postponed: list[EndedTry] = []
+        postponed: list[TryWithLog] = []
         ended = None
         try:
             for ended in self._due():
@@ -92,7 +92,7 @@ class Uploader:
         self._failed.clear()
         return True
 
-    def _due(self) -> Iterator[EndedTry]:
+    def _due(self) -> Iterator[TryWithLog]:
         with self._database.read() as connection:
             still_up_to, self._seen_chunk = self._seen_chunk, remote_logs.newest_chunk(connection)
         run_pks = [0]
@@ -102,7 +102,7 @@ class Uploader:
                 page = remote_logs.ended_tries(connection, run_pks, still_up_to)
             yield from page
 
-    def _upload(self, ended: EndedTry) -> None:
+    def _upload(self, ended: TryWithLog) -> None:
         within_run = (ended.task_id, ended.map_index, ended.try_number)
         with self._database.read() as connection:
             before = remote_logs.find(connection, ended.run, *within_run)
@@ -117,9 +117,9 @@ class Uploader:
             sent_before = before.size if before else 0
             start = log_store(self._database).upload(path, Path(masked.name), sent_before)
         with self._database.write() as connection:
-            remote_logs.record(connection, ended, Place(path, start, size, digest))
+            remote_logs.record(connection, ended, LogLocation(path, start, size, digest))
 
-    def _path(self, ended: EndedTry) -> str:
+    def _path(self, ended: TryWithLog) -> str:
         if self._pattern and "{{" not in self._pattern:
             date = ended.logical_date and ended.logical_date.isoformat()
             path = self._pattern.format(**asdict(ended) | {"logical_date": date})

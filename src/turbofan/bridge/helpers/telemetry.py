@@ -13,7 +13,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from turbofan.bridge import sdk, traces
-from turbofan.protocol.telemetry import Measurements, Metric, Span
+from turbofan.protocol.telemetry import Measurements, Metric, TraceSpan
 
 _decode = msgspec.msgpack.Decoder(list[Measurements]).decode
 
@@ -48,7 +48,7 @@ def _record(metric: Metric) -> None:
             stats.timing(metric.name, timedelta(seconds=metric.value), tags=tags)
 
 
-def _export(span: Span) -> None:
+def _export(span: TraceSpan) -> None:
     of = span.of
     ids = traces.ids_of(of)
     if not ids.trace_flags.sampled:

@@ -18,7 +18,7 @@ from turbofan.bridge import sdk
 from turbofan.bridge.parse import installed, preloading
 from turbofan.bridge.parse.describe import LoadedFile, describe, load_file
 from turbofan.bridge.parse.own_code import CodeLocation, OwnCode
-from turbofan.bridge.parse.timeline import Timeline
+from turbofan.bridge.parse.timeline import ParseTimeline
 from turbofan.bridge.parse.watch import chance
 from turbofan.bridge.parse.watch.hazards import SECRETS_BACKEND
 from turbofan.bridge.parse.watch.watch import ParseWatch
@@ -60,7 +60,7 @@ def parse(order: control.ParseFile) -> tuple[LoadedFile, control.Parsed]:
     os.environ[orphans.WORKER_MARK] = order.worker_id
     timeout_s = max(float(settings.get_dagbag_import_timeout(str(path))), 0)
     own = OwnCode(order.root)
-    timeline = Timeline(own, _mask)
+    timeline = ParseTimeline(own, _mask)
     child.send(control.Parsing(timeline.began, timeout_s))
 
     def time_out(place: CodeLocation | None) -> None:
@@ -122,8 +122,8 @@ def _become_seed(imports: tuple[control.Import, ...]) -> None:
     """Import public packages and fork hosts. Returns only in one of those."""
     child.set_title(f"seed {' '.join(step.module for step in imports[-3:])}")
     own = OwnCode("")
-    timeline = Timeline(own, _mask)
-    watch = ParseWatch(own, Timeline(own, _mask))
+    timeline = ParseTimeline(own, _mask)
+    watch = ParseWatch(own, ParseTimeline(own, _mask))
     with preloading.surroundings_restored(), watch.active():
         for step in imports:
             with timeline.importing(step):

@@ -26,7 +26,7 @@ class _Mark(NamedTuple):
     """What went on until then."""
 
 
-class Timeline:
+class ParseTimeline:
     def __init__(self, own: OwnCode, mask: Callable[[str], str]) -> None:
         self._own = own
         self._mask = mask

@@ -132,7 +132,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     LINEAGE_EVENTS_PATH: [lineage.with_consumed_events],
     "airflow.models.dagrun:DagRun.fetch_task_instances": [lineage.fetching_instances],
     # The rest of Airflow 2
-    f"{_DEFINITIONS}.dag:DAG": [imports.with_methods(schedules.DagMethods, queries.DagMethods)],
+    f"{_DEFINITIONS}.dag:DAG": [imports.with_methods(schedules.DagMethods, queries.DagQueries)],
     f"{_DEFINITIONS}.dag:DAG.__setattr__": [schedules.noting_assignments],
     f"{_BASES}.operator:BaseOperator": [imports.with_methods(xcoms.OperatorMethods)],
     f"{_RUNNER}:RuntimeTaskInstance": [imports.with_methods(queries.InstanceMethods)],

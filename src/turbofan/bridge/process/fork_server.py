@@ -57,7 +57,7 @@ class _ForkServer:
                     match child.receive():
                         case control.Fork() as order if self._make_child(order):
                             return order.entry
-                        case control.Deadline(at):
+                        case control.KillAt(at):
                             self._deadline = at
                         case control.Ping() as ping:
                             child.send(ping)

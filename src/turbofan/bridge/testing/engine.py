@@ -26,7 +26,7 @@ _COMMAND = ("/usr/bin/env", sys.executable, "-P", "-m", "turbofan.cli.local.test
 _ON_A_THREAD = {"turbofan.bridge.triggers.triggers:main": "turbofan.bridge.testing.triggers:main"}
 
 
-class Engine:
+class LocalEngine:
     def __init__(self) -> None:
         self._starting = threading.Lock()
         self._started: tuple[subprocess.Popen[bytes], socket.socket] | None = None
@@ -129,4 +129,4 @@ def _on_a_thread(function: Callable[..., None], *args: Any) -> None:
     threading.Thread(target=function, args=args, name="turbofan-test", daemon=True).start()
 
 
-ENGINE = Engine()
+ENGINE = LocalEngine()

@@ -19,7 +19,7 @@ async def _serve(worker: Connection) -> None:
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
     runs: dict[int, RunningTrigger] = {}
 
-    def send(report: wire.Message) -> None:
+    def send(report: wire.TriggerMessage) -> None:
         with suppress(OSError):
             worker.send_bytes(wire.encode(report))
 

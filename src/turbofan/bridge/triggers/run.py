@@ -45,7 +45,7 @@ class RunningTrigger:
     def __init__(
         self,
         run: wire.BeginTrigger,
-        send: Callable[[wire.Message], None],
+        send: Callable[[wire.TriggerMessage], None],
         on_loaded: Callable[[], None],
     ) -> None:
         self._number = run.number

@@ -87,7 +87,7 @@ class _Process:
         del self._runs[number]
         self._send(wire.Done(number))
 
-    def _send(self, report: wire.Message) -> None:
+    def _send(self, report: wire.TriggerMessage) -> None:
         data = wire.encode(report)
         with self._sending:
             self._worker.send_bytes(data)

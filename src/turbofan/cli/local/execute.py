@@ -15,7 +15,7 @@ from turbofan.cli.local.launch import INTERRUPTED, Launch
 from turbofan.cli.local.report import Report
 from turbofan.cli.local.session import Session
 from turbofan.cli.local.views import View
-from turbofan.cli.local.watcher import Watcher
+from turbofan.cli.local.watcher import RunFollower
 from turbofan.cli.output import warn
 from turbofan.core.spec import DEFAULT_POOL, TaskSpec
 from turbofan.core.states import RunState
@@ -54,7 +54,7 @@ def execute(
     read after the parse, so that it is not before a `start_date=datetime.now()`. With
     `has_terminal`, a task's debugger reads this command's input.
     """
-    watcher = Watcher(view)
+    watcher = RunFollower(view)
     terminal = Terminal(view.pause, view.resume) if has_terminal else None
     session = Session(launch, watcher.on_changes, terminal)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from turbofan.cli.local.session import Session
 from turbofan.cli.local.views import View
-from turbofan.cli.local.watcher import TICK_S, Watcher
+from turbofan.cli.local.watcher import TICK_S, RunFollower
 from turbofan.cli.output import one_line, warn
 from turbofan.core.states import TaskState
 from turbofan.errors import TurbofanError
@@ -20,7 +20,7 @@ from turbofan.store.tasks.questions import Question
 STDIN = 0
 
 
-async def ask_all(session: Session, watcher: Watcher, view: View) -> None:
+async def ask_all(session: Session, watcher: RunFollower, view: View) -> None:
     """Run until cancelled, or until the terminal's input ends."""
     while True:
         await asyncio.sleep(TICK_S)

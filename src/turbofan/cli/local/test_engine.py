@@ -16,7 +16,7 @@ from turbofan.cli.local.execute import waive
 from turbofan.cli.local.launch import Launch, launch
 from turbofan.cli.local.session import Session
 from turbofan.cli.local.views import LogView, PlainView, View
-from turbofan.cli.local.watcher import Watcher
+from turbofan.cli.local.watcher import RunFollower
 from turbofan.errors import Invalid, TurbofanError
 from turbofan.masking.masker import Masker
 from turbofan.protocol.commands import DeleteRuns, PoolSettings, PutPools
@@ -33,7 +33,7 @@ POOL_SLOTS = 128
 class _Engine:
     def __init__(self, launched: Launch, view: View) -> None:
         self._view = view
-        self._watcher = Watcher(view)
+        self._watcher = RunFollower(view)
         self.session = Session(launched, lambda changes: self._watcher.on_changes(changes))
 
     async def test(self, encoded: bytes) -> dict[str, str]:
@@ -57,7 +57,7 @@ class _Engine:
         if twins := tuple(run.run_id for run in runs if date and run.logical_date == date):
             await session.link.call(DeleteRuns(trigger.dag_id, twins))
 
-        self._watcher = watcher = Watcher(self._view)
+        self._watcher = watcher = RunFollower(self._view)
         watcher.expect(files, None)
         run_id = await session.trigger(trigger)
         watcher.open(trigger.dag_id, run_id)

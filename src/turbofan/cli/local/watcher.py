@@ -24,7 +24,7 @@ QUIET_S = 1.0
 _OBVIOUS = (Blocker.UPSTREAM, Blocker.RUN_QUEUED, Blocker.STARTING, Blocker.PROCESS_ENDING)
 
 
-class Watcher:
+class RunFollower:
     def __init__(self, view: View) -> None:
         self.runs: dict[tuple[str, str], dict[str, TaskRow]] = {}
         """The rows of each run, by its DAG and id. The first run is the session's own."""

@@ -11,7 +11,7 @@ from turbofan.core.effects import Effects, EndedTry, LaunchAttempt
 from turbofan.core.model import Instance, Run
 from turbofan.core.states import RunState, RunType, TaskState
 from turbofan.protocol.commands import GetPools
-from turbofan.protocol.telemetry import Measurements, Metric, Span, Traced
+from turbofan.protocol.telemetry import Measurements, Metric, Traced, TraceSpan
 from turbofan.scheduler.admin.pools import Pools, get_pools
 from turbofan.scheduler.transaction import Transaction
 from turbofan.scheduler.workers.roster import Roster
@@ -41,7 +41,7 @@ class Telemetry:
         if self._has_metrics:
             self._send(tx, [Metric("count", "scheduler_heartbeat"), *self._gauges(tx)], [])
 
-    def _send(self, tx: Transaction, metrics: list[Metric], spans: list[Span]) -> None:
+    def _send(self, tx: Transaction, metrics: list[Metric], spans: list[TraceSpan]) -> None:
         """Always to the same worker, since a back end may keep the sum of a counter there."""
         if (metrics or spans) and (takers := self._roster.takers(None)):
             self._roster.order(tx, takers[0].id, Measurements(metrics, spans))
@@ -146,14 +146,14 @@ def _task_tags(instance: Instance) -> dict[str, str]:
     return {"dag_id": instance.run.dag_id, "task_id": instance.task_id}
 
 
-def _spans(effects: Effects) -> Iterator[Span]:
+def _spans(effects: Effects) -> Iterator[TraceSpan]:
     retried = [each for each in effects.ended_tries if not each.is_cleared]
     tries: list[Instance | EndedTry] = [*retried, *effects.finished]
     for each in tries:
         ti = each.instance if isinstance(each, EndedTry) else each
         if each.try_number and each.start_date and each.end_date:
             traced = Traced(*_names(ti.run), ti.task_id, ti.map_index, each.try_number)
-            yield Span(traced, each.start_date, each.end_date, each.state.value)
+            yield TraceSpan(traced, each.start_date, each.end_date, each.state.value)
     for run in effects.finished_runs:
         if (start := run.queued_at or run.start_date) and run.end_date:
             facts = {
@@ -164,7 +164,7 @@ def _spans(effects: Effects) -> Iterator[Span]:
                 "logical_date": run.slot.logical_date,
             }
             attributes = {f"airflow.dag_run.{k}": str(v) for k, v in facts.items() if v}
-            yield Span(Traced(*_names(run)), start, run.end_date, run.state.value, attributes)
+            yield TraceSpan(Traced(*_names(run)), start, run.end_date, run.state.value, attributes)
 
 
 def _names(run: Run) -> tuple[str, str, datetime, int]:

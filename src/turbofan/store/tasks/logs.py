@@ -104,7 +104,7 @@ def _run(dag_id: str, run_id: str) -> sa.Select[int]:
     return sa.select(runs.c.id).where(runs.c.dag_id == dag_id, runs.c.run_id == run_id)
 
 
-def _download(database: Database, place: remote_logs.Place, copy: Path) -> None:
+def _download(database: Database, place: remote_logs.LogLocation, copy: Path) -> None:
     with tempfile.NamedTemporaryFile(dir=copy.parent) as draft:
         log_store(database).download(place.path, Path(draft.name))
         draft.seek(place.start)

@@ -16,14 +16,14 @@ RUNS_A_PAGE = 50
 _TRY = ("run", "task_id", "map_index", "try_number")
 
 
-class Place(Struct, frozen=True):
+class LogLocation(Struct, frozen=True):
     path: str
     start: int
     size: int
     digest: str
 
 
-class EndedTry(Struct, frozen=True):
+class TryWithLog(Struct, frozen=True):
     run: int
     task_id: str
     map_index: int
@@ -43,7 +43,7 @@ def runs_with_chunks(connection: Connection, after: int) -> list[int]:
     return list(connection.scalars(query.order_by(log_chunks.c.run).limit(RUNS_A_PAGE)))
 
 
-def ended_tries(connection: Connection, run_pks: list[int], up_to_chunk: int) -> list[EndedTry]:
+def ended_tries(connection: Connection, run_pks: list[int], up_to_chunk: int) -> list[TryWithLog]:
     """Those that have ended and have chunks, none of which is newer than the given one."""
     is_going_on = sa.exists().where(
         *(task_instances.c[name] == log_chunks.c[name] for name in _TRY),
@@ -59,19 +59,19 @@ def ended_tries(connection: Connection, run_pks: list[int], up_to_chunk: int) ->
         .group_by(*names)
         .having(last_chunk <= up_to_chunk)
     )
-    return [EndedTry(**row) for row in connection.execute(query).mappings()]
+    return [TryWithLog(**row) for row in connection.execute(query).mappings()]
 
 
 def find(
     connection: Connection, run_pk: int, task_id: str, map_index: int, try_number: int
-) -> Place | None:
-    query = sa.select(*remote_logs.c[Place.__struct_fields__])
+) -> LogLocation | None:
+    query = sa.select(*remote_logs.c[LogLocation.__struct_fields__])
     key = (run_pk, task_id, map_index, try_number)
     row = connection.execute(query.where(*of_try(remote_logs, *key))).first()
-    return Place(*row) if row else None
+    return LogLocation(*row) if row else None
 
 
-def record(connection: Connection, ended: EndedTry, place: Place) -> None:
+def record(connection: Connection, ended: TryWithLog, place: LogLocation) -> None:
     """Put the place where the try's chunks were, unless more have come or its run is gone."""
     key = {name: getattr(ended, name) for name in _TRY}
     chunks = of_try(log_chunks, *key.values())

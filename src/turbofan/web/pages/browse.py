@@ -23,7 +23,7 @@ RUN_DATES = {"run_after": "Run after", "logical_date": "Logical date", "end_date
 
 
 @dataclass(frozen=True)
-class Scope:
+class ListScope:
     """What all rows of a list have in common. An action on all matching rows is given it too."""
 
     dag_id: str | None = None
@@ -33,7 +33,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class RunTable:
-    scope: Scope
+    scope: ListScope
     rows: Rows[RunRecord]
     waiters: dict[str, dict[str, Waiter]]
     states = tuple(RunState)
@@ -43,13 +43,13 @@ class RunTable:
 
 @dataclass(frozen=True)
 class InstanceTable:
-    scope: Scope
+    scope: ListScope
     rows: Rows[InstanceRecord]
     waiters: dict[Ref, Waiter]
     states = tuple(TaskState)
 
 
-def matching_runs(visit: Visit, scope: Scope) -> Listing[RunRecord]:
+def matching_runs(visit: Visit, scope: ListScope) -> Listing[RunRecord]:
     form = visit.form
     date = form.choice("by", list(RUN_DATES)) or "run_after"
     after, before = period(form)
@@ -64,7 +64,7 @@ def matching_runs(visit: Visit, scope: Scope) -> Listing[RunRecord]:
     )
 
 
-def matching_instances(visit: Visit, scope: Scope) -> Listing[InstanceRecord]:
+def matching_instances(visit: Visit, scope: ListScope) -> Listing[InstanceRecord]:
     """An instance is in a period if it ran in it, or has yet to end."""
     form = visit.form
     state = form.choice("state", InstanceTable.states)
@@ -96,12 +96,12 @@ def matching_instances(visit: Visit, scope: Scope) -> Listing[InstanceRecord]:
     return wanted
 
 
-def run_table(visit: Visit, scope: Scope) -> RunTable:
+def run_table(visit: Visit, scope: ListScope) -> RunTable:
     rows = visit.rows(matching_runs(visit, scope).order_by("-run_after"))
     return RunTable(scope, rows, reasons.of_runs(visit, rows.items))
 
 
-def instance_table(visit: Visit, scope: Scope) -> InstanceTable:
+def instance_table(visit: Visit, scope: ListScope) -> InstanceTable:
     wanted = matching_instances(visit, scope)
     if not scope.dag_id:
         most = visit.page_number() * PAGE_SIZE + 1
@@ -112,12 +112,12 @@ def instance_table(visit: Visit, scope: Scope) -> InstanceTable:
 
 @router.get("/dag_runs")
 def runs(visit: Viewer) -> Response:
-    return visit.page("browse/runs.html", table=run_table(visit, Scope()))
+    return visit.page("browse/runs.html", table=run_table(visit, ListScope()))
 
 
 @router.get("/task_instances")
 def instances(visit: Viewer) -> Response:
-    return visit.page("browse/instances.html", table=instance_table(visit, Scope()))
+    return visit.page("browse/instances.html", table=instance_table(visit, ListScope()))
 
 
 @router.get("/workers")

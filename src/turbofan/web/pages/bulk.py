@@ -16,7 +16,7 @@ from turbofan.store.queries.runs import RUNS
 from turbofan.web import urls
 from turbofan.web.forms import WHOLE_FORM
 from turbofan.web.pages.actions import previewed_new_tasks
-from turbofan.web.pages.browse import Scope, matching_instances, matching_runs
+from turbofan.web.pages.browse import ListScope, matching_instances, matching_runs
 from turbofan.web.visit import FORM, PAGE_SIZE, Operator, Visit
 
 router = APIRouter()
@@ -41,8 +41,8 @@ def change_instances(visit: Operator) -> Response:
     return _preview_or_apply(visit, refs, "task instance", "task_instances")
 
 
-def _scope(visit: Visit) -> Scope:
-    return Scope(*(visit.form[name] or None for name in ("dag_id", "run_id", "task_id")))
+def _scope(visit: Visit) -> ListScope:
+    return ListScope(*(visit.form[name] or None for name in ("dag_id", "run_id", "task_id")))
 
 
 def _ticked(visit: Visit) -> list[tuple[int, int, str]]:

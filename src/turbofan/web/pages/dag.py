@@ -21,7 +21,7 @@ from turbofan.store.queries.runs import RUNS
 from turbofan.web import reasons, urls
 from turbofan.web.graph import Direction
 from turbofan.web.outline import Folds, outline
-from turbofan.web.pages.browse import Scope, run_table
+from turbofan.web.pages.browse import ListScope, run_table
 from turbofan.web.visit import FORM, Admin, Viewer, Visit
 
 router = APIRouter()
@@ -128,7 +128,7 @@ def graph(visit: Viewer, dag_id: str) -> Response:
 @router.get(urls.DAG + "/runs")
 def runs(visit: Viewer, dag_id: str) -> Response:
     view = DagView.load(visit, dag_id)
-    return view.page("dag/runs.html", table=run_table(visit, Scope(dag_id)))
+    return view.page("dag/runs.html", table=run_table(visit, ListScope(dag_id)))
 
 
 @router.get(urls.DAG + "/code")

@@ -16,7 +16,7 @@ from turbofan.store.queries.runs import RunRecord, get_run
 from turbofan.store.runs.callback_failures import CALLBACK_FAILURES
 from turbofan.store.runs.deadlines import DEADLINES
 from turbofan.web import reasons, urls
-from turbofan.web.pages.browse import Scope, instance_table
+from turbofan.web.pages.browse import ListScope, instance_table
 from turbofan.web.pages.dag import DagView, direction_of, folds_of
 from turbofan.web.timeline import TimeAxis
 from turbofan.web.visit import Viewer, Visit
@@ -112,7 +112,7 @@ def run_timeline(visit: Viewer, dag_id: str, run_id: str) -> Response:
 @router.get(urls.RUN + "/tasks")
 def instances(visit: Viewer, dag_id: str, run_id: str) -> Response:
     view = RunView.load(visit, dag_id, run_id)
-    table = instance_table(visit, Scope(dag_id, run_id))
+    table = instance_table(visit, ListScope(dag_id, run_id))
     return view.page("run/instances.html", table=table)
 
 

@@ -25,7 +25,7 @@ from turbofan.store.queries.instances import (
 from turbofan.store.queries.taskdata import FAILED_ITEMS, RENDERED, XCOMS
 from turbofan.store.tasks.questions import QUESTIONS
 from turbofan.web import reasons, urls
-from turbofan.web.pages.browse import Scope, instance_table
+from turbofan.web.pages.browse import ListScope, instance_table
 from turbofan.web.pages.dag import DagView
 from turbofan.web.pages.run import RunView
 from turbofan.web.visit import Viewer, Visit
@@ -139,7 +139,7 @@ def tab(on: APIRouter, suffix: str) -> Callable[[Page], Page]:
 @router.get(urls.TASK + "/mapped")
 def mapped(view: Task) -> Response:
     ref = view.ref
-    table = instance_table(view.visit, Scope(ref.dag_id, ref.run_id, ref.task_id))
+    table = instance_table(view.visit, ListScope(ref.dag_id, ref.run_id, ref.task_id))
     return view.page("task/mapped.html", table=table)
 
 
@@ -174,5 +174,5 @@ def history(visit: Viewer, dag_id: str, task_id: str) -> Response:
         dag=view.dag,
         task_id=task_id,
         task=view.definition and view.definition.tasks.get(task_id),
-        table=instance_table(visit, Scope(dag_id, task_id=task_id)),
+        table=instance_table(visit, ListScope(dag_id, task_id=task_id)),
     )

@@ -163,7 +163,7 @@ class Zygote:
         """Set the watchdog, which works even if this process is frozen. The time is monotonic."""
         self._deadline = deadline
         if self._ready:
-            self._ready.send(control.Deadline(deadline))
+            self._ready.send(control.KillAt(deadline))
 
     async def close(self) -> None:
         """Returns when the zygote and everything below it are dead."""

@@ -23,7 +23,7 @@ from typing import Any
 from turbofan.bridge.parse import public
 from turbofan.bridge.parse.own_code import CodeLocation, OwnCode
 from turbofan.bridge.parse.preloading import Hidden
-from turbofan.bridge.parse.timeline import Timeline
+from turbofan.bridge.parse.timeline import ParseTimeline
 from turbofan.bridge.parse.watch import chance, hazards, native, spies
 from turbofan.bridge.parse.watch.files import Files, last_standard_call
 from turbofan.bridge.parse.watch.hazards import Hazard
@@ -56,7 +56,7 @@ class ParseWatch:
     def __init__(
         self,
         own: OwnCode,
-        timeline: Timeline,
+        timeline: ParseTimeline,
         hidden: Hidden | None = None,
         suspects: Collection[str] = (),
     ) -> None:

@@ -208,7 +208,7 @@ class RunMethods:
         return self.state
 
 
-class DagMethods:
+class DagQueries:
     """Added to `DAG`."""
 
     def get_last_dagrun(
