@@ -125,6 +125,20 @@ def test_a_retry_policy_that_gives_a_delay_pauses_the_stream(scene):
     assert scene.notes[1] - scene.notes[0] >= 1
 
 
+@scenarios.tasks("""
+    @task
+    def work(n):
+        get("cold-skipping")
+        raise AirflowSkipException
+
+    work.stream(n=range(300))
+""")
+def test_skipped_items_raise_a_slowed_rate_as_successes_do(scene):
+    # At the one item a second that follows the refusal, the run would not end in time.
+    items = scene.task("work")["items"]
+    assert (items["failed"], items["skipped"]) == (1, 299)
+
+
 @pytest.mark.slow
 def test_a_stream_that_is_told_no_limit_finds_the_one_of_a_server_that_bans(product):
     source = """
