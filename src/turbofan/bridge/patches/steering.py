@@ -58,7 +58,8 @@ def resolving_group_results(resolve: Any) -> Any:
 
 
 def _require_input(ti: Any, source: Any) -> None:
-    if supervision_of(ti) and source.dag_id == ti.dag_id:
+    is_step = source.task_group is None  # of a pipeline, so no run's graph has it
+    if supervision_of(ti) and source.dag_id == ti.dag_id and not is_step:
         comms: Any = task_runner.SUPERVISOR_COMMS
         comms.send({"type": "RequireInput", "task_id": source.task_id})
 
