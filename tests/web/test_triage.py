@@ -8,7 +8,7 @@ import pytest
 from tests.support.core import START, task
 from tests.support.web import Visitor
 from turbofan.core.outcomes import Failed
-from turbofan.core.spec import AssetSpec, DagLink, StreamSpec
+from turbofan.core.spec import AlarmSpec, AssetSpec, DagLink, StreamSpec
 from turbofan.operations import bulk
 from turbofan.protocol.commands import MarkRun, TriggerRun
 from turbofan.protocol.streams import Progress
@@ -115,6 +115,18 @@ def test_the_overview_and_the_chart_show_a_slow_run_and_what_waits(stepped):
     page = stepped.text("/overview")
     assert "1 Late" in page and "usually takes 20 s" in page
     assert "Pool missing: gpu model · train in r: needs pool 'gpu'" in page
+
+
+def test_a_missed_sla_is_late_even_after_its_task_has_succeeded(stepped):
+    alarms = tuple(AlarmSpec(name, "queued_at", 30, (name,)) for name in ("prompt", "tardy"))
+    stepped.serve(task("prompt"), task("tardy", "prompt"), alarms=alarms)
+    stepped.call(TriggerRun("dag", "r"))
+    stepped.work(1)
+    assert "0 Late" in stepped.text("/overview")
+    stepped.work(40)
+    page = stepped.text("/overview")
+    assert "1 Late" in page and re.search("dag r Missed an SLA at .* in time: tardy ", page)
+    assert "0 Late" in stepped.text("/overview?range=yesterday")
 
 
 def test_resume_keeps_a_streams_items_and_clear_says_how_many_it_would_repeat(stepped):

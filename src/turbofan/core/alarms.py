@@ -31,9 +31,11 @@ def ring(world: World, run: Run) -> None:
         world.effects.runs[run] = None
         if late := [task_id for task_id in alarm.task_ids if not _was_done(run, task_id, due)]:
             cause = f"not done in time: {', '.join(late)}"
-            world.effects.commands.append(Notify(run, None, alarm.name, cause))
         elif not alarm.task_ids:
-            world.effects.commands.append(Notify(run, None, alarm.name, "not done in time"))
+            cause = "not done in time"
+        else:
+            continue
+        world.effects.commands.append(Notify(run, None, alarm.name, cause, due=due))
 
 
 def _pending(run: Run) -> Iterator[tuple[datetime, AlarmSpec]]:

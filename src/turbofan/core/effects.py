@@ -42,6 +42,8 @@ class Notify:
     try_number: int = 0
     """The try that ended. With no retry delay, the instance has gone on to the next."""
     is_mark: bool = False
+    due: datetime | None = None
+    """Only for an alarm: the time that the run has missed."""
 
 
 Command = LaunchAttempt | KillAttempt | RunTrigger | CancelTrigger | Notify

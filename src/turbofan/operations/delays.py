@@ -13,7 +13,7 @@ from turbofan.operations.backend import Backend
 from turbofan.store.queries.dags import DAGS, DagRecord
 from turbofan.store.queries.overview import recent_runs
 from turbofan.store.queries.runs import RUNS, RunRecord
-from turbofan.store.queries.trouble import MissedDeadline, missed_deadlines
+from turbofan.store.queries.trouble import MissedDeadline, MissedSla, missed_deadlines, missed_slas
 
 GRACE = timedelta(minutes=1)
 """Nothing counts as late by less."""
@@ -30,17 +30,18 @@ class SlowRun(NamedTuple):
 @dataclass(frozen=True)
 class Delays:
     missed: list[MissedDeadline]
+    slas: list[MissedSla]
     overdue: list[DagRecord]
     """Their next scheduled run is due, and has not been made."""
     slow: list[SlowRun]
     """Running for over twice as long as their DAG's recent successes took."""
 
     def __len__(self) -> int:
-        return len(self.missed) + len(self.overdue) + len(self.slow)
+        return len(self.missed) + len(self.slas) + len(self.overdue) + len(self.slow)
 
 
 def find(backend: Backend, after: datetime, before: datetime) -> Delays:
-    """The two times bound the missed deadlines. The rest is as it is now."""
+    """The two times bound the missed deadlines and SLAs. The rest is as it is now."""
     now = clock.now()
     overdue = DAGS.where(is_paused=False, is_stale=False, next_run_after_lt=now - GRACE)
     running = RUNS.where(state=RunState.RUNNING, start_date_lt=now - GRACE).order_by("start_date")
@@ -49,6 +50,7 @@ def find(backend: Backend, after: datetime, before: datetime) -> Delays:
         usual = {dag_id: _usual(connection, dag_id) for dag_id in {run.dag_id for run in runs}}
         return Delays(
             missed_deadlines(connection, after, before, MOST_READ),
+            missed_slas(connection, after, before, MOST_READ),
             overdue.order_by("next_run_after").fetch(connection, MOST_READ),
             [
                 SlowRun(run, took.total_seconds())

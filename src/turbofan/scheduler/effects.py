@@ -20,7 +20,7 @@ from turbofan.scheduler.runs import assets
 from turbofan.scheduler.state import SchedulerState
 from turbofan.scheduler.transaction import Transaction
 from turbofan.scheduler.workers.grants import key_of
-from turbofan.store.runs import state_reads, state_writes
+from turbofan.store.runs import sla_misses, state_reads, state_writes
 from turbofan.store.tasks import streams
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,8 @@ def _carry_out(state: SchedulerState, tx: Transaction, effects: Effects) -> None
             case Notify():
                 with Blame(command.run.dag_id, command.run.run_id):
                     state.callbacks.add(tx, command)
+                    if command.due:
+                        sla_misses.put(tx.connection, command.run.id, command.due, command.cause)
     state.deadlines.observe(tx, effects)
     _discard_results(state, tx, effects)
     state.statistics.observe(effects)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from turbofan.core.states import TaskState
-from turbofan.store.tables.runs import deadlines, runs, task_instances
+from turbofan.store.tables.runs import deadlines, runs, sla_misses, task_instances
 
 
 class FailureCount(NamedTuple):
@@ -24,6 +24,13 @@ class MissedDeadline(NamedTuple):
     run_id: str
     name: str | None
     deadline_time: datetime
+
+
+class MissedSla(NamedTuple):
+    dag_id: str
+    run_id: str
+    due: datetime
+    cause: str
 
 
 def failure_counts(
@@ -54,3 +61,16 @@ def missed_deadlines(
     )
     rows = connection.execute(query.order_by(at.desc()).limit(limit))
     return [MissedDeadline._make(row) for row in rows]
+
+
+def missed_slas(
+    connection: Connection, after: datetime, before: datetime, limit: int
+) -> list[MissedSla]:
+    due = sla_misses.c.due
+    query = (
+        sa.select(runs.c.dag_id, runs.c.run_id, due, sla_misses.c.cause)
+        .join_from(sla_misses, runs)
+        .where(due >= after, due <= before)
+    )
+    rows = connection.execute(query.order_by(due.desc()).limit(limit))
+    return [MissedSla._make(row) for row in rows]

@@ -205,6 +205,14 @@ deadlines = Table(
     Index(None, "missed", "deadline_time"),
 )
 
+sla_misses = Table(
+    "sla_misses",
+    metadata,
+    Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("due", Instant, primary_key=True, index=True),
+    Column("cause", Text, nullable=False),
+)
+
 backfills = Table(
     "backfills",
     metadata,
