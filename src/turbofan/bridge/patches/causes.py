@@ -1,6 +1,7 @@
 """A failed try's report names its exception. The SDK's own says only that it failed."""
 
 import functools
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +36,8 @@ def _summary(error: BaseException) -> str:
         text = str(redact(str(error)))
     except Exception:
         text = ""
-    first = text.strip().partition("\n")[0][: 10 * MAX_CHARS]
+    # A line that ends in a colon only announces the next one.
+    first = re.sub(r":\s*\n\s*", ": ", text.strip()[: 10 * MAX_CHARS], count=1).partition("\n")[0]
     # PostgreSQL stores no NUL, and a terminal would obey an escape.
     first = "".join(char if char.isprintable() else " " for char in first)
     line = f"{type(error).__name__}: {first}" if first else type(error).__name__
