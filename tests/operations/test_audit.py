@@ -151,7 +151,7 @@ def test_administration_is_recorded_by_name_and_shown_to_admins_alone(server, re
 def test_a_token_acts_with_its_role_until_any_face_revokes_it(server, rest, ui, cli, news):
     page = ui.post("/tokens/new", name="ui", role="operator").text
     texts = {
-        "ui": page.split('data-key="token">')[1].split("<")[0],
+        "ui": page.split('aria-label="Token" value="')[1].split('"')[0],
         "cli": cli("tokens", "create", "cli", "--role", "operator").strip(),
         "api": rest.post(TOKENS, {"name": "api", "role": "operator"}, 201)["token"],
     }

@@ -19,6 +19,7 @@ import logging, time
 from datetime import datetime
 from pathlib import Path
 from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
 from airflow.sdk import DAG, Label, Param, TaskGroup, task
@@ -98,6 +99,11 @@ with DAG("picky", params={
 with DAG("linked"):
     wait = ExternalTaskSensor(task_id="wait", external_dag_id="daily")
     wait >> Label("then") >> TriggerDagRunOperator(task_id="go", trigger_dag_id="loader")
+
+LONG = "a_name_without_any_space_" * 4
+with DAG(LONG, tags=[LONG], is_paused_upon_creation=False):
+    ApprovalOperator(task_id=LONG, subject=LONG)
+    task(lambda: 1, task_id="held", pool=LONG)()
 
 with DAG("daily", schedule="@daily", start_date=datetime(2020, 1, 1)):
     EmptyOperator(task_id="only")
@@ -495,6 +501,34 @@ def test_rows_are_ticked_and_marked_with_the_keyboard_alone(page, shared_product
     page.locator(".grid tbody th a").press("ArrowRight")
     page.keyboard.press("Enter")
     page.wait_for_url("**/runs/one/tasks/tune")
+
+
+def test_a_new_token_is_ready_to_be_copied_with_the_keyboard(page):
+    page.goto("/tokens")
+    page.get_by_role("link", name="+ Token").press("Enter")
+    expect(page.get_by_label("Name")).to_be_focused()
+    page.keyboard.type("deploy\n")
+    token = page.get_by_role("dialog").get_by_role("textbox", name="Token")
+    expect(token).to_be_focused()
+    assert token.evaluate("e => e.selectionEnd - e.selectionStart") == len(token.input_value()) > 30
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("row", name="deploy")).to_be_visible()
+
+
+def test_long_names_push_nothing_out_of_view(page, shared_product):
+    name = "a_name_without_any_space_" * 4
+    shared_product.call(TriggerRun(name, "long"))
+    page.goto(f"/dags/{name}/runs/long")
+    page.get_by_label("Why it waits").get_by_role("link", name="Inbox").click()
+    page.get_by_role("link", name="Answer…").press("Enter")
+    expect(page.get_by_label("Approve")).to_be_focused()
+    hidden = """[...document.querySelectorAll("html, .scrolls, .tabs")]
+        .filter((each) => each.scrollWidth > each.clientWidth).length"""
+    for width, lists in (1280, ["/dag_runs", "/task_instances"]), (375, ["/events"]):
+        page.set_viewport_size({"width": width, "height": 700})
+        for path in ("/required_actions", "/pool_usage", f"/dags/{name}/details", *lists):
+            page.goto(path)
+            assert page.evaluate(hidden) == 0, (width, path)
 
 
 def test_no_page_is_wider_than_a_phone(page):

@@ -156,7 +156,7 @@ def test_a_group_gives_its_role_and_the_user_lands_where_they_were_going(
     page.get_by_role("link", name="+ Token").click()
     page.get_by_label("Name").fill("nightly")
     page.get_by_role("button", name="Create").click()
-    script = Rest(server.url, page.locator("pre.token").inner_text())
+    script = Rest(server.url, page.get_by_label("Token", exact=True).input_value())
     script.get("dags")
     page.get_by_role("link", name="Done").click()
     expect(page.get_by_role("row", name="nightly")).to_contain_text("by ada")

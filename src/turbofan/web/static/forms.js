@@ -20,8 +20,15 @@ function show(page) {
   if (!sheet) return toast(problemIn(page), "bad");
   dialog.replaceChildren(sheet);
   if (!dialog.open) dialog.showModal();
-  const first = sheet.querySelector("[autofocus]") ?? sheet.querySelector(".body > .field [name]");
+  focusFirst(sheet);
+}
+
+function focusFirst(sheet) {
+  const field = ".body > .field [name]:not([readonly], [type=hidden])";
+  const first = sheet.querySelector("[autofocus]") ?? sheet.querySelector(field);
   (first ?? sheet.querySelector("footer > *")).focus();
+  // What cannot be changed is there to be copied.
+  if (first?.readOnly) first.select();
 }
 
 async function send(form, submitter) {
@@ -49,6 +56,9 @@ async function send(form, submitter) {
   if (!sheet) return toast(problemIn(page), "bad");
   // What was typed stays in the fields, so the server never has to send a password back.
   morph(form, sheet);
+  if (!form.contains(document.activeElement)) focusFirst(form);
+  // The answer is a result and no longer a question, so the page behind it has changed.
+  if ("native" in form.dataset && dialog.contains(form)) return refresh();
   const wrong = form.querySelector("[aria-invalid=true]");
   if (!wrong) return form.querySelector("[role=alert]")?.scrollIntoView({ block: "nearest" });
   reveal(wrong);
