@@ -56,7 +56,8 @@ def runs(api):
     replay.unpause(api, *RUNNABLE)
     return {
         name: replay.trigger(api, name, PAST_WEEKDAY.get(name, datetime.now(UTC).isoformat()))
-        for name in RUNNABLE
+        # This one's timetable imports pandas, and must not wait for a core behind all the tasks.
+        for name in sorted(RUNNABLE, key=lambda name: name != "example_workday_timetable")
     }
 
 
