@@ -86,7 +86,7 @@ class ClearTasks(Change[list[Touched]]):
     """Includes what a stopped run left undone, and keeps the finished items of streams."""
     only_running: bool = False
     retry_failed_items: bool = False
-    """The named tasks are streams, which keep their finished items; those downstream do not."""
+    """The named tasks are streams. They and those that they feed keep their finished items."""
     latest_version: bool | None = None
     """Whether the runs move to their DAG's newest version. With `None`, a run of a plain folder
     does, and `rerun_with_latest_version` decides for one that is pinned to a commit."""

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from tests.support.core import task
+from tests.support.core import Core, task
 from tests.support.rig import rigged
-from turbofan.core.spec import DagSource, DagSpec, ExternalTask, RunSlot
+from turbofan.core.spec import DagSource, DagSpec, ExternalTask, RunSlot, StreamSpec
 from turbofan.core.states import RunType, TaskState
 from turbofan.errors import Conflict, Invalid
 from turbofan.protocol.commands import (
@@ -23,6 +23,7 @@ from turbofan.protocol.commands import (
     TriggerRun,
 )
 from turbofan.protocol.dags import ParsedFile, SyncFile
+from turbofan.scheduler.runs.clear import _fed_by
 from turbofan.store.queries.runs import RUNS
 
 DAY, NEXT_DAY = (datetime(2024, 1, day, tzinfo=UTC) for day in (1, 2))
@@ -217,3 +218,14 @@ def test_a_marker_whose_date_is_no_date_refuses_the_clear_until_it_is_corrected(
         assert await clear(rig, clearing()) == ["mark", "second/r/first"]
 
     play(scenario)
+
+
+def test_a_stream_starts_over_behind_a_task_that_may_undo_its_work():
+    fed = StreamSpec(inputs=("fetch",))
+    run = Core().run(
+        task("fetch", stream=StreamSpec()),
+        task("truncate", "fetch"),
+        task("append", "fetch", stream=fed),
+        task("refill", "fetch", "truncate", stream=fed),
+    )
+    assert _fed_by(run, {"fetch"}) == {"fetch", "append"}

@@ -246,13 +246,19 @@ def _require_streams(selection: Selection, runs: Iterable[Run]) -> None:
 def _fed_by(run: Run, named: set[str]) -> set[str]:
     """These streams, and those whose items come from them, directly or through other tasks.
 
-    A stream that only comes after them may read what they write, so it must run all its items.
+    A stream that only comes after them may read what they write, so it must run all its items. So
+    must one that also waits for another task that runs again, which may empty its target.
     """
     tasks = run.version.graph.tasks
     after = relatives((tasks[name] for name in named if name in tasks), upstream=False)
     changed = named | {vertex.spec.task_id for vertex in after}
-    fed = (v.spec for v in after if v.spec.stream and changed & {*v.spec.stream.inputs})
-    return named | {task.task_id for task in fed}
+    fed = {
+        task.task_id
+        for task in (vertex.spec for vertex in after)
+        if task.stream and changed & {*task.stream.inputs}
+        if changed & {*task.upstream} <= {*task.stream.inputs} | named
+    }
+    return named | fed
 
 
 def _with_items_to_retry(tx: Transaction, selection: Selection, run: Run) -> Selection:
