@@ -164,6 +164,7 @@ def test_a_group_gives_its_role_and_the_user_lands_where_they_were_going(
     cli = Commands(shared_product)
     entry = cli.json("audit", "--event", "sign_in", "--user", "ada")[0]
     assert {"method": "oidc", "subject": "id-ada"}.items() <= entry["details"].items()
+    page.goto("about:blank")  # A live page would log the refusal of its next refresh.
     cli("users", "sign-out", "ada")
     assert page.request.get("/dags").url.endswith("/login?next=%2Fdags")
 

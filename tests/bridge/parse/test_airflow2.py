@@ -155,8 +155,9 @@ def test_stock_airflow_gains_stream_and_nothing_else(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    of_bridge = ["", ".entry", ".patches", ".patches.hooks", ".patches.stream", ".sdk"]
-    loaded = [f"turbofan.bridge{name}" for name in of_bridge]
+    patches = [".patches", ".patches.hooks", ".patches.stream"]
+    of_bridge = ["", ".entry", ".parse", ".parse.origins", *patches, ".sdk", ".testing"]
+    loaded = [*(f"turbofan.bridge{name}" for name in of_bridge), "turbofan.errors"]
     assert result.stdout.splitlines()[0] == str(
         [*loaded, "turbofan.stream", "turbofan.stream.entry"]
     )

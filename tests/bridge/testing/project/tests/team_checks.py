@@ -110,6 +110,8 @@ def test_a_failure_is_a_result_and_a_bad_argument_is_an_error():
 
 
 def test_ctrl_c_ends_the_run_and_the_next_one_works():
+    # A test run in a shell's background inherits an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     done = []
     with DAG("interrupted") as dag:
         task(lambda: signal.raise_signal(signal.SIGINT), task_id="stop")()
