@@ -73,11 +73,16 @@ class Footprint:
     def __init__(self) -> None:
         # Shared by all descendants: how many ranges there are, then each one's address and length.
         self._memory = mmap.mmap(-1, 16 * (MAX_FOOTPRINT_BYTES // mmap.PAGESIZE + 1))
+        self._is_typical = True
         self._words = memoryview(self._memory).cast("Q")
         self._ranges_at = ctypes.addressof(ctypes.c_char.from_buffer(self._memory, 8))
 
+    def disregard(self) -> None:
+        """This child does more than most, so its pages are no guide."""
+        self._is_typical = False
+
     def note(self) -> None:
-        if self._words[0] or not _inherited:
+        if self._words[0] or not _inherited or not self._is_typical:
             return
         with suppress(OSError):
             ranges = array.array("Q", _own_ranges())

@@ -65,6 +65,7 @@ def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> N
 def _next_job(loaded: LoadedFile, order: control.ParseFile) -> control.Message:
     while isinstance(message := child.receive(), control.Describe):
         dag = loaded.dags.get(message.dag_id)
+        memory.OF_TASK.disregard()
         alone = replace(loaded, dags={dag.dag_id: dag} if dag else {}, problems=[])
         child.send(control.Described(describe(alone, order.source)))
     return message
