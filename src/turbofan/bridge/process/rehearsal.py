@@ -20,6 +20,7 @@ from opentelemetry import trace
 
 from turbofan import clock
 from turbofan.bridge import sdk
+from turbofan.bridge.parse.describe import known
 from turbofan.bridge.process import child
 from turbofan.bridge.sdk import NoStatsLogger
 from turbofan.bridge.task import impersonation, instance
@@ -61,6 +62,7 @@ def rehearse() -> None:
                 context = ti.get_template_context()
                 state, _, error = task_runner.run(ti, context, instance.log)
                 task_runner.finalize(ti, state, context, instance.log, error)
+        list(known.refusals(dag))
         decode(encode({"values": [1, clock.now()]}))
 
 
