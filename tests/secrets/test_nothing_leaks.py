@@ -105,7 +105,6 @@ def site(request, tmp_path_factory):
         ended = lambda: admin.column("dags/next/dagRuns", "state") == ["success"] * 2  # noqa: E731
         wait_for(ended, what="the runs that it starts")
         server.product, server.admin = product, admin
-        server.is_remote = request.param == "remote"
         yield server
 
 
@@ -214,8 +213,7 @@ def test_no_page_or_route_shows_a_secret_to_a_viewer_or_an_operator(site):
     # What changes or deletes things comes last.
     order = ["GET", "PATCH", "PUT", "POST", "DELETE"]
     walk = sorted(dict.fromkeys(addresses(site.product)), key=lambda each: order.index(each[0]))
-    # An operator sees all that a viewer does, so the second server is spared one of the walks.
-    roles = ["operator"] if site.is_remote else ["viewer", "operator"]
+    roles = ["viewer", "operator"]
     clients = {
         role: (Rest.log_in(site.url, role, PASSWORD).http, Visitor.of(site, role)) for role in roles
     }
