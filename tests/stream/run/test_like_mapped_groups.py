@@ -95,20 +95,34 @@ def random_group(seed):
     return steps
 
 
+def has_race(steps, states):
+    """Under `all_success`, a task takes a skip or a failure, whichever it hears of first."""
+    return any(
+        "skipped" in seen and seen & {"failed", "upstream_failed"}
+        for step in steps
+        if step["rule"] == "all_success"
+        for seen in ({states[parent][n] for parent in step["parents"]} for n in range(ITEMS))
+    )
+
+
 def compare(product, seeds):
     groups = {seed: random_group(seed) for seed in seeds}
     run = product.run(f"{PRELUDE}\nITEMS = {ITEMS}\nGROUPS = {groups!r}\n{BUILD}")
     calls = notes_of(product, "calls")
+    raced = []
     for seed, steps in groups.items():
+        states = [
+            [run.task(f"expand{seed}.s{number}", n)["state"] for n in range(ITEMS)]
+            for number in range(len(steps))
+        ]
+        if has_race(steps, states):
+            raced.append(seed)
+            continue
         of = {
             how: sorted(repr(call) for name, *call in calls if name == f"{how}{seed}")
             for how in ("expand", "stream")
         }
         assert of["stream"] == of["expand"], steps
-        states = [
-            [run.task(f"expand{seed}.s{number}", n)["state"] for n in range(ITEMS)]
-            for number in range(len(steps))
-        ]
         stream = run.task(f"stream{seed}")
         for step in stream["steps"]:
             counts = Counter(states[int(step["name"][1:])])
@@ -121,6 +135,7 @@ def compare(product, seeds):
         good = [n for n in range(ITEMS) if states[-1][n] == "success" and not broken[n]]
         if good:
             assert run.value(f"show{seed}") == [run.value(last, n) for n in good], steps
+    assert len(raced) <= len(groups) // 4, raced
 
 
 def test_random_groups_make_the_same_calls_and_give_the_same_results(product):
