@@ -38,10 +38,6 @@ class ParseInputs:
     unchecked: str | None = None
     """What else the parse used, which cannot be checked."""
 
-    @property
-    def paths(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(read.path for read in self.reads))
-
     def changed_path(self) -> str | None:
         return first_change(self.reads)
 
