@@ -20,8 +20,9 @@ test-slow: $(READY)
 	$(BIN)/pytest -q -m slow --timeout 7200
 
 FAULTS ?= 2000
+SEED ?= 1
 test-chaos: $(READY)
-	CHAOS_FAULTS=$(FAULTS) $(BIN)/pytest -q -s -m slow tests/cluster/test_chaos.py -k very_many_faults
+	CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) $(BIN)/pytest -q -s -m slow tests/cluster/test_storm.py
 
 # The oldest release of each direct dependency that pyproject.toml allows.
 test-lowest: $(READY)

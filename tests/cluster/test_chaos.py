@@ -1,100 +1,50 @@
-"""Two servers and two workers under faults, judged by times that the tasks record themselves."""
+"""Two servers and two workers under one fault at a time, judged by the tasks' own records."""
 
-import itertools
-import os
 import random
 import socket
 import time
-from collections import defaultdict
 from contextlib import ExitStack, contextmanager
-from urllib.parse import unquote
 
 import pytest
 
 from tests.support import replay
-from tests.support.cluster import Cluster
+from tests.support.churn import Churn
+from tests.support.cluster import SHORT_LEASE, Cluster
 from tests.support.commands import Commands
 from tests.support.servers import PgBouncer, Postgres, RabbitMQ, Redis
 from tests.support.waiting import wait_for
 from turbofan.protocol.commands import GetWorkers
 
 SLOTS, ACTIVE_RUNS, WIDTH = 3, 2, 2
-SHORT_LEASE = {"TURBOFAN_WORKER_LEASE_S": "15"}
-DAGS = f"""
-    import os, time
-    from datetime import timedelta
-    from pathlib import Path
-
-    from airflow.sdk import DAG, task
-
-    HERE = Path(__file__).parent
-
-    def tick_until(ti, is_over):
-        name = f"{{ti.dag_id}} {{ti.run_id}} {{ti.map_index}} {{ti.try_number}} {{os.getpid()}}"
-        with (HERE / "ticks" / name).open("a", buffering=1) as file:
-            while True:
-                print(time.monotonic(), file=file)
-                if is_over():
-                    return ti.try_number
-                time.sleep(0.1)
-
-    retrying = dict(retries=50, retry_delay=timedelta(0))
-
-    with DAG("churn", max_active_runs={ACTIVE_RUNS}, default_args=retrying):
-        @task(pool="scarce")
-        def work(part, ti, params):
-            end, hold = time.monotonic() + 0.5, HERE / params["hold"]
-            return tick_until(ti, lambda: time.monotonic() > end and not hold.exists())
-
-        work.expand(part=list(range({WIDTH})))
-
-    with DAG("anchor", default_args=retrying):
-        @task(queue="anchor")
-        def anchor(ti):
-            return tick_until(ti, (HERE / f"release-{{ti.run_id}}").exists)
-
-        anchor()
-"""
 
 
 class Chaos:
     def __init__(self, cluster, postgres, broker):
         self.cluster, self.postgres, self.broker = cluster, postgres, broker
-        self.folder = cluster.admin.dags
-        (self.folder / "ticks").mkdir()
-        cluster.admin.write("dags.py", DAGS)
+        self.churn = Churn(
+            cluster.admin, slots=SLOTS, active_runs=ACTIVE_RUNS, width=WIDTH, task_s=0.5
+        )
         self.servers = [cluster.serve(0), cluster.serve(1)]
         Commands(cluster.admin)("pools", "set", "scarce", SLOTS, "")
         self.steady = cluster.work("--queues", "default,anchor", "--concurrency", "2")
         self.victim = cluster.work(env=SHORT_LEASE)
         replay.wait_for_dags(self.api, ["churn", "anchor"])
-        self.runs = []
+        self.runs = {}
 
     @property
     def api(self):
         return self.servers[0].api
 
-    def spans(self, dag_id):
-        """For each process that ran a task: run, map index, and its first and last sign of life."""
-        for file in (self.folder / "ticks").glob(f"{dag_id} *"):
-            if ticks := [float(line) for line in file.read_text().split("\n")[:-1]]:
-                yield *file.name.split()[1:3], ticks[0], ticks[-1]
-
-    def ticking(self, dag_id, runs=None):
-        lately = time.monotonic() - 1
-        return sum(last > lately for run, *_, last in self.spans(dag_id) if not runs or run in runs)
-
     def strike(self, fault):
         """Apply a fault while the pool is full and more work waits, then let the work go on."""
         # Only the new runs are held. Older ones may have too few tasks left to fill the pool.
-        hold = self.folder / f"hold-{len(self.runs)}"
-        hold.touch()
-        conf = {"hold": hold.name}
-        self.runs += [replay.trigger(self.api, "churn", conf=conf) for _ in range(ACTIVE_RUNS + 1)]
-        held = [unquote(run.rpartition("/")[2]) for run in self.runs[-ACTIVE_RUNS - 1 :]]
-        wait_for(lambda: self.ticking("churn", held) >= SLOTS, 200, "the pool to fill")
+        held = [f"run{len(self.runs) + number}" for number in range(ACTIVE_RUNS + 1)]
+        holds = [self.churn.hold(run_id) for run_id in held]
+        self.runs |= {id: replay.trigger(self.api, "churn", dag_run_id=id) for id in held}
+        wait_for(lambda: self.churn.ticking(run_ids=held) >= SLOTS, 200, "the pool to fill")
         fault(self)
-        hold.unlink()
+        for hold in holds:
+            hold.unlink()
         wait_for(lambda: self.api.get("/api/v2/pools").is_success, what="the scheduler to answer")
 
     def leader(self):
@@ -117,25 +67,16 @@ class Chaos:
             return process.pid not in [worker.pid for worker in self.cluster.call(GetWorkers())]
 
         wait_for(is_lost, what="the worker to be given up")
-        wait_for(lambda: self.ticking("churn"))
+        wait_for(lambda: self.churn.ticking())
 
     def judge(self):
-        for run in self.runs:
-            assert replay.outcome(self.api, run, timeout=600)["state"] == "success"
-        spans = list(self.spans("churn"))
-        by_task, by_run = defaultdict(list), defaultdict(list)
-        for run_id, index, *span in spans:
-            by_task[run_id, index].append(span)
-            by_run[run_id] += span
-        assert len(by_task) == len(self.runs) * WIDTH
-        assert max(map(peak, by_task.values())) == 1
-        assert peak([span for _, _, *span in spans]) == SLOTS
-        assert peak([(min(times), max(times)) for times in by_run.values()]) == ACTIVE_RUNS
-
-
-def peak(spans):
-    changes = sorted(change for start, end in spans for change in ((start, 1), (end + 1e-9, -1)))
-    return max(itertools.accumulate(step for _, step in changes))
+        tries = {}
+        for run_id, run in self.runs.items():
+            outcome = replay.outcome(self.api, run, timeout=600)
+            assert outcome["state"] == "success"
+            tries |= {(run_id, task["map_index"]): task["try_number"] for task in outcome["tasks"]}
+        assert len(tries) == len(self.runs) * WIDTH
+        self.churn.judge(tries)
 
 
 def kill_server(chaos, number):
@@ -189,7 +130,7 @@ def freeze_worker(chaos):
     chaos.cluster.freeze(chaos.victim, whole=False)
     chaos.await_loss(chaos.victim)
     spare = chaos.cluster.work(env=SHORT_LEASE)
-    wait_for(lambda: chaos.ticking("churn") >= SLOTS, what="the lost tasks to be tried again")
+    wait_for(lambda: chaos.churn.ticking() >= SLOTS, what="the lost tasks to be tried again")
     chaos.cluster.thaw()
     wait_for(lambda: chaos.is_connected(chaos.victim), what="the worker to join again")
     chaos.victim.terminate()
@@ -217,20 +158,19 @@ def started(folder, broker, pooled=False):
 def endure(folder, broker, faults, pooled=False):
     with started(folder, broker, pooled) as chaos:
         anchor = replay.trigger(chaos.api, "anchor", dag_run_id="long")
-        wait_for(lambda: chaos.ticking("anchor"))
+        wait_for(lambda: chaos.churn.ticking("anchor"))
         for fault in faults:
             print(fault.__name__)
             chaos.strike(fault)
-        (chaos.folder / "release-long").touch()
+        chaos.churn.release_anchor("long")
         (task,) = replay.outcome(chaos.api, anchor)["tasks"]
         assert (task["state"], task["try_number"]) == ("success", 1)
-        assert len(list(chaos.spans("anchor"))) == 1
+        assert len(chaos.churn.spans("anchor")) == 1
         chaos.judge()
 
 
 FAULTS = [freeze_leader, restart_database, kill_leader, restart_broker, kill_worker, freeze_worker]
 EVERY_FAULT = [*FAULTS, kill_standby, freeze_standby, freeze_leaders_scheduler]
-ROUND = 50
 
 
 @pytest.mark.timeout(600)
@@ -241,16 +181,6 @@ def test_no_run_is_lost_and_no_limit_exceeded(tmp_path):
 @pytest.mark.slow
 def test_the_same_through_pgbouncer(tmp_path):
     endure(tmp_path, Redis(), FAULTS, pooled=True)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(0)
-@pytest.mark.skipif("CHAOS_FAULTS" not in os.environ, reason="takes hours: make test-chaos")
-def test_the_same_through_pgbouncer_for_very_many_faults(tmp_path):
-    faults = random.Random(1).choices(EVERY_FAULT, k=int(os.environ["CHAOS_FAULTS"]))
-    # In rounds, since each fault makes the test read all the times that its round has recorded.
-    for first in range(0, len(faults), ROUND):
-        endure(tmp_path / str(first), Redis(), faults[first : first + ROUND], pooled=True)
 
 
 @pytest.mark.slow
@@ -268,9 +198,9 @@ def test_a_machine_that_wakes_after_its_lease_can_write_nothing(tmp_path):
         chaos.steady.wait()
         paused = chaos.cluster.work("--queues", "anchor", env=SHORT_LEASE)
         run = replay.trigger(chaos.api, "anchor", dag_run_id="paused")
-        wait_for(lambda: chaos.ticking("anchor"))
+        wait_for(lambda: chaos.churn.ticking("anchor"))
         chaos.cluster.freeze(paused, whole=True)
-        (chaos.folder / "release-paused").touch()
+        chaos.churn.release_anchor("paused")
         chaos.cluster.work("--queues", "anchor")
         before = replay.outcome(chaos.api, run)
         assert before["tasks"][0]["return_value"] == 2

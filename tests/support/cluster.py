@@ -13,12 +13,14 @@ from turbofan.scheduler.client import Client
 from turbofan.store.cluster import lease
 
 TOKEN = "the-token-of-the-workers"
+SHORT_LEASE = {"TURBOFAN_WORKER_LEASE_S": "15"}
 
 
 class Cluster:
     def __init__(self, folder, database_url, broker_url, env=None):
         self.folder = folder
         self.ports = [free_port(), free_port()]
+        self.urls = ",".join(f"http://127.0.0.1:{port}" for port in self.ports)
         self._stack = ExitStack()
         self._count = 0
         self._frozen = []
@@ -43,8 +45,11 @@ class Cluster:
         self._stack.close()
 
     def serve(self, number=0):
-        machine = self._machine("server", self._server_env)
+        machine = self.server_machine()
         return machine.serve("--dags", self.admin.dags, port=self.ports[number], dags=False)
+
+    def server_machine(self):
+        return self._machine("server", self._server_env)
 
     def worker_machine(self):
         return self._machine("worker", self._worker_env)
@@ -52,11 +57,10 @@ class Cluster:
     def work(self, *args, env=None):
         """Start a worker, and return its process once the scheduler knows it."""
         machine = self.worker_machine()
-        urls = ",".join(f"http://127.0.0.1:{port}" for port in self.ports)
         output = machine.folder / "worker.log"
         with output.open("w") as file:
             process = machine.start(
-                "worker", "--server", urls, *args, env=env, stdout=file, stderr=file
+                "worker", "--server", self.urls, *args, env=env, stdout=file, stderr=file
             )
 
         def has_joined():

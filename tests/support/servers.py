@@ -27,6 +27,7 @@ class _Server:
         self.port = free_port()
         # Not under pytest's folder, which only its owner may enter.
         self.folder = Path(tempfile.mkdtemp(prefix="turbofan-test-"))
+        self.output = self.folder / "output"
         self.process = None
 
     def __enter__(self):
@@ -45,13 +46,17 @@ class _Server:
     def create(self):
         pass
 
-    def start(self):
-        output = self.folder / "output"
-        with output.open("a") as file:
+    def begin(self):
+        """Start without waiting for it to answer."""
+        with self.output.open("a") as file:
             self.process = self.launch(stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+        return self.process
+
+    def start(self):
+        self.begin()
 
         def is_up():
-            assert self.process.poll() is None, output.read_text()
+            assert self.process.poll() is None, self.output.read_text()
             return self.answers()
 
         wait_for(is_up, timeout=120, what=f"{type(self).__name__} to start")
