@@ -90,6 +90,7 @@ def random_tasks(rng):
                 pool_slots=slots,
                 further_pools=dict(further),
                 priority=rng.randint(1, 3),
+                own_priority=rng.choice([None, 1, 1, 1]),
                 retries=rng.randint(0, 2),
                 retry_delay_s=rng.choice([0, 20]),
                 max_active_tis_per_dag=rng.choice([None, None, 1, 2]),
@@ -318,6 +319,8 @@ class Simulation:
         for command in effects.commands:
             if isinstance(command, LaunchAttempt) and command.attempt.id in world.attempts:
                 self.check_launch(command.instance, command.attempt.id)
+        for dag_id, dag in world.dags.items():
+            assert dag.under_way == sum(each == dag_id for _, _, each in self.processes.values())
         for run in effects.started_runs:
             self.check_run_limit(run)
         self.check_reasons()
@@ -426,6 +429,73 @@ def simulate(seed, caplog):
         monkeypatch.setattr(advance, "GROWTH_STEP", 1 if seed % 2 else advance.GROWTH_STEP)
         Simulation(seed).play(steps=150)
     assert not [record.exc_text for record in caplog.records if record.levelno >= logging.ERROR]
+
+
+class Crowds:
+    """DAGs of any shape in one pool, where only the pool and `parallelism` hold tasks back."""
+
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.core = core = Core(parallelism=rng.choice([1, 3, 8]))
+        core.set_pool("default_pool", rng.choice([2, 5, 128]))
+        self.weights = {dag_id: rng.choice([1, 1, 1, 2]) for dag_id in "wxyz"}
+        self.last_start = dict.fromkeys(self.weights, 0)
+        self.processes = {}  # attempt id -> DAG id
+        self.starts = 0
+        for dag_id, weight in self.weights.items():
+            count = rng.randint(1, 6)
+            tasks = [
+                task(
+                    f"t{n}",
+                    *[f"t{other}" for other in range(n) if rng.random() < 0.3],
+                    length=rng.choice([None, None, 6]),
+                    priority=weight * (count - n),
+                    own_priority=weight,
+                )
+                for n in range(count)
+            ]
+            core.serve(*tasks, dag_id=dag_id)
+
+    def play(self, steps):
+        rng, core = self.rng, self.core
+        for _ in range(steps):
+            roll, world = rng.random(), core.world
+            if roll < 0.1 or not world.runs:
+                core.add_run(rng.choice("wxyz"), age_s=rng.randint(0, 99))
+            elif roll < 0.12:
+                core.restart()
+                self.last_start = dict.fromkeys(self.weights, 0)
+            elif world.triggers and roll < 0.3:
+                for trigger in list(world.triggers):
+                    core.engine.end_trigger(trigger, Fired(1))
+            elif self.processes:
+                attempt = rng.choice(list(self.processes))
+                later = Rescheduled(core.now + timedelta(seconds=3))
+                core.engine.claim(attempt, "worker")
+                core.engine.finish(attempt, rng.choice([OK, OK, DEFER, later]))
+                core.engine.gone(attempt, "ended")
+                del self.processes[attempt]
+            self.check(core.wait(rng.choice([0, 1])))
+
+    def check(self, effects):
+        launches = [each for each in effects.commands if isinstance(each, LaunchAttempt)]
+        runs = self.core.world.runs.values()
+        left = {run.dag_id for run in runs if any(i.state == "scheduled" for i in run.instances())}
+        for done, launch in enumerate(launches):
+            held = Counter(self.processes.values())
+            waiting = left | {later.instance.run.dag_id for later in launches[done:]}
+            claims = {d: (-self.weights[d], held[d], self.last_start[d]) for d in waiting}
+            dag_id = launch.instance.run.dag_id
+            assert claims[dag_id] == min(claims.values()), "a DAG was passed over"
+            self.starts += 1
+            self.processes[launch.attempt.id], self.last_start[dag_id] = dag_id, self.starts
+
+
+def test_each_start_goes_to_the_dag_with_the_best_weight_then_the_fewest_tasks_then_in_turn():
+    for seed in range(30):
+        crowds = Crowds(seed)
+        crowds.play(steps=150)
+        assert crowds.starts > 30
 
 
 SETTINGS = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}

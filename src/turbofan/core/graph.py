@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -13,6 +14,8 @@ class Vertex:
     """A task and its relatives. In a mapped group, an instance looks only at its own index."""
 
     spec: TaskSpec
+    precedence: int = 1
+    """Its priority against the tasks of other DAGs. See `_set_precedences`."""
     parents: list["Vertex"] = field(default_factory=list)
     children: list["Vertex"] = field(default_factory=list)
     group_parents: list["Vertex"] = field(default_factory=list)
@@ -58,6 +61,7 @@ class Graph:
                     parent.counted_children.append(vertex)
         for vertex in self.tasks.values():
             self._relate(vertex)
+        _set_precedences(self.tasks.values())
         self.leaves = [
             vertex
             for vertex in self.tasks.values()
@@ -110,6 +114,22 @@ def relatives(start: Iterable[Vertex], *, upstream: bool) -> dict[Vertex, None]:
                 found[other] = None
                 stack.append(other)
     return found
+
+
+def _set_precedences(vertices: Iterable[Vertex]) -> None:
+    """Between DAGs, only the weights that their authors wrote count, and not a weight rule's sums.
+
+    A task has its own weight, or that of a task with a lower sum if that is higher. So an urgent
+    task's ancestors are urgent too, and the order within the DAG is still that of the sums.
+    """
+    inherited: list[int] = []
+    by_sum = sorted(vertices, key=lambda vertex: vertex.spec.priority)
+    for total, group in groupby(by_sum, key=lambda vertex: vertex.spec.priority):
+        equals = list(group)
+        for vertex in equals:
+            own = vertex.spec.own_priority
+            vertex.precedence = max([total if own is None else own, *inherited])
+        inherited = [max(vertex.precedence for vertex in equals)]
 
 
 def _decides_run(vertex: Vertex) -> bool:

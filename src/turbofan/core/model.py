@@ -1,6 +1,7 @@
 """The live state: DAGs, their unfinished runs and task instances, and the limits that those hold.
 
-These records refer to each other, and hold no policy. `task_gate.py` explains `Limit` and `Line`.
+These records refer to each other, and hold no policy. `task_gate.py` explains `Limit` and `Line`,
+and `shares.py` explains `Share`.
 """
 
 from __future__ import annotations
@@ -263,6 +264,8 @@ class Dag:
     unpaused: Limit = field(default_factory=lambda: Limit.switch(Blocker.PAUSED))
     served: Limit = field(default_factory=lambda: Limit.switch(Blocker.NOT_SERVED))
     task_limits: dict[str, Limit] = field(default_factory=dict)
+    under_way: int = 0
+    """How many of its instances count against `parallelism`."""
 
     runs: dict[str, Run] = field(default_factory=dict)
     queues: dict[tuple[Backfill | None, str | None], list[Run]] = field(default_factory=dict)
@@ -283,7 +286,7 @@ class Limit:
     capacity: float = inf
     is_switch: bool = False
     holders: dict[Instance, None] = field(default_factory=dict)
-    parked: dict[Waitlist, list[Line]] = field(default_factory=dict)
+    parked: dict[Share, list[Line]] = field(default_factory=dict)
     """Heaps of the lines that it stopped, which so stand in nobody's way in their pool."""
 
     @classmethod
@@ -355,10 +358,38 @@ class RunningStep:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Waitlist:
-    """The lines that need the same pools, as a heap."""
+    """The lines that need the same pools."""
 
     is_for_steps: bool
+    shares: dict[Dag, Share] = field(default_factory=dict)
+    queue: list[tuple[Place, Share]] = field(default_factory=list)
+    """The shares that have lines, sorted."""
+
+
+Rank = tuple[float, int, datetime, int, int]
+"""A line's precedence and priority, both negated, its run's date and id, and its ticket."""
+Place = tuple[float, int, int, Rank]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Share:
+    """The lines of one DAG in one waitlist."""
+
+    dag: Dag
+    waitlist: Waitlist
     heap: list[Line] = field(default_factory=list)
+    under_way: int = 0
+    """The instances that have left these lines and still count against `parallelism`."""
+    last_start: int = 0
+    """All starts are numbered."""
+    place: Place | None = None
+    """Where it is in its waitlist's queue."""
+    has_reservation: bool = False
+    """Others wait while free slots are kept for it. That lasts until it starts a task."""
+
+    @property
+    def load(self) -> int:
+        return 0 if self.has_reservation else self.under_way
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -369,10 +400,10 @@ class Line:
     """
 
     node: TaskNode
-    waitlist: Waitlist
+    share: Share
     needs: tuple[PoolNeed, ...]
     limits: tuple[Limit, ...]
-    rank: tuple[float, datetime, int, int]
+    rank: Rank
     takes_turn: bool
     """Each start counts against the rates of its pools."""
     step: RunningStep | None
@@ -387,6 +418,10 @@ class Line:
 
     def __lt__(self, other: Line) -> bool:
         return self.rank < other.rank
+
+    def place(self, after: int = 0) -> Place:
+        """Orders the lines of all DAGs, as they stand after so many more starts from its share."""
+        return self.rank[0], self.share.load + after, self.share.last_start, self.rank
 
     def add(self, instance: Instance) -> None:
         self.waiting[instance.map_index] = instance

@@ -1,9 +1,10 @@
 """Which line goes next, when several want the same pools.
 
-The first lines of all waitlists are looked at in the order of their rank. One that cannot start
+The first lines of all waitlists are looked at in the order of their place. One that cannot start
 *keeps* the slots of one instance in each of its pools, and the lines after it share only the rest.
 All pools follow that one order and nothing is taken until all of it is there, so no two tasks
 wait for each other, and a wide task or one with several pools is not starved by narrow ones.
+Of those that can start, `shares.py` picks one, since `parallelism` may have no room for more.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 
 from turbofan.core.model import Line, Pool, Stop
 from turbofan.core.reasons import Blocker
+from turbofan.core.shares import claim_to_a_process, reserve
 
 PATIENCE = timedelta(seconds=60)
 """How long free slots are kept for a line while no holder of the pool ends."""
@@ -30,15 +32,19 @@ class Precedence:
         keepers: dict[Pool, Line] = {}
         kept_turns: dict[Pool, float] = {}
         stalled: dict[Pool, Line] = {}
-        turns = []
+        turns, ready = [], []
         for line in firsts:
             short = [pool for _, pool, slots in line.needs if slots > pool.free - kept.get(pool, 0)]
             turn = line.next_turn(now_s)
             if not short and turn <= now_s and not _delays_another(line, kept_turns, now_s):
-                for _, pool, _ in line.needs:
+                ready.append(line)
+                for _, pool, slots in line.needs:
                     if pool not in kept:
                         pool.stalled_since, pool.overtakers = None, []
-                return line
+                    kept[pool] = kept.get(pool, 0) + slots
+                    if line.takes_turn:
+                        kept_turns[pool] = now_s
+                continue
             for _, pool, slots in line.needs:
                 kept[pool] = kept.get(pool, 0) + slots
                 keepers.setdefault(pool, line)
@@ -51,6 +57,8 @@ class Precedence:
             stalled |= {pool: keepers[pool] for pool in short}
             if turn > now_s:
                 turns.append(turn)
+        if ready:
+            return min(ready, key=claim_to_a_process) if len(ready) > 1 else ready[0]
 
         if tasks_may_start:
             for pool in self._stalled.keys() - stalled.keys():
@@ -62,6 +70,11 @@ class Precedence:
         times = [datetime.fromtimestamp(min(turns) + 1e-6, UTC)] if turns else []
         for pool, keeper in stalled.items():
             if pool.free > 0:
+                if (
+                    sum(len(each.share.waitlist.queue) for each in firsts if each.slots_in(pool))
+                    > 1
+                ):
+                    reserve(keeper.share)
                 if overtaker := _overtaker(pool, keeper, now, tasks_may_start):
                     overtaker.passes -= 1
                     return overtaker
@@ -93,7 +106,7 @@ def _overtaker(pool: Pool, keeper: Line, now: datetime, tasks_may_start: bool) -
         pool.stalled_since = now
     elif now >= _patience_ends(pool, keeper, now):
         pool.stalled_since = now
-        pool.overtakers = sorted(pool.lines, reverse=True)
+        pool.overtakers = sorted(pool.lines, key=Line.place, reverse=True)
         for line in pool.overtakers:
             line.passes = len(line.waiting)
         if len(keeper.needs) > 1:

@@ -131,6 +131,8 @@ class TaskSpec(Spec):
     further_pools: dict[Name, Slots] = {}
     priority: int = 1
     """`priority_weight` after `weight_rule`."""
+    own_priority: int | None = None
+    """Its `priority_weight` alone, if `priority` has those of its relatives added to it."""
     queue: Name = "default"
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None

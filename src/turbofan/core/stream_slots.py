@@ -90,7 +90,7 @@ def _left_by_waiters(gate: TaskGate, pool: Pool, slots: float) -> tuple[float, b
     if slots == inf:
         return slots, False
     startable = (line for line in pool.lines if not line.obstacle())
-    for line in heapq.nsmallest(int(max(slots, 0)) + 1, startable):
+    for line in heapq.nsmallest(int(max(slots, 0)) + 1, startable, key=Line.place):
         count = 1 if line.step else min(_could_start(line, pool), max(places, 0))
         width = line.slots_in(pool)
         fitting = min(count, max(slots, 0) // width)

@@ -1,9 +1,10 @@
 """The one gate that admits tasks.
 
 The ready instances of one task in one run wait in a `Line`. Lines that need the same pools are in
-one `Waitlist`, a heap with the best first. A line that a `Limit` stops is parked at that limit. So
-the top of a heap is the first task that only its pools block, and no admission looks at more than
-the tops. `precedence.py` chooses among those.
+one `Waitlist`, where each DAG has a heap with its best first, and `shares.py` orders the DAGs. A
+line that a `Limit` stops is parked at that limit. So the top of a waitlist is the first task that
+only its pools block, and no admission looks at more than the tops. `precedence.py` chooses among
+those.
 """
 
 import heapq
@@ -23,6 +24,7 @@ from turbofan.core.model import (
     PoolNeed,
     Run,
     RunningStep,
+    Share,
     Stop,
     TaskNode,
     Waitlist,
@@ -30,6 +32,7 @@ from turbofan.core.model import (
 from turbofan.core.pace import Pace
 from turbofan.core.precedence import Precedence
 from turbofan.core.reasons import Blocker
+from turbofan.core.shares import Shares, reorder
 from turbofan.core.spec import TaskSpec
 
 _KEPT_WHILE_DEFERRED = (Blocker.MAX_ACTIVE_TIS_PER_DAG, Blocker.MAX_ACTIVE_TIS_PER_DAGRUN)
@@ -44,6 +47,7 @@ class TaskGate:
         self.charged: dict[Instance, None] = {}
         """The running streams whose slots have changed, and are to be stored."""
         self._precedence = Precedence(self._stopped_by)
+        self._shares = Shares()
         self._waitlists: dict[tuple[frozenset[Pool], bool, bool], Waitlist] = {}
         self._busy: dict[Waitlist, None] = {}
         self._owners: dict[str, Limit] = {}
@@ -168,6 +172,7 @@ class TaskGate:
     def admit(self, now: datetime) -> Instance | None:
         """Take the best task that may start out of its line, and charge it what it needs."""
         while line := self._next_line(now):
+            self._shares.note_start(line.share)
             if line.step:
                 self.start_step(line.step)
                 continue
@@ -175,6 +180,7 @@ class TaskGate:
             stops = (need.pool.stop for need in line.needs)
             instance.waited_for = max(line.stop, self._stop, *stops)[1]
             self._take_limits(instance, (*line.limits, self.parallelism))
+            self._shares.charge(instance, line.share)
             for name, pool, slots in line.needs:
                 self.hold(instance, name, pool, slots)
                 if line.takes_turn and pool.has_rate:
@@ -194,6 +200,8 @@ class TaskGate:
         """Charge again what a stored instance held, whether or not there is room."""
         if instance.attempt or instance.deferral:
             self._take_limits(instance, (*self._limits(instance.node), self.parallelism))
+            needs = self.needs_of(instance, instance.spec.pools)
+            self._shares.charge(instance, self._share(instance, needs, _takes_turn(instance), None))
         for name, (pool, slots) in held.items():
             self.hold(instance, name, self.pool(pool), slots)
         if not instance.attempt:
@@ -202,6 +210,7 @@ class TaskGate:
     def release(self, instance: Instance) -> None:
         """Free what an instance with no process holds. A deferred one keeps some of it."""
         deferred = instance.deferral is not None
+        self._shares.release(instance)
         held = instance.held
         instance.held = tuple(x for x in held if deferred and x.kind in _KEPT_WHILE_DEFERRED)
         for limit in held:
@@ -262,18 +271,20 @@ class TaskGate:
         if self._busy and not has_room:
             self._stop = self._stopped_by(Blocker.PARALLELISM)
         busy = [each for each in self._busy if has_room or each.is_for_steps]
-        firsts = sorted(line for each in busy if (line := self._first_of(each)))
+        firsts = sorted(filter(None, map(self._first_of, busy)), key=Line.place)
         return self._precedence.choose(firsts, now, has_room)
 
     def _first_of(self, waitlist: Waitlist) -> Line | None:
-        while waitlist.heap:
-            line = waitlist.heap[0]
+        while waitlist.queue:
+            _, share = waitlist.queue[0]
+            line = share.heap[0]
             obstacle = line.obstacle() if line.waiting else None
             if line.waiting and obstacle is None:
                 return line
-            heapq.heappop(waitlist.heap)
+            heapq.heappop(share.heap)
+            reorder(share)
             if isinstance(obstacle, Limit):
-                heapq.heappush(obstacle.parked.setdefault(waitlist, []), line)
+                heapq.heappush(obstacle.parked.setdefault(share, []), line)
             elif obstacle:
                 obstacle.pool.unfit.append(line)
             self._hand_on(line)
@@ -288,24 +299,37 @@ class TaskGate:
         step: RunningStep | None,
     ) -> Line:
         run, task, needs = instance.run, instance.spec, self.needs_of(instance, slots)
-        # A stream's items take the turns, and a task that kept some slots has started already.
-        takes_turn = not task.stream and not task.is_empty and not instance.holdings
-        key = (frozenset(need.pool for need in needs), takes_turn, step is not None)
-        if key not in self._waitlists:
-            self._waitlists[key] = Waitlist(is_for_steps=step is not None)
+        takes_turn = _takes_turn(instance)
         rank = (
             # A line before it could be waiting for the very slots that it kept while deferred.
-            -inf if instance.holdings and not step else -task.priority,
+            -inf if instance.holdings and needs and not step else -instance.node.vertex.precedence,
+            -task.priority,
             run.slot.logical_date or run.slot.run_after,
             run.id,
             next(self._tickets),
         )
-        line = Line(instance.node, self._waitlists[key], needs, limits, rank, takes_turn, step)
+        share = self._share(instance, needs, takes_turn, step)
+        line = Line(instance.node, share, needs, limits, rank, takes_turn, step)
         line.stop = self._stopped_by(None)
         for need in needs:
             need.pool.lines[line] = None
         self._line_up(line)
         return line
+
+    def _share(
+        self,
+        instance: Instance,
+        needs: Iterable[PoolNeed],
+        takes_turn: bool,
+        step: RunningStep | None,
+    ) -> Share:
+        key = (frozenset(need.pool for need in needs), takes_turn, step is not None)
+        if key not in self._waitlists:
+            self._waitlists[key] = Waitlist(is_for_steps=step is not None)
+        waitlist, dag = self._waitlists[key], instance.run.dag
+        if dag not in waitlist.shares:
+            waitlist.shares[dag] = Share(dag, waitlist)
+        return waitlist.shares[dag]
 
     def _close_line(self, line: Line) -> None:
         for need in line.needs:
@@ -316,21 +340,22 @@ class TaskGate:
         return next(self._tickets), blocker
 
     def _line_up(self, line: Line) -> None:
-        heapq.heappush(line.waitlist.heap, line)
-        self._busy[line.waitlist] = None
+        heapq.heappush(line.share.heap, line)
+        reorder(line.share)
+        self._busy[line.share.waitlist] = None
 
     def _reopen(self, limit: Limit) -> None:
-        for waitlist in list(limit.parked):
-            self._let_out(limit, waitlist)
+        for share in list(limit.parked):
+            self._let_out(limit, share)
 
     def _hand_on(self, line: Line) -> None:
         limit, line.let_out_by = line.let_out_by, None
         if limit:
-            self._let_out(limit, line.waitlist)
+            self._let_out(limit, line.share)
 
-    def _let_out(self, limit: Limit, waitlist: Waitlist) -> None:
+    def _let_out(self, limit: Limit, share: Share) -> None:
         # One line at a time, or each freed place would wake every line that is parked here.
-        parked = limit.parked.get(waitlist)
+        parked = limit.parked.get(share)
         while parked and limit.room > 0:
             line = heapq.heappop(parked)
             if line.waiting:
@@ -338,7 +363,7 @@ class TaskGate:
                 self._line_up(line)
                 break
         if not parked:
-            limit.parked.pop(waitlist, None)
+            limit.parked.pop(share, None)
 
     def _switches(self, run: Run, task: TaskSpec) -> list[Limit]:
         if run.owner:
@@ -365,3 +390,8 @@ class TaskGate:
                 )
             limits.append(node.limit)
         return limits
+
+
+def _takes_turn(instance: Instance) -> bool:
+    """A stream's items take the turns, and a task that kept some slots has started already."""
+    return not (instance.spec.stream or instance.spec.is_empty or instance.holdings)

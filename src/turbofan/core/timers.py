@@ -9,6 +9,8 @@ from typing import Generic, TypeVar
 K = TypeVar("K")
 
 LONGEST_S = 1000 * 365 * 86_400
+AT_ONCE = 50
+"""Timers that are due together fire this many in each commit, so that they hold up nothing else."""
 
 
 def after(moment: datetime, seconds: float) -> datetime:
@@ -35,7 +37,10 @@ class Timers(Generic[K]):
         return self._heap[0][0] if self._heap else None
 
     def due(self, now: datetime) -> Iterator[K]:
-        while self._heap and self._heap[0][0] <= now:
+        """The earliest of those that are due. If more are, `next` stays in the past."""
+        fired = 0
+        while fired < AT_ONCE and self._heap and self._heap[0][0] <= now:
             when, _, key = heapq.heappop(self._heap)
             if self._is_current(key, when):
+                fired += 1
                 yield key

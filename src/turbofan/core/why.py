@@ -24,6 +24,7 @@ from turbofan.core.model import (
 from turbofan.core.pace import BackOff, rate_text
 from turbofan.core.reasons import Blocker, Reason, Ref, Waiter, sentence
 from turbofan.core.rules import PENDING
+from turbofan.core.shares import Order
 from turbofan.core.states import FINISHED, RUN_FINISHED, RunState, TaskState
 from turbofan.core.world import World
 
@@ -40,7 +41,7 @@ class Explainer:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._places: dict[Pool, dict[Line, tuple[int, int]]] = {}
+        self._orders: dict[Pool, Order] = {}
         self._with_process: dict[TaskNode, list[Instance]] = {}
         for instance in world.attempts.values():
             self._with_process.setdefault(instance.node, []).append(instance)
@@ -172,6 +173,8 @@ class Explainer:
             return Reason(Blocker.RETRY_DELAY, text, until=due)
         if instance.attempt:
             return Reason(Blocker.PROCESS_ENDING, "waits for its last process to end")
+        if due and (timer := self._world.instance_timers.next()) and timer <= due:
+            return Reason(Blocker.STARTING, "is due, and follows the tasks that were due before it")
         return self._dependency_reason(instance)
 
     def step_reason(self, step: RunningStep) -> Reason | None:
@@ -209,16 +212,14 @@ class Explainer:
             return Reason(Blocker.BACK_OFF, text)
         return Reason(Blocker.BACK_OFF, f"{text}; paused until {_time(until)}", until=until)
 
-    def places(self, pool: Pool) -> dict[Line, tuple[int, int]]:
-        """The lines that only wait their turn, in order, with the tasks and slots before each."""
-        if pool not in self._places:
-            self._places[pool] = places = {}
-            tasks = slots = 0
-            for line in sorted(line for line in pool.lines if not line.obstacle()):
-                places[line] = tasks, slots
-                tasks += len(line.waiting)
-                slots += len(line.waiting) * line.slots_in(pool)
-        return self._places[pool]
+    def places(self, pool: Pool) -> Collection[Line]:
+        """The lines that only wait their turn, in order."""
+        return self._order(pool).slots_before
+
+    def _order(self, pool: Pool) -> Order:
+        if pool not in self._orders:
+            self._orders[pool] = Order(pool, (line for line in pool.lines if not line.obstacle()))
+        return self._orders[pool]
 
     def _dependency_reason(self, instance: Instance) -> Reason:
         run = instance.run
@@ -258,20 +259,20 @@ class Explainer:
         now_s = self._world.now.timestamp()
         if not full and line.next_turn(now_s) > now_s:
             return self._rate_reason(max(rated, key=lambda p: p.pace.next_task_turn(now_s)))
+        if not full and gate.parallelism.room <= 0 and not line.step:
+            return _limit_reason(gate.parallelism, instance)
         full = full or [
             pool
             for _, pool, slots in line.needs
-            if self.places(pool)[line][1] + (before + 1) * slots > pool.free
+            if self._order(pool).slots_before[line] + (before + 1) * slots > pool.free
         ]
         if full:
             return self._pool_reason(full[0], line, before)
-        if gate.parallelism.room <= 0 and not line.step:
-            return _limit_reason(gate.parallelism, instance)
         # What is left is a line before it that waits for another pool, or for a turn.
         return self._rate_reason(rated[0]) if rated else self._pool_reason(pools[0], line, before)
 
     def _pool_reason(self, pool: Pool, line: Line, before: int) -> Reason:
-        position = self.places(pool)[line][0] + before + 1
+        position = self._order(pool).tasks_before(line, before) + 1
         holders = _refs(pool.holders)
         text = f"needs {_slots(line.slots_in(pool))} of pool '{pool.name}'; "
         if holders:

@@ -4,6 +4,8 @@ import textwrap
 
 import pytest
 
+from turbofan.core.graph import Graph
+
 DAGS = """
     for name in ("a", "skipped", "wrong"):
         with DAG(name):
@@ -111,6 +113,42 @@ def test_a_plugin_gives_weights_and_listeners(parser):
     assert [task.priority for task in dag.tasks] == [100, 200]
     assert dag.hooked_states == ("running",)
     assert all(task.has_failure_hooks and not task.has_success_hooks for task in dag.tasks)
+
+
+def test_only_weights_that_a_team_chose_count_against_other_dags(parser):
+    parser.write(
+        "config/airflow_local_settings.py",
+        """
+        def task_instance_mutation_hook(task_instance):
+            if task_instance.task_id == "hooked":
+                task_instance.priority_weight = 50
+        """,
+    )
+    dags = parser.parse(
+        """
+        for name, options in {
+            "plain": {},
+            "upstream": {"weight_rule": "upstream"},
+            "low": {"priority_weight": 0},
+            "high": {"priority_weight": 5},
+        }.items():
+            with DAG(name, default_args=options):
+                Empty(task_id="a") >> Empty(task_id="b") >> Empty(task_id="c")
+        with DAG("urgent"):
+            Empty(task_id="a") >> Empty(task_id="b", priority_weight=9) >> Empty(task_id="c")
+        with DAG("policy"):
+            Empty(task_id="hooked") >> Empty(task_id="b") >> Empty(task_id="c")
+        """,
+        before=LOCAL_SETTINGS,
+    ).dags
+    assert {dag.dag_id: [v.precedence for v in Graph(dag).tasks.values()] for dag in dags} == {
+        "plain": [1, 1, 1],
+        "upstream": [1, 1, 1],
+        "low": [0, 0, 0],
+        "high": [5, 5, 5],
+        "urgent": [9, 9, 1],
+        "policy": [50, 1, 1],
+    }
 
 
 def test_a_timetable_that_names_its_runs_is_refused(parser):

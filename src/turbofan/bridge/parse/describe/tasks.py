@@ -57,7 +57,8 @@ def describe_tasks(dag: DAG) -> Iterator[TaskSpec]:
             pool=pool,
             pool_slots=1 if steps else instance.pool_slots,
             further_pools={} if steps else _further_pools(task, pool),
-            priority=max(-MAX_INT, min(instance.priority_weight, MAX_INT)),
+            priority=_storable(instance.priority_weight),
+            own_priority=_own_priority(task, priorities[task_id], instance.priority_weight),
             queue=plain(instance.queue or conf.get("operators", "default_queue")),
             max_active_tis_per_dag=_max_active_tis(task),
             max_active_tis_per_dagrun=task.max_active_tis_per_dagrun,
@@ -121,6 +122,17 @@ def _weight_rule(task: Any) -> str:
     if isinstance(rule, str):
         return str(plain(rule))
     return f"{module_name(type(rule).__module__)}.{type(rule).__qualname__}"
+
+
+def _storable(weight: int) -> int:
+    return max(-MAX_INT, min(weight, MAX_INT))
+
+
+def _own_priority(task: Any, by_rule: int, placed: int) -> int | None:
+    """What a team's own strategy or mutation hook gives was chosen as a whole, and is no sum."""
+    own = int(task.priority_weight)
+    is_sum = _weight_rule(task) in ("downstream", "upstream") and placed == by_rule != own
+    return _storable(own) if is_sum else None
 
 
 def _priorities(dag: DAG, order: Sequence[str]) -> dict[str, int]:
