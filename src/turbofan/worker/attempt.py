@@ -136,19 +136,26 @@ class AttemptRunner:
     async def _run(self) -> str:
         if self._kill_cause:
             return self._kill_cause
-        # In a task of its own, so that a kill can cancel this part alone.
-        self._preparing = asyncio.create_task(self._prepare_and_start())
-        try:
-            await self._preparing
-        except asyncio.CancelledError:
-            task = asyncio.current_task()
-            if not self._kill_cause or (task and task.cancelling()):
-                raise
-            return self._kill_cause
-        except TurbofanError as error:
-            return str(error)
-        assert self._process
-        return await self._supervise(self._process)
+        for attempts_left in reversed(range(PROCESS_ATTEMPTS)):
+            self._job = None
+            # In a task of its own, so that a kill can cancel this part alone.
+            self._preparing = asyncio.create_task(self._prepare_and_start())
+            try:
+                await self._preparing
+            except asyncio.CancelledError:
+                task = asyncio.current_task()
+                if not self._kill_cause or (task and task.cancelling()):
+                    raise
+                return self._kill_cause
+            except TurbofanError as error:
+                return str(error)
+            assert self._process
+            process = self._process
+            # A killed process looks alive for a moment, and may have been sent the job in it.
+            has_run_nothing = attempts_left and await process.ends_without_reading()
+            if self._kill_cause or not has_run_nothing:
+                break
+        return await self._supervise(process)
 
     async def _prepare_and_start(self) -> None:
         """Raises the cause if the attempt ends with no process having got its job."""
@@ -396,6 +403,8 @@ class AttemptRunner:
             self._link.post(CallbackFailed(self.id, self._failures, short))
 
     def _open_log(self) -> None:
+        if self._log.is_open:
+            return
         order, logs = self._order, self._shared.logs
         of_run = isinstance(order, RunCallback) and order.of_run
         self._log.open(

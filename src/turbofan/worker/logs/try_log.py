@@ -28,6 +28,10 @@ class TryLog:
     def has_begun(self) -> bool:
         return self._held is None
 
+    @property
+    def is_open(self) -> bool:
+        return self._sink is not None
+
     def open(self, sink: LogSink) -> None:
         """Until now the attempt may turn out not to be ours, and its log is left alone."""
         self._sink = sink

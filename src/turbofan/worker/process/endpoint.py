@@ -35,6 +35,8 @@ class Endpoint:
         self.descriptors: deque[int] = deque()
         """Received, and not yet taken by the frame that they came with."""
         self.closed = False
+        self.has_lost_data = False
+        """The other end closed without having read all that was sent. Only Linux always tells."""
         sock.setblocking(False)
         self._loop.add_reader(self._fd, self._read)
 
@@ -67,7 +69,8 @@ class Endpoint:
             data, descriptors, _, _ = socket.recv_fds(self._socket, READ_BYTES, MAX_DESCRIPTORS)
         except BlockingIOError:
             return False
-        except OSError:
+        except OSError as error:
+            self.has_lost_data |= isinstance(error, ConnectionResetError)
             data, descriptors = b"", []
         if not data:
             self.close()
@@ -121,6 +124,7 @@ class Endpoint:
 
     def _discard_unsent(self) -> None:
         while self._unsent:
+            self.has_lost_data = True
             for descriptor in self._unsent.pop()[1]:
                 os.close(descriptor)
         self._await_room(False)

@@ -93,6 +93,7 @@ class Process:
         self.requests.serve(wiring.requests)
         self.on_exit: Callable[[], None] = lambda: None
         self._control = Endpoint(wiring.control, self._on_frame, on_hang_up)
+        self._parent: Process | None = None
         self._children: dict[int, Process] = {}
         self._inbox: deque[control.Message] = deque()
         self._news = asyncio.Event()
@@ -105,21 +106,29 @@ class Process:
 
     @property
     def is_alive(self) -> bool:
-        return self.code is None and not self._killed and not self._control.closed
+        """False as soon as a process above it is dead, since it is about to follow."""
+        if self.code is not None or self._killed or self._control.closed:
+            return False
+        return self._parent is None or self._parent.is_alive
 
     def send(self, message: control.Message) -> None:
         self._control.send(control.frame(message))
 
     async def receive(self) -> control.Message | None:
         """The next message, or `None` when the process has ended."""
-        while not self._inbox and self.code is None:
-            await self._next_news()
+        await self._message_or_end()
         return self._inbox.popleft() if self._inbox else None
+
+    async def ends_without_reading(self) -> bool:
+        """Whether it dies before it has read what it was sent. False once it says anything."""
+        await self._message_or_end()
+        return not self._inbox and self._control.has_lost_data
 
     def fork(self, entry: str = "", channel: socket.socket | None = None) -> "Process":
         """Ask for a child. It can be sent messages at once."""
         wiring = Wiring.make()
         child = Process(wiring, self.output.masker.copy(), self.hang_timeout_s)
+        child._parent = self
         descriptors = [*wiring.theirs, channel.detach()] if channel else wiring.theirs
         order = control.Fork(next(_ids), entry, len(descriptors))
         self._control.send(control.frame(order), descriptors)
@@ -196,6 +205,10 @@ class Process:
         self._unanswered_pings += 1
         self.send(control.Ping())
         self._next_ping = self._ping_later()
+
+    async def _message_or_end(self) -> None:
+        while not self._inbox and self.code is None:
+            await self._next_news()
 
     async def _next_news(self) -> None:
         self._news.clear()
