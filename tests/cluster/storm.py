@@ -29,7 +29,7 @@ from tests.support.product import Server
 from tests.support.servers import PgBouncer, Postgres, Redis
 from turbofan.errors import Unavailable
 from turbofan.settings import Settings
-from turbofan.store.cluster import lease
+from turbofan.store.cluster import lease, workers
 from turbofan.store.database import Database
 from turbofan.store.queries.instances import INSTANCES
 from turbofan.store.queries.runs import RUNS
@@ -93,6 +93,8 @@ class Storm:
         self.folder, self.chance = folder, random.Random(seed)
         self.hits = Counter()
         self.frozen = set()
+        self.given_up = 0
+        """How many frozen workers have outlasted their lease."""
         self._seed = seed
         self._history = folder / "faults.log"
         self._timers = sched.scheduler()
@@ -174,12 +176,13 @@ class Storm:
     def later(self, delay_s, action):
         self._timers.enter(delay_s, 0, action)
 
-    def freeze(self, processes, length_s):
+    def freeze(self, processes, length_s=None):
         processes = set(processes)
         if processes & self.frozen or not signal_all(processes, signal.SIGSTOP):
             return False
         self.frozen |= processes
-        self.later(length_s, partial(self.thaw, processes))
+        if length_s:
+            self.later(length_s, partial(self.thaw, processes))
         return True
 
     def thaw(self, processes):
@@ -192,6 +195,10 @@ class Storm:
     def lease(self):
         with self._database.read() as connection:
             return lease.read(connection)
+
+    def known_workers(self):
+        with self._database.read() as connection:
+            return [info.process.pid for info, _ in workers.read_all(connection)]
 
     def processes(self, role, below=None):
         """By title, among the processes of the workers that run `churn`."""
@@ -284,7 +291,8 @@ class Storm:
         busy = sum(span.last - span.first for span in spans) / elapsed_s / self.churn.slots
         return (
             f"{self.hits.total()} faults in {elapsed_s / 60:.0f} min: {len(self._run_ids)} runs, "
-            f"{len(spans)} tries, {self.lease().term} terms, {busy:.0%} of the slots' time used"
+            f"{len(spans)} tries, {self.lease().term} terms, {self.given_up} workers given up, "
+            f"{busy:.0%} of the slots' time used"
         )
 
 

@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import tempfile
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,11 +18,13 @@ import pytest
 import redis
 
 from tests.cluster.storm import Storm, family, is_a, signal_all
+from turbofan.errors import Unavailable
 
 BRIEF_S = (0.1, 1.5)
 PAST_SCHEDULERS_LEASE_S = (12, 16)
-PAST_WORKERS_LEASE_S = (19, 23)
 HOLD_S = 25
+RETRY_WAIT_S = 4
+LONGEST_FREEZE_S = 90
 
 
 def pick(storm, targets):
@@ -132,11 +135,32 @@ def freeze_standby(storm):
 
 
 def freeze_worker(storm):
-    """Its tasks go on running, so only its watchdog keeps them from overlapping their retries."""
+    """Its tasks go on running, so only its watchdog keeps them from overlapping their retries.
+
+    It stays frozen until it has been given up. That can take several leases, since a scheduler
+    that recovers from another fault starts counting anew.
+    """
     busy = [unit for unit in storm.awake(storm.workers) if storm.processes("task", [unit.main()])]
-    if (unit := pick(storm, busy)) and hold_tasks(storm, unit.main()):
-        return freeze_unit(storm, [unit], PAST_WORKERS_LEASE_S)
-    return None
+    if len(storm.awake(storm.workers)) < 2 or not (unit := pick(storm, busy)):
+        return None  # Another worker must be there for the retries.
+    main, deadline = unit.main(), time.monotonic() + LONGEST_FREEZE_S
+    holds = [storm.churn.hold(task.pid) for task in storm.processes("task", [main])]
+
+    def end():
+        storm.thaw({main})
+        for hold in holds:
+            hold.unlink(missing_ok=True)
+
+    def watch():
+        with suppress(Unavailable):
+            if main.pid not in storm.known_workers():
+                storm.given_up += 1
+                return storm.later(RETRY_WAIT_S, end)
+        return storm.later(1, watch if time.monotonic() < deadline else end)
+
+    storm.freeze([main])
+    watch()
+    return unit.name
 
 
 def pause_task_or_host(storm):
