@@ -1,159 +1,161 @@
-"""Runs the same DAG files on Turbofan and on tuned stock Airflow, one after the other."""
+"""Runs the same DAG files on Turbofan and on tuned stock Airflow, and prints Markdown tables."""
 
 import argparse
 import json
 import os
 import platform
-import statistics
+import shutil
+import sys
 import tempfile
 import time
+import traceback
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from tabulate import tabulate
-
 from benchmarks import rivals
-from benchmarks.measure import Bench, idle, install_dags
-from tests.support.product import Product
-from tests.support.servers import Postgres
-from tests.support.stock_airflow import TUNED, StockAirflow
-from tests.support.waiting import wait_for
+from benchmarks.comparison import bare, services, tables
+from benchmarks.comparison.engines import ENGINES
+from benchmarks.comparison.workloads import IN_ORDER, NO_OP, REAL, SERVER, WIDTH, Session
 
-WIDTH = 1000
-SHORT = 3
-"""Times more runs for a figure that takes under a tenth of a second, and so varies most."""
-ROWS = [
-    # label, Turbofan's figure, Airflow's figure, whether more is better
-    ("chain, ms a hop", "hop", "hop", False),
-    ("  with process reuse", "hop_reuse", "hop", False),
-    ("  parsed for each task", "hop_own_parse", "hop", False),
-    (f"{WIDTH:,} mapped tasks, a second", "map", "map", True),
-    ("  with process reuse", "map_reuse", "map", True),
-    ("  as a stream", "stream", "map", True),
-    ("trigger to first task, ms", "first", "first", False),
-    ("4 tasks from a cold shell, s", "cold", "cold", False),
-    ("server start, s", "start", "start", False),
-    ("idle memory (PSS), MiB", "memory", "memory", False),
-    ("idle CPU, % of a core", "cpu", "cpu", False),
-]
+GROUPS = {"real": REAL, "no-op": NO_OP, "server": SERVER}
 
 
-def median(repeats, measure):
-    return statistics.median(measure() for _ in range(repeats))
+class Record:
+    """The figures of all runs, in a file that is saved after each of them."""
 
+    def __init__(self, path, scale):
+        self.path = path
+        self.failures = []
+        self.setting = (
+            f"{os.cpu_count()} cores ({platform.machine()}), Python {platform.python_version()}, "
+            f"Airflow {version('apache-airflow')}, scale {scale:g}"
+        )
+        saved = json.loads(path.read_text()) if path.exists() else {"setting": self.setting}
+        if saved["setting"] != self.setting:
+            sys.exit(f"{path} has figures from {saved['setting']}. Name another file.")
+        self.runs = saved.get("runs", [])
 
-def timed(action):
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
+    def missing(self, run, engine, workloads):
+        known = self.runs[run].get(engine, {})
+        return [workload for workload in workloads if workload.name not in known]
 
+    def add(self, run, engine, figures):
+        self.runs[run].setdefault(engine, {}).update(figures)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_suffix(".draft")
+        draft.write_text(json.dumps({"setting": self.setting, "runs": self.runs}, indent=1))
+        draft.replace(self.path)
+        for name, figure in figures.items():
+            shown = figure if isinstance(figure, str) else tables.number(figure)
+            print(f"{time.strftime('%X')} run {run + 1}, {engine}, {name}: {shown}", flush=True)
 
-def cold_s(folder, command):
-    out = folder / "cold.json"
-    out.unlink(missing_ok=True)
-    seconds = timed(lambda: command("--conf", json.dumps({"out": str(out)})).check_returncode())
-    assert json.loads(out.read_text())["count"] == 3
-    return seconds
-
-
-def common(bench, pids, repeats):
-    bench.prepare("four", "chain", "fan_out")
-    bench.first_task_ms()
-    memory, cpu = idle(pids)
-    return {
-        "memory": memory,
-        "cpu": cpu,
-        "first": median(SHORT * repeats, bench.first_task_ms),
-        "hop": median(repeats, lambda: bench.hop_ms("chain")),
-        "map": median(repeats, lambda: bench.per_second("fan_out", WIDTH)),
-    }
-
-
-def measure_turbofan(folder, repeats):
-    with Product(folder) as product:
-        install_dags(product.dags)
-        servers = []
-
-        def start():
-            servers.append(server := product.serve())
-            wait_for(lambda: is_healthy(server.api))
-
-        def start_s():
-            if servers:
-                servers.pop().stop()
-            return timed(start)
-
-        def run_four(*args):
-            return product.cli("run", product.dags / "four.py", *args)
-
-        product.cli("db", "migrate").check_returncode()
-        figures = {"cold": median(repeats, lambda: cold_s(folder, run_four))}
-        figures["start"] = median(repeats, start_s)
-        bench = Bench(servers[0].api, folder)
-        figures |= common(bench, [servers[0].process.pid], repeats)
-        bench.prepare("chain_reuse", "chain_own_parse", "fan_out_reuse", "stream")
-        return figures | {
-            "hop_reuse": median(repeats, lambda: bench.hop_ms("chain_reuse")),
-            "hop_own_parse": median(repeats, lambda: bench.hop_ms("chain_own_parse")),
-            "map_reuse": median(repeats, lambda: bench.per_second("fan_out_reuse", WIDTH)),
-            "stream": median(SHORT * repeats, lambda: bench.per_second("stream", WIDTH)),
-        }
-
-
-def is_healthy(api):
-    health = api.get("/api/v2/monitor/health").json()
-    return all(health[part]["status"] == "healthy" for part in ("scheduler", "triggerer"))
-
-
-def measure_airflow(folder, repeats):
-    with Postgres() as postgres:
-        airflow = StockAirflow(folder, postgres.new_database(), env=TUNED)
-        install_dags(airflow.dags)
-        airflow.migrate()
-
-        def start_s():
-            airflow.stop()
-            return timed(airflow.start)
-
-        def run_four(*args):
-            return airflow.cli("dags", "test", "four", *args)
-
+    @contextmanager
+    def noting_failure(self, what):
+        """One failure does not cost the other figures."""
         try:
-            figures = {"start": median(repeats, start_s)}
-            pids = [process.pid for process in airflow.processes.values()]
-            figures |= common(Bench(airflow.api, folder), pids, repeats)
-        finally:
-            airflow.stop()
-        return figures | {"cold": median(repeats, lambda: cold_s(folder, run_four))}
+            yield
+        except Exception:
+            traceback.print_exc()
+            self.failures.append(what)
 
 
-def compare(ours, theirs):
-    for label, our_key, their_key, more_is_better in ROWS:
-        our, their = ours[our_key], theirs.get(their_key)
-        above, below = (our, their) if more_is_better else (their, our)
-        yield label, our, their, above / below if above and below else None
+def measure_engine(name, record, run, workloads, provided, folder):
+    if name == "airflow":
+        workloads = [workload for workload in workloads if not workload.instead_of]
+    if not (workloads := record.missing(run, name, workloads)):
+        return
+    with ENGINES[name](folder, provided.env) as engine:
+        session = Session(engine, provided, workloads)
+        for workload in workloads:
+            with record.noting_failure(f"{workload.name} on {name}"):
+                record.add(run, name, {workload.name: session.figure(workload)})
+
+
+def whole_run(record, run, workloads, args, folder):
+    real = [workload for workload in workloads if workload.name in names_of(REAL)]
+    with services.running(folder) as provided:
+        for name in args.engines:
+            with record.noting_failure(name):
+                if name in ENGINES:
+                    measure_engine(name, record, run, workloads, provided, folder / name)
+                elif name == "bare":
+                    if missing := record.missing(run, name, real):
+                        record.add(run, name, bare.measure(missing, provided, folder / name))
+                elif name not in record.runs[run]:
+                    width = scaled(WIDTH, args.scale)
+                    figures = rivals.measure(name, width, args.environments, folder / name)
+                    record.add(run, name, figures)
+
+
+def names_of(workloads):
+    return [workload.name for workload in workloads]
+
+
+def scaled(size, scale):
+    return size and max(2, round(size * scale))
+
+
+def chosen_workloads(args):
+    names = {*args.workloads}
+    names |= {workload.name for name in args.workloads for workload in GROUPS.get(name, ())}
+    names |= {workload.instead_of for workload in IN_ORDER if workload.name in names}
+    chosen = (workload for workload in IN_ORDER if workload.name in names)
+    return [replace(workload, size=scaled(workload.size, args.scale)) for workload in chosen]
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+
+    def add_list(option, default, others):
+        choices = [*default, *others]
+        text = f"of {', '.join(choices)} (default: {' '.join(default)})"
+        parser.add_argument(
+            option, nargs="+", choices=choices, default=default, metavar="NAME", help=text
+        )
+
+    add_list("--workloads", list(GROUPS), names_of(IN_ORDER))
+    add_list("--engines", ["bare", *ENGINES], rivals.RIVALS)
+    parser.add_argument("--rivals", action="store_true", help="add Prefect, Dagster and DBOS")
+    parser.add_argument("--runs", "--repeats", type=int, default=1, help="whole runs (default: 1)")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiplies the maps, the stream and the DAGs due"
+    )
+    parser.add_argument(
+        "--figures",
+        type=Path,
+        default=Path(time.strftime("build/figures-%Y%m%d-%H%M%S.json")),
+        help="the file to save them in; those that it has already are not measured again",
+    )
+    parser.add_argument(
+        "--environments",
+        type=Path,
+        default=rivals.ENVIRONMENTS,
+        help="the folder to install the rivals in (default: .venv-rivals)",
+    )
+    args = parser.parse_args()
+    if args.rivals:
+        args.engines = [*args.engines, *rivals.RIVALS]
+    return args
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3, help="runs behind each median")
-    parser.add_argument("--no-airflow", action="store_true", help="measure Turbofan alone")
-    parser.add_argument("--rivals", action="store_true", help="add Prefect, Dagster and DBOS")
-    args = parser.parse_args()
-    print(
-        f"{os.cpu_count()} cores ({platform.machine()}), Python {platform.python_version()}, "
-        f"Airflow {version('apache-airflow')}; medians of {args.repeats}\n"
-    )
-    with tempfile.TemporaryDirectory() as scratch:
-        ours = measure_turbofan(Path(scratch, "turbofan"), args.repeats)
-        theirs = {} if args.no_airflow else measure_airflow(Path(scratch, "airflow"), args.repeats)
-        headers = ("", "Turbofan", "Airflow, tuned", "times better")
-        print(tabulate(compare(ours, theirs), headers, floatfmt=",.2f", preserve_whitespace=True))
-        print("\nBoth give each task its own process, but for the rows with reuse and the stream.")
-        if args.rivals:
-            rows = rivals.measure(Path(scratch), WIDTH, args.repeats)
-            headers = ("", "a task runs in", "chain, ms a hop", "mapped tasks a second")
-            print(f"\n{tabulate(rows, headers, floatfmt=',.2f')}")
+    args = parse_arguments()
+    record, workloads = Record(args.figures, args.scale), chosen_workloads(args)
+    scratch = Path(tempfile.mkdtemp(prefix="turbofan-benchmarks-"))
+    print(f"The figures go to {record.path}, and the engines' logs to {scratch}.", flush=True)
+    record.runs += [{} for _ in range(len(record.runs), args.runs)]
+    try:
+        for run in range(args.runs):
+            whole_run(record, run, workloads, args, scratch / f"run{run + 1}")
+    finally:
+        print(f"\n{record.setting}; whole runs: {sum(map(bool, record.runs))}\n")
+        print(tables.markdown(record.runs, workloads))
+    if record.failures:
+        sys.exit(f"\nFailed: {', '.join(record.failures)}. The logs are in {scratch}.")
+    shutil.rmtree(scratch)
 
 
-main()
+if __name__ == "__main__":
+    main()

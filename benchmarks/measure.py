@@ -10,13 +10,18 @@ from pathlib import Path
 import psutil
 
 from tests.support import replay
+from tests.support.waiting import wait_for
 
 DAGS = Path(__file__).parent / "dags"
+NO_OP_FILES = ("workloads", "four", "chain", "own_parse", "fan_out", "stream")
 TIMEOUT_S = 3600
 
 
-def install_dags(folder):
-    shutil.copytree(DAGS, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+def install_dags(folder, names=NO_OP_FILES):
+    for name in names:
+        # A running engine must not find half a file.
+        draft = shutil.copy(DAGS / f"{name}.py", folder / "draft")
+        draft.replace(folder / f"{name}.py")
 
 
 class Bench:
@@ -25,7 +30,10 @@ class Bench:
         self._outs = (folder / f"result-{n}.json" for n in itertools.count())
 
     def prepare(self, *dag_ids):
-        replay.wait_for_dags(self.api, dag_ids)
+        def are_served():
+            return all(self.api.get(f"/api/v2/dags/{dag_id}").is_success for dag_id in dag_ids)
+
+        replay.poll(are_served, 180, f"the files of {dag_ids} to be read")
         replay.unpause(self.api, *dag_ids)
 
     def start(self, dag_id, **conf):
@@ -44,7 +52,7 @@ class Bench:
             assert time.monotonic() < deadline, f"{run} did not end"
             assert polls % 100 or self._state(run) != "failed", f"{run} failed"
             time.sleep(0.05)
-        replay.poll(lambda: self._state(run) in ("success", "failed"), 120, run)
+        wait_for(lambda: self._state(run) in ("success", "failed"), 120, run)
         assert self._state(run) == "success", f"{run} failed"
         return json.loads(out.read_text()) | {"triggered": triggered}
 
@@ -90,13 +98,13 @@ def pss_mb(processes):
     return total(processes, lambda process: process.memory_full_info().pss) / 2**20
 
 
-def idle(pids, seconds=20):
+def idle(pids, seconds=10):
     """The memory in MiB, and the use of one core in percent, children that ended included."""
 
     def cpu_s():
         return total(family(*pids), lambda process: sum(process.cpu_times()[:4]))
 
-    time.sleep(5)
+    time.sleep(2)
     before = cpu_s()
     time.sleep(seconds)
     return pss_mb(family(*pids)), (cpu_s() - before) / seconds * 100

@@ -5,56 +5,58 @@ import os
 import statistics
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.servers import Postgres
 
 HERE = Path(__file__).parent
 ENVIRONMENTS = HERE.parent.parent / ".venv-rivals"
-DAGSTER_WIDTH = 50
+REPEATS = 3
+DAGSTER_WIDTH = 20
 """It takes over a second for each task."""
+RIVALS = {
+    # its label, and what a task runs in
+    "prefect": ("Prefect {version}", "a thread"),
+    "dagster": (f"Dagster {{version}}, {DAGSTER_WIDTH} wide", "its own process"),
+    "dbos": ("DBOS {version}, on PostgreSQL", "the caller's process"),
+}
 
 
-def measure(scratch, width, repeats):
-    """Rows of engine, isolation, milliseconds a hop and mapped tasks a second."""
-    dagster_home = scratch / "dagster"
-    dagster_home.mkdir()
-    (dagster_home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
-    prefect = {
-        "PREFECT_HOME": str(scratch / "prefect"),
+def measure(package, width, environments, folder):
+    """Its version, the milliseconds of a hop, and the mapped tasks a second."""
+    python = _install(package, environments.absolute() / package)
+    folder.mkdir()
+    (folder / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
+    env = os.environ | {
+        "DO_NOT_TRACK": "1",
+        "NO_PROXY": "127.0.0.1",
+        "DAGSTER_HOME": str(folder),
+        "PREFECT_HOME": str(folder),
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
         "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120",
     }
-    with Postgres() as postgres:
-        engines = [
-            ("prefect", "a thread", width, prefect),
-            ("dagster", "its own process", DAGSTER_WIDTH, {"DAGSTER_HOME": str(dagster_home)}),
-            ("dbos", "the caller's process", width, {"DATABASE": postgres.new_database()}),
-        ]
-        return [_row(*engine, scratch, repeats) for engine in engines]
-
-
-def _row(package, isolation, width, env, scratch, repeats):
-    python = _install(package)
-    out = scratch / f"{package}.json"
-    env = os.environ | env | {"DO_NOT_TRACK": "1", "NO_PROXY": "127.0.0.1"}
-    command = [python, "-P", HERE / f"on_{package}.py", out, str(width), str(repeats)]
-    process = subprocess.run(command, env=env, cwd=scratch, capture_output=True, text=True)
+    if package == "dagster":
+        width = min(width, DAGSTER_WIDTH)
+    out = folder / "result.json"
+    command = [python, "-P", HERE / f"on_{package}.py", out, str(width), str(REPEATS)]
+    with ExitStack() as stack:
+        if package == "dbos":
+            env["DATABASE"] = stack.enter_context(Postgres(durable=True)).new_database()
+        process = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr[-5000:]
     result = json.loads(out.read_text())
     assert all(count == 39 for _, count in result["chains"])
     assert all(total == width * (width - 1) // 2 for _, total in result["maps"])
-    return (
-        f"{package} {result['version']}, {width:,} wide",
-        isolation,
-        statistics.median(seconds / 39 * 1000 for seconds, _ in result["chains"]),
-        statistics.median(width / seconds for seconds, _ in result["maps"]),
-    )
+    return {
+        "version": result["version"],
+        "chain": statistics.median(seconds / 39 * 1000 for seconds, _ in result["chains"]),
+        "map": statistics.median(width / seconds for seconds, _ in result["maps"]),
+    }
 
 
-def _install(package):
-    folder = ENVIRONMENTS / package
+def _install(package, folder):
     python = folder / "bin/python"
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)

@@ -1,0 +1,1 @@
+"""The parts of `python -m benchmarks`, which compares Turbofan with other engines."""
