@@ -258,6 +258,7 @@ def test_overlapping_faults_lose_no_run_and_exceed_no_limit():
     # Not pytest's folder, which later runs of any test delete.
     folder = Path(tempfile.mkdtemp(prefix="turbofan-chaos-"))
     print(f"{len(faults)} faults with seed {seed}. Logs: {folder}", flush=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that nothing is left frozen
     with Storm(folder, seed) as storm:
         storm.endure(faults)
     for name, hits in storm.hits.most_common():

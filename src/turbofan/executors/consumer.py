@@ -46,8 +46,7 @@ class _Controller(WorkController):  # type: ignore[misc]
     def stop(self, in_sighandler: bool = False, exitcode: int | None = None) -> None:
         """Every orderly end comes here, also `celery control shutdown`."""
         self.exitcode = exitcode
-        # The rest of Celery's shutdown sets a timeout for every new socket of this process, so
-        # it waits until our worker starts no more processes.
+        # The rest of Celery's shutdown waits until our worker has no attempt left.
         try:
             self.consumer.stop()
         finally:

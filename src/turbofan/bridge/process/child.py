@@ -63,6 +63,10 @@ def connect(given: Sequence[int]) -> None:
 
 def reconnect(given: Sequence[int]) -> None:
     """Take the descriptors in the order of `Fork`. One beyond the four stays in `descriptors`."""
+    for fd in given:
+        # A socket that the worker made under a default timeout does not block. Celery sets one
+        # while it drops a connection to its broker.
+        os.set_blocking(fd, True)
     for fd, place in zip(given, _CONNECTIONS, strict=False):
         os.dup2(fd, place, inheritable=place != CONTROL_FD)
         os.close(fd)
