@@ -4,6 +4,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from sqlalchemy.exc import DataError
+from starlette.requests import ClientDisconnect
 
 from turbofan.errors import (
     Invalid,
@@ -51,6 +52,11 @@ def install(app: FastAPI) -> None:
         # The input is not echoed, since it may hold a password.
         detail = [{key: fault[key] for key in ("type", "loc", "msg")} for fault in error.errors()]
         return JSONResponse({"detail": detail}, 422)
+
+    @app.exception_handler(ClientDisconnect)
+    async def abandoned(_request: Request, _error: ClientDisconnect) -> JSONResponse:
+        """Nobody reads this reply, but it keeps a traceback out of the server's log."""
+        return JSONResponse({"detail": "The request was cut short."}, 400)
 
     @app.exception_handler(OverflowError)
     @app.exception_handler(DataError)

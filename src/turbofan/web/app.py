@@ -12,6 +12,7 @@ from sqlalchemy.exc import DataError
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turbofan.errors import TurbofanError, Unauthorized
@@ -50,7 +51,7 @@ def install(app: FastAPI, backend: Backend, auth: Authenticator) -> None:
     ui.router.routes += [route for router in ROUTERS for route in router.routes]
     ui.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_FORM_BYTES)
     expected = (TurbofanError, HTTPException, RequestValidationError, OverflowError, DataError)
-    for kind in (*expected, Exception):
+    for kind in (*expected, ClientDisconnect, Exception):
         ui.add_exception_handler(kind, _show_error)
     app.mount("", _guarded(ui, prefix))
 
@@ -103,6 +104,8 @@ def _explain(error: Exception) -> tuple[int, str]:
             return 404, "There is nothing at this address."
         case HTTPException():
             return error.status_code, error.detail
+        case ClientDisconnect():
+            return 400, "The request was cut short."
         case OverflowError() | DataError():
             return 400, "A number or date in the request is outside what the store can hold."
         case _:
