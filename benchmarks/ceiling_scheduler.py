@@ -9,6 +9,7 @@ import sys
 import time
 from collections import Counter
 
+import psycopg
 import sqlalchemy as sa
 
 from turbofan.cli import COLLECT_EVERY
@@ -31,6 +32,16 @@ class CountingConnection(sqlite3.Connection):
         return super().executemany(*given)
 
 
+class CountingCursor(psycopg.Cursor):
+    def execute(self, *given, **options):
+        counts["statements"] += 1
+        return super().execute(*given, **options)
+
+    def executemany(self, *given, **options):
+        counts["statements"] += 1
+        return super().executemany(*given, **options)
+
+
 def count_on(engine):
     def counter(name):
         def add(*_):
@@ -38,11 +49,13 @@ def count_on(engine):
 
         return add
 
-    sa.event.listen(engine, "before_cursor_execute", counter("statements"))
     sa.event.listen(engine, "commit", counter("commits"))
+    driver_options = {"cursor_factory": CountingCursor}
     if engine.name == "sqlite":
-        sa.event.listen(engine, "do_connect", lambda *on: on[3].update(factory=CountingConnection))
-        engine.dispose()
+        sa.event.listen(engine, "before_cursor_execute", counter("statements"))
+        driver_options = {"factory": CountingConnection}
+    sa.event.listen(engine, "do_connect", lambda *on: on[3].update(driver_options))
+    engine.dispose()
 
 
 async def main():

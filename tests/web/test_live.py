@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from turbofan import clock
+from turbofan.store.batch import Batch
 from turbofan.store.cluster import lease
 from turbofan.web import live
 
@@ -17,7 +18,7 @@ def feed(shared_product, monkeypatch):
 def commit(database):
     with database.write() as connection:
         held = lease.read(connection)
-        lease.renew(connection, held.term, held.revision + 1, clock.now())
+        lease.renew(Batch(connection), held.term, held.revision + 1, clock.now())
     return held.revision + 1
 
 

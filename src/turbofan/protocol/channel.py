@@ -96,8 +96,10 @@ class Channel(Protocol):
 
 class TcpChannel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._loop = asyncio.get_running_loop()
         self._reader = reader
         self._writer = writer
+        self._unsent: list[bytes] = []
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
     @classmethod
@@ -107,11 +109,19 @@ class TcpChannel:
         return channel
 
     def send(self, frame: bytes) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(sized(frame))
+        """The frames of one pass of the event loop leave together, in one system call."""
+        if not self._unsent:
+            self._loop.call_soon(self._flush)
+        self._unsent += len(frame).to_bytes(4, "big"), frame
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if unsent and not self._writer.is_closing():
+            self._writer.write(b"".join(unsent))
 
     async def drain(self) -> None:
         """Wait while much of what was sent has not left this process."""
+        self._flush()
         try:
             await self._writer.drain()
         except OSError as error:
@@ -127,6 +137,7 @@ class TcpChannel:
             raise ConnectionError(str(error)) from None
 
     def close(self) -> None:
+        self._flush()
         self._writer.close()
 
 
@@ -142,18 +153,20 @@ class AcceptedChannel(TcpChannel):
         self._transport = writer.transport
         self._transport.set_write_buffer_limits(CONGESTED_BYTES)
 
-    def send(self, frame: bytes) -> None:
-        super().send(frame)
+    def _flush(self) -> None:
+        super()._flush()
         if self._transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
             peer = self._transport.get_extra_info("peername")
             log.warning("The client at %s does not read its replies, so it is cut off", peer)
             self._transport.abort()
 
     async def receive(self, limit: int = MAX_FRAME_BYTES) -> bytes:
-        await self.drain()
+        if self._unsent or self._transport.get_write_buffer_size():
+            await self.drain()
         return await super().receive(limit)
 
     def close(self) -> None:
+        self._flush()
         # A normal close keeps the unsent data until the peer reads it, which it may never do.
         if self._transport.get_write_buffer_size() > CONGESTED_BYTES:
             self._transport.abort()

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 import msgspec
+from sqlalchemy import Connection
 
 from turbofan import clock
 from turbofan.errors import Invalid, TurbofanError, Unavailable
@@ -130,16 +131,10 @@ class Scheduler:
         if self._lazy_timer:
             self._lazy_timer.cancel()
             self._lazy_timer = None
-        with self._database.write() as connection:
-            tx = Transaction(
-                state.engine,
-                self._database,
-                state.options,
-                connection,
-                clock.now(),
-                state.revision + 1,
-                self._flush,
-            )
+        with self._database.write() as connection, self._begin(connection) as tx:
+            # After a fault each row is written at once, which shows whose the store refuses.
+            if not state.faults.are_recent:
+                tx.batch.start_holding()
             state.engine.tick(tx.now)
             began = time.monotonic()
             for _ in range(len(self._inbox)):
@@ -154,14 +149,27 @@ class Scheduler:
             effects.conclude(state, tx, housekeeping=is_renewal_due)
             if tx.changed or is_renewal_due:
                 state.revision += tx.changed
-                lease.renew(connection, self._term, state.revision, clock.now())
+                lease.renew(tx.batch, self._term, state.revision, clock.now())
             else:
+                tx.batch.write()
                 lease.check(connection, self._term)
         if is_renewal_due:
             self._renew_at = time.monotonic() + lease.RENEW_S
         self.commits += 1
         for act in tx.after_commit:
             act()
+
+    def _begin(self, connection: Connection) -> Transaction:
+        state = self.state
+        return Transaction(
+            state.engine,
+            self._database,
+            state.options,
+            connection,
+            clock.now(),
+            state.revision + 1,
+            self._flush,
+        )
 
     def _handle(self, tx: Transaction, envelope: Envelope) -> None:
         kind, send = type(envelope.message), envelope.sender.channel.send

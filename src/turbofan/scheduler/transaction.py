@@ -2,7 +2,8 @@
 
 The core's changes are written to the store by `flush`, so until then the rows of runs and task
 instances are behind memory. Handlers need not think of that. The loop flushes before it calls one,
-or, for those that say `reads_runs=False`, right before their first query of such rows.
+or, for those that say `reads_runs=False`, right before their first query of such rows. The rows
+of ordinary tasks then wait in a batch (`store/batch.py`) until a query needs them, or the commit.
 
 The other parts of the scheduler cannot be reached from here. Code that needs one asks for it.
 """
@@ -12,15 +13,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
+from typing import Self
 
 from sqlalchemy import Connection, event
 
 from turbofan.core.engine import Engine
 from turbofan.scheduler.connections import Envelope, KnownWorker
+from turbofan.scheduler.faults import Blame
+from turbofan.store.batch import Batch
 from turbofan.store.database import Database
+from turbofan.store.prepared import WATCHER
 
-_UNFLUSHED = "unflushed"
-"""The key in a connection's `info` of the transaction that must flush before a read."""
 _CHANGED_BY_CORE = re.compile(r"\btask_instances\b|\bruns(?: AS |\.(?!(?:id|dag_id|run_id)\b))")
 """A run's names are stored when it is made, and never change."""
 
@@ -55,8 +58,19 @@ class Transaction:
         """The message that is being handled."""
         self.changed = False
         self.after_commit: list[Callable[[], object]] = []
+        self.batch = Batch(connection, Blame)
         self._flush = flush
+        self._flushes_for_reads = False
         self._info = connection.info
+
+    def __enter__(self) -> Self:
+        """Watch the connection's statements. This needs `watch_queries`."""
+        self._info[WATCHER] = self._before_statement
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._info.pop(WATCHER, None)
+        self.batch.stop_holding()
 
     @property
     def worker(self) -> KnownWorker | None:
@@ -75,15 +89,19 @@ class Transaction:
         self._flush(self)
 
     def flush_before_reading(self) -> None:
-        """Flush only if a query reads what the core changes. This needs `watch_queries`."""
-        self._info[_UNFLUSHED] = self
+        """Flush only if a query reads what the core changes."""
+        self._flushes_for_reads = True
 
     def stop_watching_reads(self) -> None:
-        self._info.pop(_UNFLUSHED, None)
+        self._flushes_for_reads = False
+
+    def _before_statement(self, sql: str) -> None:
+        if self._flushes_for_reads and reads_what_core_changes(sql):
+            self.flush()
+        self.batch.write_for(sql)
 
 
 def watch_queries(database: Database) -> None:
-    """On SQLite a `Prepared` statement is not seen here, so none may read runs or instances."""
     if not event.contains(database.engine, "before_cursor_execute", _before_query):
         event.listen(database.engine, "before_cursor_execute", _before_query)
 
@@ -94,5 +112,5 @@ def reads_what_core_changes(sql: str) -> bool:
 
 
 def _before_query(connection: Connection, cursor: object, sql: str, *_: object) -> None:
-    if (tx := connection.info.get(_UNFLUSHED)) and reads_what_core_changes(sql):
-        tx.flush()
+    if watcher := connection.info.get(WATCHER):
+        watcher(sql)

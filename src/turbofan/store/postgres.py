@@ -17,6 +17,9 @@ import sqlalchemy as sa
 from psycopg.abc import Buffer
 from psycopg.types.string import StrDumperUnknown
 
+from turbofan.store.prepared import run_directly
+from turbofan.store.tables.base import NUL_PICTURE
+
 WRITE_LOCK = 0x7462666E
 SILENT_WRITER_S = 8
 """A writer that says nothing for this long loses its transaction, and with it the lock."""
@@ -62,7 +65,7 @@ class _TextDumper(StrDumperUnknown):
     """
 
     def dump(self, obj: str) -> Buffer | None:
-        return super().dump(obj.replace("\0", "\N{SYMBOL FOR NULL}"))
+        return super().dump(obj.replace("\0", NUL_PICTURE))
 
 
 def create_engine(url: sa.URL, wait_s: float) -> sa.Engine:
@@ -89,7 +92,7 @@ def _begin(connection: sa.Connection, write: bool, wait_s: float) -> None:
     deadline = time.monotonic() + wait_s
     while True:
         try:
-            connection.exec_driver_sql(_BEGIN_WRITE if write else _BEGIN_READ)
+            run_directly(connection, _BEGIN_WRITE if write else _BEGIN_READ)
             return
         except sa.exc.DBAPIError as error:
             connection.rollback()

@@ -4,13 +4,15 @@ SQLAlchemy takes several times as long to run a small statement as SQLite does. 
 these are compiled once and handed straight to the driver.
 """
 
-import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 from sqlalchemy.sql.compiler import SQLCompiler
+
+WATCHER = "watcher"
+"""The key in a connection's `info` of a function that is given each statement before it runs."""
 
 Params = Mapping[str, Any]
 _Bind = tuple[str, Callable[[Any], Any] | None]
@@ -29,7 +31,7 @@ class Prepared:
             return 0
         if connection.dialect.name != "sqlite":
             return connection.execute(self._statement, rows).rowcount
-        return self._execute(connection, rows).rowcount
+        return int(self._execute(connection, rows).rowcount)
 
     def scalar(self, connection: Connection, params: Params) -> Any:
         """The first column of the first row, or `None`."""
@@ -41,7 +43,7 @@ class Prepared:
             return kind.process_result_value(rows[0][0], connection.dialect)
         return rows[0][0] if rows else None
 
-    def _execute(self, connection: Connection, rows: Sequence[Params]) -> sqlite3.Cursor:
+    def _execute(self, connection: Connection, rows: Sequence[Params]) -> Any:
         names = tuple(rows[0])
         if names not in self._compiled:
             dialect = connection.dialect
@@ -53,6 +55,8 @@ class Prepared:
             ]
             self._compiled[names] = compiled.string, binds
         sql, binds = self._compiled[names]
+        if watcher := connection.info.get(WATCHER):
+            watcher(sql)
         values = [
             [
                 value if (value := row[name]) is None or convert is None else convert(value)
@@ -63,18 +67,21 @@ class Prepared:
         return run_directly(connection, sql, values)
 
 
-def run_directly(
-    connection: Connection, sql: str, rows: Sequence[Sequence[Any]] = ((),)
-) -> sqlite3.Cursor:
-    """Run SQL on SQLite's driver, inside a transaction that SQLAlchemy knows of."""
-    driver = connection.connection.driver_connection
+def run_directly(connection: Connection, sql: str, rows: Sequence[Sequence[Any]] = ((),)) -> Any:
+    """Run SQL on the driver, inside a transaction that SQLAlchemy knows of. Returns the cursor.
+
+    No watcher hears of it. Several rows need SQLite.
+    """
+    driver, dialect = connection.connection.driver_connection, connection.dialect
     assert driver
     if not connection.in_transaction():
         connection.begin()
+    base = dialect.loaded_dbapi.Error
     try:
-        cursor: sqlite3.Cursor = (
-            driver.execute(sql, rows[0]) if len(rows) == 1 else driver.executemany(sql, rows)
-        )
-    except sqlite3.Error as error:
-        raise sa.exc.DBAPIError.instance(sql, None, error, sqlite3.Error) from error
-    return cursor
+        return driver.execute(sql, rows[0]) if len(rows) == 1 else driver.executemany(sql, rows)
+    except base as error:
+        if is_lost := dialect.is_disconnect(error, driver, None):
+            connection.invalidate()
+        raise sa.exc.DBAPIError.instance(
+            sql, None, error, base, connection_invalidated=is_lost, dialect=dialect
+        ) from error

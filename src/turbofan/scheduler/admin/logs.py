@@ -9,4 +9,6 @@ from turbofan.store.tasks import logs
 @handles(AppendLog, read_only=True, reads_runs=False)
 def append_log(tx: Transaction, chunk: AppendLog) -> None:
     """Also from a try that has been given up: its last lines say what it did meanwhile."""
-    logs.append(tx.connection, chunk)
+    dag = tx.engine.world.dags.get(chunk.key.dag_id)
+    run = dag.runs.get(chunk.key.run_id) if dag else None
+    logs.append(tx.connection, chunk, run.id if run else None)

@@ -116,7 +116,7 @@ def request(
 @handles(Started, reads_runs=False)
 def started(tx: Transaction, message: Started, *, statistics: Statistics) -> None:
     if instance := _own_instance(tx, message.attempt):
-        state_writes.update_instance(tx.connection, instance.key, startup=message.startup)
+        state_writes.put_startup(tx.connection, instance.key, message.startup)
         tx.engine.touch(instance)
         statistics.observe_startup(message.startup)
 

@@ -8,9 +8,10 @@ from datetime import datetime
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
 from turbofan.procs.identity import ProcessId
+from turbofan.store.batch import Batch
 from turbofan.store.prepared import Prepared
 from turbofan.store.tables.cluster import lease
 
@@ -44,7 +45,6 @@ class Lease(Struct, frozen=True):
 
 _READ = select(lease.c.term, lease.c.holder, lease.c.renewed_at, lease.c.revision)
 _TERM = Prepared(select(lease.c.term))
-_IN_TERM = Prepared(lease.update().where(lease.c.term == bindparam("own_term")))
 
 
 def read(connection: Connection) -> Lease:
@@ -60,9 +60,10 @@ def take(connection: Connection, seen: Lease, holder: Holder, now: datetime) -> 
     return seen.term + 1
 
 
-def renew(connection: Connection, term: int, revision: int, now: datetime) -> None:
-    values = {"own_term": term, "revision": revision, "renewed_at": now}
-    if not _IN_TERM.change(connection, [values]):
+def renew(batch: Batch, term: int, revision: int, now: datetime) -> None:
+    """This also writes the batch, with which it shares a round trip."""
+    row = {"term": term, "revision": revision, "renewed_at": now}
+    if not batch.write_and_update(lease, row, by="term"):
         raise Deposed
 
 
@@ -72,4 +73,4 @@ def check(connection: Connection, term: int) -> None:
 
 
 def release(connection: Connection, term: int) -> None:
-    _IN_TERM.change(connection, [{"own_term": term, "holder": None}])
+    connection.execute(lease.update().where(lease.c.term == term).values(holder=None))

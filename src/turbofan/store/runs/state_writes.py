@@ -9,9 +9,10 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, litera
 
 from turbofan.core.effects import Effects, EndedTry
 from turbofan.core.model import Instance, Run
+from turbofan.protocol.work import Startup
+from turbofan.store import batch
 from turbofan.store.cipher import Cipher
-from turbofan.store.database import insert, upsert
-from turbofan.store.prepared import Prepared
+from turbofan.store.database import insert
 from turbofan.store.tables.runs import runs, task_instances, tries
 from turbofan.store.tables.taskdata import xcoms
 
@@ -27,8 +28,8 @@ def _key_params(key: Key) -> dict[str, Any]:
 
 
 _KEY = ("run", "task_id", "map_index")
-_UPDATE_RUN = Prepared(runs.update().where(runs.c.id == bindparam("at_id")))
-_UPDATE_INSTANCE = Prepared(task_instances.update().where(_at_instance(task_instances)))
+_UPDATE_INSTANCE = task_instances.update().where(_at_instance(task_instances))
+_INSERT_RUN = runs.insert().returning(runs.c.id)
 _DELETE_INSTANCE = task_instances.delete().where(_at_instance(task_instances))
 _DELETE_XCOMS = xcoms.delete().where(_at_instance(xcoms))
 
@@ -40,31 +41,36 @@ def write_effects(
         _archive(connection, effects.ended_tries)
     if effects.dropped:
         connection.execute(_DELETE_INSTANCE, [_key_params(i.key) for i in effects.dropped])
-    upsert(connection, task_instances, [_instance_row(i, cipher, now) for i in effects.instances])
-    rows = [{"at_id": run.id, **_run_row(run, now, revision)} for run in effects.runs]
-    _UPDATE_RUN.change(connection, rows)
+    rows = (_instance_row(instance, cipher, now) for instance in effects.instances)
+    batch.upsert(connection, task_instances, rows)
+    batch.update(connection, runs, ({"id": r.id} | _run_row(r, now, revision) for r in effects.runs))
     touched = {instance.run for instance in effects.instances}.difference(effects.runs)
     mark_changed(connection, [run.id for run in touched], revision)
 
 
 def mark_changed(connection: Connection, run_pks: Collection[int], revision: int) -> None:
-    _UPDATE_RUN.change(connection, [{"at_id": pk, "revision": revision} for pk in run_pks])
+    batch.update(connection, runs, ({"id": pk, "revision": revision} for pk in run_pks))
 
 
 def insert_run(connection: Connection, run: Run, now: datetime, revision: int, **more: Any) -> int:
     """Store a new run and return its id. `more` has the columns that the core does not keep."""
     row = {"dag_id": run.dag_id, "run_id": run.run_id, **_run_row(run, now, revision), **more}
-    pk: int = connection.execute(runs.insert().returning(runs.c.id), row).scalar_one()
+    pk: int = connection.execute(_INSERT_RUN, row).scalar_one()
     return pk
 
 
 def update_run(connection: Connection, run_pk: int, **values: Any) -> None:
-    _UPDATE_RUN.change(connection, [{"at_id": run_pk, **values}])
+    batch.update(connection, runs, [{"id": run_pk, **values}])
 
 
 def update_instance(connection: Connection, key: Key, **values: Any) -> bool:
     """Set columns that the core does not keep. Returns whether the task instance exists."""
-    return bool(_UPDATE_INSTANCE.change(connection, [_key_params(key) | values]))
+    return bool(connection.execute(_UPDATE_INSTANCE, _key_params(key) | values).rowcount)
+
+
+def put_startup(connection: Connection, key: Key, startup: Startup) -> None:
+    row = {"run": key[0], "task_id": key[1], "map_index": key[2], "startup": startup}
+    batch.update(connection, task_instances, [row])
 
 
 def delete_xcoms(connection: Connection, keys: Iterable[Key]) -> None:

@@ -18,6 +18,9 @@ metadata = MetaData(
 ENCRYPTED = {"encrypted": True}
 """The `info` of each column whose text is encrypted, by which key rotation finds it."""
 
+NUL_PICTURE = "\N{SYMBOL FOR NULL}"
+"""Stands for NUL on PostgreSQL, whose text cannot hold one."""
+
 Id = BigInteger().with_variant(Integer, "sqlite")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -17,7 +17,8 @@ from turbofan.errors import Unavailable
 from turbofan.home import Home
 from turbofan.protocol.logs import AppendLog, read_chunk
 from turbofan.protocol.work import InstanceKey
-from turbofan.store.database import Database, insert
+from turbofan.store import batch
+from turbofan.store.database import Database
 from turbofan.store.tables.logs import log_chunks
 from turbofan.store.tables.logs import remote_logs as remote_logs_table
 from turbofan.store.tables.runs import runs, task_instances
@@ -30,23 +31,23 @@ SWEEP_S = 600
 CHUNKS_A_READ = 64
 
 
-def append(connection: Connection, chunk: AppendLog) -> None:
-    """Store a chunk, unless it is there already or its run has been deleted."""
+def append(connection: Connection, chunk: AppendLog, run: int | None = None) -> None:
+    """Store a chunk, unless it is there already or its run has been deleted.
+
+    `run` is the primary key of its run, from a caller that knows it.
+    """
     key = chunk.key
-    run = connection.scalar(_run(key.dag_id, key.run_id))
-    if run is not None:
-        connection.execute(
-            insert(connection, log_chunks).on_conflict_do_nothing(),
-            {
-                "run": run,
-                "task_id": key.task_id,
-                "map_index": key.map_index,
-                "try_number": chunk.try_number,
-                "name": chunk.name,
-                "size": chunk.size,
-                "data": chunk.data,
-            },
-        )
+    if run := run or connection.scalar(_run(key.dag_id, key.run_id)):
+        row = {
+            "run": run,
+            "task_id": key.task_id,
+            "map_index": key.map_index,
+            "try_number": chunk.try_number,
+            "name": chunk.name,
+            "size": chunk.size,
+            "data": chunk.data,
+        }
+        batch.append(connection, log_chunks, [row])
 
 
 def log_file(

@@ -22,6 +22,7 @@ from sqlalchemy import (
 
 from turbofan.errors import Invalid, NotFound
 from turbofan.protocol.work import STREAM_PREFIX, InstanceKey
+from turbofan.store import batch
 from turbofan.store.database import upsert
 from turbofan.store.prepared import Prepared
 from turbofan.store.tables.runs import runs, task_instances
@@ -143,7 +144,7 @@ def put_xcom(
     dag_result: bool = False,
 ) -> None:
     row = _params(owner, key) | {"value": value, "dag_result": dag_result, "created_at": now}
-    upsert(connection, xcoms, [row])
+    batch.upsert(connection, xcoms, [row])
 
 
 def delete_xcom(connection: Connection, owner: Owner, key: str) -> bool:
@@ -292,7 +293,7 @@ def delete_expired_task_state(connection: Connection, now: datetime) -> int:
 
 
 def put_rendered_fields(connection: Connection, owner: Owner, fields: dict[str, Any]) -> None:
-    upsert(connection, rendered_fields, [owner._asdict() | {"fields": fields}])
+    batch.upsert(connection, rendered_fields, [owner._asdict() | {"fields": fields}])
 
 
 def rendered_of_task(
