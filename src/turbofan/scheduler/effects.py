@@ -34,10 +34,7 @@ def flush(state: SchedulerState, tx: Transaction) -> None:
 
 
 def _carry_out(state: SchedulerState, tx: Transaction, effects: Effects) -> None:
-    for command in effects.commands:
-        if isinstance(command, LaunchAttempt):
-            with Blame(command.instance.run.dag_id, command.instance.run.run_id):
-                state.dispatcher.launch(tx, command)
+    state.dispatcher.launch(tx, (c for c in effects.commands if isinstance(c, LaunchAttempt)))
     _write(state, tx, effects)
     for command in effects.commands:
         match command:
@@ -59,7 +56,8 @@ def _carry_out(state: SchedulerState, tx: Transaction, effects: Effects) -> None
     state.pools.observe(tx, effects)
     _tell_owners(state, tx, effects)
     state.past_runs.changed.update(instance.run.dag_id for instance in effects.finished)
-    state.past_runs.changed.update(run.dag_id for run in effects.runs)
+    for run in effects.runs:
+        state.past_runs.note_change_of_runs(run.dag_id)
     for run in effects.finished_runs:
         with Blame(run.dag_id, run.run_id):
             _pause_if_failing(state, tx, run)

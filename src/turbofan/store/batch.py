@@ -216,7 +216,9 @@ def _postgres_part(shape: _Shape) -> str:
     )
     given = f"json_to_recordset(%s::json) AS given({types})"
     if verb != "update":
-        values = ", ".join(f"decode(\"{n}\", 'base64')" if n in binaries else f'"{n}"' for n in names)
+        values = ", ".join(
+            f"decode(\"{n}\", 'base64')" if n in binaries else f'"{n}"' for n in names
+        )
         into = f"INSERT INTO {table.name} ({_listed(names)})"
         return f"{into} SELECT {values} FROM {given} {_on_conflict(shape)}"
     changes = ", ".join(f'"{n}" = given."{n}"' for n in names if n not in key)

@@ -95,6 +95,8 @@ class Comms:
 
     def _recall(self, body: dict[str, Any]) -> Any:
         """Each reply is given once, since its receiver may change it."""
+        if "ti_id" in body:
+            body = body | {"ti_id": str(body["ti_id"])}
         for at, (request, _) in enumerate(self.prefetched):
             if request == body:
                 return self.prefetched.pop(at)[1]

@@ -1,16 +1,39 @@
-"""`depends_on_past`: telling the core about previous runs, which it may no longer hold."""
+"""Previous runs, which the core may no longer hold: for `depends_on_past`, and for tasks."""
+
+from typing import Any
 
 from turbofan.core.model import Run, TaskNode
+from turbofan.core.states import RunState
 from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.transaction import Transaction
 from turbofan.store.runs import backfills, state_reads
 from turbofan.store.runs.state_reads import RunRow
+from turbofan.store.tasks import history
+
+_OF_LAST_SUCCESS = ("data_interval_start", "data_interval_end", "start_date", "end_date")
 
 
 class PastRuns:
     def __init__(self) -> None:
         self.changed: set[str] = set()
         """The DAGs in which something happened that `depends_on_past` may be waiting for."""
+        self._last_successes: dict[str, dict[int, dict[str, Any]]] = {}
+        """By DAG and run."""
+
+    def note_change_of_runs(self, dag_id: str) -> None:
+        self.changed.add(dag_id)
+        self._last_successes.pop(dag_id, None)
+
+    def last_success(self, tx: Transaction, run: Run) -> dict[str, Any]:
+        """The SDK's reply about the latest successful run before this one."""
+        if known := self._last_successes.get(run.dag_id, {}).get(run.id):
+            return known
+        date = run.slot.logical_date
+        found = date and history.previous_run(tx.connection, run.dag_id, date, RunState.SUCCESS)
+        reply = {name: found and getattr(found, name) for name in _OF_LAST_SUCCESS}
+        reply["type"] = "PrevSuccessfulDagRunResult"
+        self._last_successes.setdefault(run.dag_id, {})[run.id] = reply
+        return reply
 
     def answer(self, tx: Transaction) -> bool:
         """Returns whether the core was told anything."""

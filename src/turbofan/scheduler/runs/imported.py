@@ -38,5 +38,5 @@ def import_dag(
     if latest := tx.engine.dag(dag_id).latest:
         schedules.follow(tx, require_dag(tx, dag_id), latest.graph.spec.schedule)
     served.pause(tx, dag_id, command.is_paused)
-    past_runs.changed.add(dag_id)
+    past_runs.note_change_of_runs(dag_id)
     return added

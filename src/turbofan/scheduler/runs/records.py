@@ -48,6 +48,6 @@ def delete_runs(
         tx.engine.delete_run(run)
     callbacks.forget_runs(tx, run_pks)
     state_writes.delete_runs(tx.connection, run_pks)
-    past_runs.changed.add(dag_id)
+    past_runs.note_change_of_runs(dag_id)
     folders = [tx.settings.home.run_logs(dag_id, run_id) for run_id in command.run_ids]
     tx.after_commit.append(partial(discard_logs, folders))

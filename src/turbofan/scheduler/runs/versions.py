@@ -1,6 +1,9 @@
 """The versions of DAGs. All the runs of one version share its graph."""
 
-from weakref import WeakValueDictionary
+import hashlib
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import msgspec
 
 from turbofan.core.graph import Graph
 from turbofan.core.model import Version
@@ -18,6 +21,8 @@ class Versions:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         self._graphs: WeakValueDictionary[int, Graph] = WeakValueDictionary()
+        self._stored_from: WeakKeyDictionary[Graph, bytes] = WeakKeyDictionary()
+        """A hash of the spec and code. Each run's first parse usually brings the same again."""
 
     def graph(self, tx: Transaction, version_id: int) -> Graph:
         graph = self._graphs.get(version_id)
@@ -28,6 +33,10 @@ class Versions:
     def store(
         self, tx: Transaction, spec: DagSpec, parsed: ParsedFile, current: int | None
     ) -> Version:
+        content = hashlib.sha256(msgspec.msgpack.encode((spec, parsed.code))).digest()
+        known = self._graphs.get(current) if current else None
+        if current and known and self._stored_from.get(known) == content:
+            return Version(current, known, parsed.source)
         version_id = catalog.store_version(
             tx.connection,
             spec,
@@ -40,6 +49,7 @@ class Versions:
         graph = self._graphs.get(version_id)
         if graph is None or graph.spec != spec:
             graph = self._graphs[version_id] = Graph(spec)
+        self._stored_from[graph] = content
         return Version(version_id, graph, parsed.source)
 
     def find(self, tx: Transaction, dag_id: str, owner: str | None) -> tuple[Version, str | None]:

@@ -11,6 +11,7 @@ from turbofan.errors import Conflict, NotFound
 from turbofan.protocol.commands import TriggerRun
 from turbofan.scheduler.runs import clear, create
 from turbofan.scheduler.runs.assets import consumed_events
+from turbofan.scheduler.runs.depends_on_past import PastRuns
 from turbofan.scheduler.runs.loading import RunLoader
 from turbofan.scheduler.runs.timetables import Timetables
 from turbofan.scheduler.runs.versions import Versions
@@ -97,12 +98,9 @@ def get_previous(tx: Transaction, caller: Caller, request: GetPreviousDagRun) ->
 
 @answers(GetPrevSuccessfulDagRun)
 def get_previous_success(
-    tx: Transaction, caller: Caller, request: GetPrevSuccessfulDagRun
+    tx: Transaction, caller: Caller, request: GetPrevSuccessfulDagRun, *, past_runs: PastRuns
 ) -> Reply:
-    date = caller.run.slot.logical_date
-    run = date and history.previous_run(tx.connection, caller.run.dag_id, date, RunState.SUCCESS)
-    fields = ("data_interval_start", "data_interval_end", "start_date", "end_date")
-    return {"type": "PrevSuccessfulDagRunResult"} | {f: run and getattr(run, f) for f in fields}
+    return past_runs.last_success(tx, caller.run)
 
 
 @answers(GetDRCount)

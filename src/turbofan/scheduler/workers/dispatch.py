@@ -1,7 +1,8 @@
 """Handing admitted attempts to workers, directly or through a broker."""
 
 import time
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,9 +11,10 @@ from turbofan.core.effects import LaunchAttempt
 from turbofan.core.model import Attempt
 from turbofan.executors.base import Executor
 from turbofan.protocol.work import Kill, Start
+from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.transaction import Transaction
 from turbofan.scheduler.workers.grants import fresh_after, key_of
-from turbofan.scheduler.workers.roster import Roster, attempts_of
+from turbofan.scheduler.workers.roster import Roster
 
 FIRST_RESEND_S = 10
 LONGEST_RESEND_S = 120
@@ -32,7 +34,14 @@ class Dispatcher:
         self._executor = executor
         self._unclaimed: dict[str, _Sent] = {}
 
-    def launch(self, tx: Transaction, launch: LaunchAttempt) -> None:
+    def launch(self, tx: Transaction, launches: Iterable[LaunchAttempt]) -> None:
+        loads: Counter[str | None] = Counter()
+        for launch in launches:
+            with Blame(launch.instance.run.dag_id, launch.instance.run.run_id):
+                self._launch(tx, launch, loads)
+
+    def _launch(self, tx: Transaction, launch: LaunchAttempt, loads: Counter[str | None]) -> None:
+        """`loads` has the attempts of each worker, once there has been a choice of workers."""
         instance, attempt = launch.instance, launch.attempt
         run, roster = instance.run, self._roster
         if instance.attempt is not attempt:
@@ -55,10 +64,14 @@ class Dispatcher:
             return
         # The task gate admits an instance only while it has a worker.
         workers = roster.takers(run.owner)
-        if len(workers) > 1:
-            workers.sort(key=lambda worker: len(attempts_of(tx, worker)))
-        tx.engine.assign(attempt, workers[0].id)
-        roster.order(tx, workers[0].id, start)
+        if len(workers) > 1 and not loads:
+            live = tx.engine.world.attempts.values()
+            loads.update(each.attempt.worker for each in live if each.attempt)
+        worker_id = min((worker.id for worker in workers), key=loads.__getitem__)
+        if loads:
+            loads[worker_id] += 1
+        tx.engine.assign(attempt, worker_id)
+        roster.order(tx, worker_id, start)
 
     def kill(self, tx: Transaction, attempt: Attempt) -> None:
         if attempt.worker and attempt.revoked:

@@ -9,6 +9,7 @@ from turbofan.core.outcomes import Crashed, Fired
 from turbofan.core.states import RunType
 from turbofan.protocol.work import Grant, InstanceKey
 from turbofan.scheduler.runs.assets import consumed_events
+from turbofan.scheduler.runs.depends_on_past import PastRuns
 from turbofan.scheduler.sdk import questions
 from turbofan.scheduler.sdk.xcom_cache import XComCache
 from turbofan.scheduler.sdk.xcoms import prefetch
@@ -27,9 +28,15 @@ def fresh_after(tx: Transaction, run: Run, instance: Instance | None) -> datetim
     return min(max(filter(None, times), default=tx.now), tx.now)
 
 
-def for_attempt(tx: Transaction, cache: XComCache, attempt_id: str, instance: Instance) -> Grant:
+def for_attempt(
+    tx: Transaction, cache: XComCache, past_runs: PastRuns, attempt_id: str, instance: Instance
+) -> Grant:
     grant = for_instance(tx, attempt_id, instance)
     grant.prefetched.extend(prefetch(cache, instance))
+    if instance.run.spec.dialect == 2:
+        # Its context has these dates as values, where dialect 3 has proxies that ask when used.
+        request = {"type": "GetPrevSuccessfulDagRun", "ti_id": attempt_id}
+        grant.prefetched.append((request, past_runs.last_success(tx, instance.run)))
     if instance.deferral:
         grant.context.update(
             _resumption(tx, instance, instance.deferral), start_date=instance.start_date

@@ -27,6 +27,7 @@ from turbofan.scheduler.connections import KnownWorker
 from turbofan.scheduler.faults import Blame
 from turbofan.scheduler.handlers import handles
 from turbofan.scheduler.runs import assets, marks
+from turbofan.scheduler.runs.depends_on_past import PastRuns
 from turbofan.scheduler.sdk import questions
 from turbofan.scheduler.sdk.carried import CarriedSecrets
 from turbofan.scheduler.sdk.registry import Caller, SdkRequests
@@ -81,6 +82,7 @@ def claim(
     *,
     callbacks: Callbacks,
     cache: XComCache,
+    past_runs: PastRuns,
     secrets: CarriedSecrets,
 ) -> Grant:
     worker = _worker(tx)
@@ -89,7 +91,7 @@ def claim(
             return secrets.with_grant(tx, callbacks.pending[message.attempt].run, grant)
     elif instance := tx.engine.claim(message.attempt, worker.id, message.process):
         with Blame(instance.run.dag_id, instance.run.run_id):
-            grant = grants.for_attempt(tx, cache, message.attempt, instance)
+            grant = grants.for_attempt(tx, cache, past_runs, message.attempt, instance)
             return secrets.with_grant(tx, instance.run, grant)
     raise Stale(_NOT_WANTED)
 

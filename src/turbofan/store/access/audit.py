@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from turbofan import clock
 from turbofan.protocol.messages import Author
+from turbofan.store import batch
 from turbofan.store.listing import Listing, columns
 from turbofan.store.tables.access import audit_log
 from turbofan.store.tables.runs import runs
@@ -50,8 +51,7 @@ ENTRIES = Listing(
 def record(connection: Connection, author: Author, events: Iterable[AuditEvent]) -> None:
     """Call it in the transaction that makes the change, so that both are kept or neither."""
     who = {"at": clock.now(), "owner": author.name, "face": author.face}
-    if rows := [asdict(event) | who for event in events]:
-        connection.execute(audit_log.insert(), rows)
+    batch.append(connection, audit_log, (asdict(event) | who for event in events))
 
 
 def delete(connection: Connection, entries: Listing[AuditEntry]) -> int:

@@ -67,6 +67,8 @@ def run_by_date(
     connection: Connection, dag_id: str, date: datetime | None, owner: str | None = None
 ) -> RunRow | None:
     """The run with this logical date. Each `turbofan run` has the dates to itself."""
+    if date is None:
+        return None
     rows = connection.execute(_BY_DATE, {"dag_id": dag_id, "logical_date": date}).all()
     return next((row for row in rows if row.owner == owner), None)
 

@@ -43,7 +43,9 @@ def write_effects(
         connection.execute(_DELETE_INSTANCE, [_key_params(i.key) for i in effects.dropped])
     rows = (_instance_row(instance, cipher, now) for instance in effects.instances)
     batch.upsert(connection, task_instances, rows)
-    batch.update(connection, runs, ({"id": r.id} | _run_row(r, now, revision) for r in effects.runs))
+    batch.update(
+        connection, runs, ({"id": r.id} | _run_row(r, now, revision) for r in effects.runs)
+    )
     touched = {instance.run for instance in effects.instances}.difference(effects.runs)
     mark_changed(connection, [run.id for run in touched], revision)
 
