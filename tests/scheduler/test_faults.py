@@ -11,6 +11,8 @@ from tests.support.rig import rigged
 from turbofan.core.spec import RunSlot, ScheduleSpec
 from turbofan.errors import Invalid
 from turbofan.protocol.commands import GetPools, TriggerRun
+from turbofan.protocol.logs import AppendLog
+from turbofan.protocol.work import InstanceKey
 from turbofan.scheduler import leadership
 from turbofan.scheduler.workers import grants
 from turbofan.store.runs import state_writes
@@ -121,6 +123,18 @@ def test_a_message_that_the_store_rejects_is_refused_and_not_taken_for_an_outage
         async with rigged(database) as rig:
             with pytest.raises(Invalid, match="index row"):
                 await rig.serve("wordy", task("a"), tags=(secrets.token_hex(4000),))
+            await others_go_on(rig)
+
+    asyncio.run(scenario())
+
+
+def test_a_batched_row_that_the_store_rejects_is_traced_to_its_message(database):
+    async def scenario():
+        async with rigged(database) as rig:
+            await rig.serve("waiting", task("a", pool="missing"))
+            key = InstanceKey("waiting", await rig.call(TriggerRun("waiting")), "a")
+            with pytest.raises(Invalid, match="could not apply this AppendLog"):
+                await rig.call(AppendLog.of(key, 2**63, b"line\n"))
             await others_go_on(rig)
 
     asyncio.run(scenario())

@@ -1,7 +1,5 @@
 """A handler that opts out of the flush still never reads a stale row."""
 
-import gc
-
 import pytest
 
 from tests.support.core import task
@@ -9,12 +7,14 @@ from tests.support.stepped import SteppedScheduler
 from turbofan.core.outcomes import Succeeded
 from turbofan.protocol import work
 from turbofan.protocol.commands import TriggerRun
+from turbofan.protocol.logs import AppendLog
 from turbofan.scheduler.handlers import MessageHandler
-from turbofan.scheduler.transaction import reads_what_core_changes
-from turbofan.store.prepared import Prepared
+from turbofan.store import batch
+from turbofan.store.cluster.lease import Deposed
 from turbofan.store.queries.instances import INSTANCES
 from turbofan.store.queries.runs import RUNS
 from turbofan.store.runs import state_writes
+from turbofan.store.tables.cluster import lease
 
 
 @pytest.fixture
@@ -59,7 +59,33 @@ def test_the_changes_of_ordinary_tasks_are_written_in_one_batch(site, monkeypatc
     assert len(writes) == 1
 
 
-def test_no_prepared_statement_reads_what_the_core_changes():
-    prepared = [each._statement for each in gc.get_objects() if type(each) is Prepared]
-    queries = [str(statement) for statement in prepared if statement.is_select]
-    assert queries and not any(map(reads_what_core_changes, queries))
+def test_the_statements_of_a_commit_do_not_grow_with_its_tasks(site, monkeypatch):
+    run, statements = batch.run_directly, []
+    monkeypatch.setattr(batch, "run_directly", lambda *given: statements.append(0) or run(*given))
+    for attempt in site.attempts:
+        site.post(work.Claim(attempt))
+        site.post(work.Request(attempt, {"type": "SetRenderedFields", "rendered_fields": {}}))
+        site.post(work.Started(attempt, work.Startup(1, 2, 3, 4, warm=True)))
+        site.post(AppendLog.of(site.attempts[attempt].key, 1, b"line\n"))
+        site.post(work.Finish(attempt, Succeeded()))
+    site.step()
+    assert [row.startup.spawn_ms for row in site.fetch(INSTANCES)] == [4, 4]
+    # Instances, rendered fields, logs, the run and the lease.
+    assert len(statements) == (5 if site.database.engine.name == "sqlite" else 1)
+
+
+def test_a_request_sees_an_xcom_that_waits_for_the_same_commit(site):
+    (attempt, start), _ = site.attempts.items()
+    xcom = {"dag_id": "dag", "run_id": "run", "task_id": start.key.task_id, "key": "k"}
+    site.post(work.Claim(attempt))
+    site.post(work.Request(attempt, {"type": "SetXCom", "value": 1} | xcom))
+    assert site.call(work.Request(attempt, {"type": "GetXCom"} | xcom))["value"] == 1
+
+
+def test_a_deposed_scheduler_commits_none_of_its_batch(site):
+    with site.database.write() as connection:
+        connection.execute(lease.update().values(term=lease.c.term + 1))
+    post_whole_lives(site)
+    with pytest.raises(Deposed):
+        site.step()
+    assert [row.state for row in site.fetch(INSTANCES)] == ["queued"] * 2

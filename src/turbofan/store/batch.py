@@ -17,7 +17,7 @@ from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, LargeBinary, Table, TypeDecorator
+from sqlalchemy import Connection, Dialect, LargeBinary, Table, TypeDecorator
 
 from turbofan.store.prepared import run_directly
 from turbofan.store.tables.base import NUL_PICTURE
@@ -122,7 +122,8 @@ class Batch:
                     cursor = run_directly(connection, _for_sqlite(shape), values)
             else:
                 parameters = [p for each in groups.items() for p in _parameters(*each)]
-                cursor = run_directly(connection, _for_postgres(tuple(groups)), [parameters])
+                sql = _for_postgres(tuple(groups), connection.dialect)
+                cursor = run_directly(connection, sql, [parameters])
         return int(cursor.rowcount)
 
 
@@ -199,18 +200,16 @@ def _for_sqlite(shape: _Shape) -> str:
 
 
 @lru_cache(256)
-def _for_postgres(shapes: tuple[_Shape, ...]) -> str:
+def _for_postgres(shapes: tuple[_Shape, ...], dialect: Dialect) -> str:
     """The parts run in no set order, which is right because no row is in two of them."""
-    *first, last = map(_postgres_part, shapes)
+    *first, last = (_postgres_part(shape, dialect) for shape in shapes)
     parts = ", ".join(f"part{number} AS ({part})" for number, part in enumerate(first))
     return f"WITH {parts} {last}" if first else last
 
 
-def _postgres_part(shape: _Shape) -> str:
-    from sqlalchemy.dialects import postgresql
-
+def _postgres_part(shape: _Shape, dialect: Dialect) -> str:
     verb, table, names, key = shape
-    binaries, dialect = _layout(table).binaries, postgresql.dialect()
+    binaries = _layout(table).binaries
     types = ", ".join(
         f'"{n}" {"text" if n in binaries else table.c[n].type.compile(dialect)}' for n in names
     )
