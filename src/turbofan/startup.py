@@ -23,12 +23,14 @@ PHASES = (
     Phase("bundle_prepare_ms", "bundle", "platform"),
     Phase("dag_file_parse_ms", "parse", "DAG file"),
     Phase("spawn_ms", "spawn", "platform"),
+    Phase("import_ms", "imports", "DAG file"),
 )
 _ACTIVITIES = {
     "queued": "waiting for a slot or a worker",
     "bundle": "fetching the bundle",
     "parse": "parsing it",
     "spawn": "getting a process",
+    "imports": "the imports inside its tasks",
 }
 
 

@@ -1,7 +1,7 @@
 """What the worker and its processes say on their control sockets."""
 
 import time
-from typing import Any, dataclass_transform
+from typing import Any, Literal, dataclass_transform
 
 import msgspec
 from msgspec import Struct
@@ -22,6 +22,8 @@ RESULT_FIELD = "turbofan.result"
 """In a `SucceedTask`, the `SetXCom` of the return value."""
 POST_MORTEM = "TURBOFAN_POST_MORTEM"
 """In the zygote's environment, has a task that fails open a debugger."""
+WORTH_KEEPING_S = 0.03
+"""Imports that take less get no seed."""
 UNANSWERED = frozenset({"SetRenderedFields", "SetRenderedMapIndex"})
 """Requests that are only for display, so that a task need not wait for their commit."""
 ENDINGS = frozenset(
@@ -52,18 +54,21 @@ class Ping(Control):
     """Sent to a process that has children, which sends it back."""
 
 
+Importer = Literal["file", "task", "platform"]
+"""Who needs an import: a DAG file's top level, a running task, or Turbofan and Airflow."""
+
+
 class Import(Struct, frozen=True, array_like=True):
     """The import of a public module, with all that it imports in turn."""
 
     module: str
     path: tuple[str, ...]
     """`sys.path` at the time."""
-    is_platforms: bool
-    """Turbofan or Airflow needed it, and not the DAG file."""
+    importer: Importer
 
 
 class Span(Struct, frozen=True, array_like=True):
-    """A stretch of a parse, in monotonic time."""
+    """A stretch of a parse or of a task's imports, in monotonic time."""
 
     began: float
     ended: float
@@ -71,7 +76,7 @@ class Span(Struct, frozen=True, array_like=True):
     """An import, or a line of the DAG file."""
     detail: str = ""
     """The line that was running, if that is in another file of the team's."""
-    is_platforms: bool = False
+    importer: Importer = "file"
 
 
 class Preload(Control):
@@ -151,6 +156,7 @@ class Preloaded(Control):
     can_fork: bool
     spans: tuple[Span, ...]
     reads: tuple[Read, ...]
+    added_bytes: int
 
 
 class SeedDoesNotFit(Control):
@@ -186,6 +192,8 @@ class Parsed(Control):
     can_fork: bool
     imports: tuple[tuple[Import, float], ...]
     """Those that a seed could have made before the parse, each with its seconds."""
+    is_repeatable: bool
+    """They are all its public imports, and it left the environment and the folder as they were."""
 
 
 def spans_of(parsing: Parsing, report: Control | None) -> tuple[Span, ...]:
@@ -198,6 +206,32 @@ class Began(Control):
     """The task's own code starts at this monotonic time."""
 
     at: float
+
+
+class Importing(Control):
+    """One of the task's threads has begun an import."""
+
+    at: float
+    package: str
+
+
+class Imported(Control):
+    at: float
+
+
+class TaskImported(Control):
+    """After a task, the imports that a seed could have made for it, each with its seconds."""
+
+    imports: tuple[tuple[Import, float], ...]
+    is_final: bool
+    """The task changed something before its next import, so its list must never grow."""
+    code: tuple[Read, ...]
+    """The team's modules that the task imported."""
+    alike: tuple[str, ...]
+    """The ids of the DAG's tasks that are likely to import the same."""
+
+
+Progress = Began | Importing | Imported
 
 
 class Unable(Control):
@@ -239,7 +273,8 @@ Message = (
     | Parsing
     | ParseTimedOut
     | Parsed
-    | Began
+    | Progress
+    | TaskImported
     | Unable
     | SwitchingUser
     | Switched

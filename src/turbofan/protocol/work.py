@@ -137,6 +137,8 @@ class Startup(Struct, frozen=True):
     slowest: tuple[str, ...] = ()
     """What made a slow parse slow, each with its time."""
     failed_phase: str | None = None
+    import_ms: float = 0
+    """The task's own imports, most of which come after its first line."""
 
 
 class Started(Repeatable[None]):

@@ -44,8 +44,6 @@ from turbofan.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-HOLD_LOG_S = 0.25
-"""The start-up line opens the log, and waits this long at most for the task's first line."""
 PROCESS_ATTEMPTS = 3
 MAX_CALLBACK_FAILURES = 20
 MAX_ERROR_CHARS = 2000
@@ -86,7 +84,6 @@ class AttemptRunner:
             lambda startup: shared.link.post(Started(id, startup), lazy=True),
         )
         self._job: control.Job | None = None
-        self._hold_timer: asyncio.TimerHandle | None = None
         self._time_limit: asyncio.TimerHandle | None = None
         self._preparing: asyncio.Task[None] | None = None
         self._prompting: asyncio.Task[str] | None = None
@@ -109,6 +106,7 @@ class AttemptRunner:
         if self._job and self._process:
             self._process.output.drain()
             self._log.say(f"Stopping the task: {cause}", "warning")
+            self._log.begin()
             self._process.signal(signal.SIGTERM)
             self._later(self._shared.kill_grace_s, self._process.kill)
         elif self._preparing:
@@ -191,10 +189,11 @@ class AttemptRunner:
         sent_at = order.sent_at if isinstance(order, Start) else order.fresh_after
         reuse = isinstance(order, Start) and order.reuse_process
         self._need = need = Need(order.source, root, order.key, order.fresh_after, sent_at, reuse)
-        began = time.monotonic()
+        need.is_task, began = self.is_task, time.monotonic()
         host = await self._shared.hosts.acquire(need)
         assert host.parse
         account.cold_reason = need.cold_reason
+        account.add_parse(need.waited_for_seed)
         if need.parsed_ahead:
             account.add_earlier_parse(host.parse.spans)
         elif need.cold_reason:
@@ -228,11 +227,11 @@ class AttemptRunner:
             self._account.failed_phase = None
         self._shared.watchdog.cover()
         process.output.sink = self._log.write
-        process.requests.handler = self._serve
+        process.requests.handler, process.on_progress = self._serve, self._log.note
         self._job = self._make_job(grant)
         process.send(self._job)
         self._open_log()
-        self._hold_timer = self._later(HOLD_LOG_S, self._log.begin)
+        self._log.hold()
         if not self.is_task:
             setting = "[dag_processor] dag_file_processor_timeout"
             self._limit_hooks(self._shared.callback_timeout_s, setting)
@@ -256,8 +255,8 @@ class AttemptRunner:
         host, cause = self._need.host, None
         while message := await process.receive():
             match message:
-                case control.Began(at):
-                    self._log.begin(at)
+                case control.TaskImported():
+                    self._shared.hosts.learn(self._need, message)
                 case control.Unable():
                     cause = process.output.masker.text(message.cause)
                     if not self._log.has_begun:
@@ -278,9 +277,8 @@ class AttemptRunner:
 
     async def _switch_user(self, process: Process, host: Host, user: str) -> str | None:
         """See a new interpreter under sudo through its parse. Returns the cause if that fails."""
-        assert self._hold_timer and self._job
+        assert self._job
         account = self._account
-        self._hold_timer.cancel()
         self._log.switch_user(user)
         account.failed_phase, account.cold_reason = "spawn", f"the file is parsed again as {user}"
         if await process.receive() == control.Switched():
@@ -295,7 +293,7 @@ class AttemptRunner:
             account.add_parse(spans.since(control.spans_of(parsing, report), parsing.at))
             if isinstance(report, control.Parsed):
                 account.failed_phase = None
-                self._later(HOLD_LOG_S, self._log.begin)
+                self._log.hold()
                 return None
             account.failed_phase = "parse"
             cause = f"parsing its file as {user!r} timed out or ended the process"
@@ -379,7 +377,7 @@ class AttemptRunner:
             cause = self._process.output.masker.text(outcome.cause)
             outcome = Failed(outcome.retry, outcome.retry_delay_s, cause)
         # Whoever hears of the end may read the log at once.
-        self._process.output.drain()
+        self._process.drain()
         self._log.flush()
         if self._permit:
             self._permit.end()

@@ -65,11 +65,10 @@ class Worker:
         self._triggers = TriggerSupervisor(settings, link, zygote, self.bundles, self.logs)
         self._planner = Planner(zygote)
         self._lookups = SecretLookups(zygote)
-        max_idle = int(settings.number("TURBOFAN_MAX_IDLE_HOSTS", 8))
         self._hosts = (
-            GuestHosts(info, link, zygote, self.bundles, max_idle)
+            GuestHosts(info, link, zygote, self.bundles, settings)
             if isinstance(zygote, GuestZygote)
-            else Hosts(info, link, zygote, self.bundles, max_idle)
+            else Hosts(info, link, zygote, self.bundles, settings)
         )
         self._shared = SharedParts(
             link,

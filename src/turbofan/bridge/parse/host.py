@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import msgspec
+import psutil
 from airflow import settings
 from airflow.sdk.listener import get_listener_manager
 from airflow.sdk.plugins_manager import integrate_macros_plugins
@@ -25,6 +26,7 @@ from turbofan.bridge.parse.watch.watch import ParseWatch
 from turbofan.bridge.process import child, fork_server, memory
 from turbofan.bridge.process.comms import COMMS
 from turbofan.bridge.task import runner
+from turbofan.bridge.task.imports import TaskImports
 from turbofan.procs import orphans
 from turbofan.procs.environment import START_METHOD
 from turbofan.protocol import control
@@ -45,15 +47,15 @@ def main() -> None:
         order = child.receive()
     if not isinstance(order, control.ParseFile):
         return
-    loaded, report = parse(order)
+    loaded, imports, report = parse(order)
     if report.can_fork and not report.unshared:
         memory.OF_HOST.note()
         _fork_on_demand()
         memory.OF_TASK.copy_ahead()
-    runner.serve(loaded, order, may_reuse=not report.unshared)
+    runner.serve(loaded, imports, order, may_reuse=not report.unshared)
 
 
-def parse(order: control.ParseFile) -> tuple[LoadedFile, control.Parsed]:
+def parse(order: control.ParseFile) -> tuple[LoadedFile, TaskImports, control.Parsed]:
     """Run the file under watch, and tell the worker what came of it."""
     source, path = order.source, Path(order.root, order.source.file)
     child.set_title(f"host {source.file}")
@@ -76,14 +78,14 @@ def parse(order: control.ParseFile) -> tuple[LoadedFile, control.Parsed]:
         get_listener_manager()
         loaded = load_file(path, order.root, source.bundle_name)
         runner.prepare(loaded)
-        if hidden:
-            hidden.give_up()
+        hidden.end(is_repeatable := watch.is_repeatable)
         imports, parse_ms = tuple(watch.imports.items()), (time.monotonic() - timeline.began) * 1000
         file = describe(loaded, source) if order.describe else ParsedFile(source)
     # These name the task that the file was parsed for, and not the others that share the parse.
     for name in set(os.environ) - environ:
         if name.startswith(sdk.PARSING_CONTEXT_PREFIX):
             del os.environ[name]
+    task_imports = TaskImports(own)
     unshared = _conclude(watch) or (None if loaded.dags else "it made no DAG")
     timeline.mark()
     report = control.Parsed(
@@ -95,9 +97,10 @@ def parse(order: control.ParseFile) -> tuple[LoadedFile, control.Parsed]:
         signs=tuple(watch.signs),
         can_fork=_FORKS,
         imports=imports,
+        is_repeatable=is_repeatable,
     )
     child.send(report)
-    return loaded, report
+    return loaded, task_imports, report
 
 
 def _conclude(watch: ParseWatch) -> str | None:
@@ -124,16 +127,22 @@ def _become_seed(imports: tuple[control.Import, ...]) -> None:
     own = OwnCode("")
     timeline = ParseTimeline(own, _mask)
     watch = ParseWatch(own, ParseTimeline(own, _mask))
+    can_fork, bytes_before = True, _own_bytes()
     with preloading.surroundings_restored(), watch.active():
         for step in imports:
             with timeline.importing(step):
-                preloading.preload(step, watch.sought)
-    can_fork = not _conclude(watch) and watch.is_repeatable and not own.installed_files
+                can_fork &= preloading.preload(step, watch.sought)
+    can_fork &= not _conclude(watch) and watch.is_repeatable and not own.installed_files
     preloading.reads.extend(watch.files.reads())
-    child.send(control.Preloaded(can_fork, timeline.spans(), tuple(preloading.reads)))
+    added_bytes = _own_bytes() - bytes_before
+    child.send(control.Preloaded(can_fork, timeline.spans(), tuple(preloading.reads), added_bytes))
     if not can_fork:
         raise SystemExit
     _fork_on_demand()
+
+
+def _own_bytes() -> int:
+    return psutil.Process().memory_full_info().uss
 
 
 def _fork_on_demand() -> None:

@@ -5,6 +5,9 @@ it hides those modules again, and reveals each when the file comes to import it.
 what it would see in a new interpreter, only sooner. If it asks for anything else first, or has
 changed something that the import could have read, the seed does not fit: the host gives up, and
 the worker parses the file without the seed.
+
+After the file's imports, a seed may make those of a task. They stay hidden through the parse, and
+`bridge.task.imports` reveals them.
 """
 
 import builtins
@@ -12,20 +15,24 @@ import importlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
+from dataclasses import dataclass, replace
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+from turbofan.bridge.parse import public
 from turbofan.bridge.parse.own_code import OwnCode
 from turbofan.protocol.control import Import
 from turbofan.protocol.reads import Read, first_change
 
+CONTEXT_PREFIX = "AIRFLOW_CTX_"
+"""Of the variables that Airflow sets for each task."""
+
 
 @dataclass(frozen=True, slots=True)
-class _Result:
+class Result:
     """What one import did to the process."""
 
     step: Import
@@ -37,27 +44,78 @@ class _Result:
     """The names that it added to packages that were loaded: submodules, and what they load late."""
     path: list[str]
     environ: dict[str, str]
+    made_at: float
+
+    def show(self) -> None:
+        for names, name, value in self.exports:
+            names.setdefault(name, value)
+        if tuple(self.path) != self.step.path:
+            sys.path[:] = self.path
+        os.environ.update(self.environ)
+        sys.modules.update(self.modules)
+
+    def native_modules(self) -> Iterator[str]:
+        for name, module in self.modules.items():
+            if _file_of(module).endswith(tuple(EXTENSION_SUFFIXES)):
+                yield name
+
+    def find_change(self, imported: Collection[str]) -> str | None:
+        """For a task, what this import would now find to be otherwise."""
+        present = (name for name in self.sought if name in sys.modules and name not in imported)
+        if supplied := next((name for name in present if not public.is_of_python(name)), None):
+            return f"sys.modules[{supplied!r}]"
+        for path in filter(None, (read.change() for read in reads)):
+            if os.path.join(path, "") not in public.PACKAGE_FOLDERS:
+                return path
+            # A package that is installed while the task runs is most often none of these.
+            tops = (os.path.join(path, name.partition(".")[0]) for name in self.sought)
+            for file in (*map(_file_of, self.modules.values()), *tops):
+                with suppress(OSError):
+                    if os.stat(file).st_ctime > self.made_at:
+                        return file
+        return None
 
 
-_results: list[_Result] = []
+_results: list[Result] = []
 reads: list[Read] = []
 """What the seed's imports found on the disk."""
 
 
-def preload(step: Import, sought: list[str]) -> None:
-    """In a seed. The watch adds to `sought` while the import runs."""
+def preload(step: Import, sought: list[str]) -> bool:
+    """In a seed. The watch adds to `sought` while the import runs.
+
+    False if it is a task's import, and asks which task is running.
+    """
     sought.clear()
     sys.path[:] = step.path
     modules, environ, began = set(sys.modules), dict(os.environ), time.monotonic()
     packages = [(names, set(names)) for names in _packages()]
     # The file's own import meets the same error.
-    with suppress(Exception):
+    with suppress(Exception), _noting_variables() as variables:
         importlib.import_module(step.module)
     added = {name: module for name, module in sys.modules.items() if name not in modules}
     changed = dict(os.environ.items() - environ.items())
     seconds, tried = time.monotonic() - began, frozenset((*added, *sought))
     exports = [(names, name, names[name]) for names, old in packages for name in names.keys() - old]
-    _results.append(_Result(step, seconds, added, tried, exports, list(sys.path), changed))
+    path = list(sys.path)
+    _results.append(Result(step, seconds, added, tried, exports, path, changed, time.time()))
+    return step.importer != "task" or not any(n.startswith(CONTEXT_PREFIX) for n in variables)
+
+
+@contextmanager
+def _noting_variables() -> Iterator[set[str]]:
+    kind: Any = type(os.environ)
+    names, get = set[str](), kind.__getitem__
+
+    def get_and_note(environ: Any, name: Any) -> Any:
+        names.add(os.fsdecode(name))
+        return get(environ, name)
+
+    kind.__getitem__ = get_and_note
+    try:
+        yield names
+    finally:
+        kind.__getitem__ = get
 
 
 @contextmanager
@@ -78,6 +136,21 @@ def hide() -> None:
             names.pop(name, None)
         for name in result.modules:
             sys.modules.pop(name, None)
+
+
+def take_those_of_task() -> list[Result]:
+    """After the parse. The standard library's share is shown at once, since any code may ask for
+    one of its modules, and would reveal a whole package with it."""
+    left = []
+    for result in _results:
+        if result.step.importer == "task":
+            modules = {n: m for n, m in result.modules.items() if not public.is_of_python(n)}
+            sys.modules.update({n: m for n, m in result.modules.items() if n not in modules})
+            for names, name, value in result.exports:
+                if public.is_of_python(names.get("__name__", "")):
+                    names.setdefault(name, value)
+            left.append(replace(result, modules=modules))
+    return left
 
 
 class Hidden:
@@ -104,29 +177,45 @@ class Hidden:
         if (
             step != result.step
             or getattr(getattr(module, "__spec__", spec), "origin", None) != spec.origin
-            or sys.meta_path != self._finders
-            or builtins.__import__ != self._import_and_note
             or not sys.modules.keys().isdisjoint(result.sought)
-            or any(_is_patched(names, copy) for names, copy in self._exposed.values())
+            or self._is_tampered_with()
         ):
             self.give_up()
-        sys.modules.update(result.modules)
+        result.show()
         for names, name, value in result.exports:
-            names.setdefault(name, value)
             if id(names) in self._exposed:
                 self._exposed[id(names)][1].setdefault(name, value)
-        sys.path[:] = result.path
-        os.environ.update(result.environ)
         self._revealed += 1
         if not self:
             builtins.__import__ = self._import
         return module, result.seconds
+
+    def end(self, is_repeatable: bool) -> None:
+        """The file has run. Only a task's imports may be left, and only if they still fit."""
+        if not self:
+            return
+        left = _results[self._revealed :]
+        if (
+            (left[0].step.importer, left[0].step.path) != ("task", tuple(map(str, sys.path)))
+            or not is_repeatable
+            or any(not sys.modules.keys().isdisjoint(result.modules) for result in left)
+            or self._is_tampered_with()
+        ):
+            self.give_up()
+        builtins.__import__ = self._import
 
     def is_outdated(self) -> bool:
         return first_change(reads) is not None
 
     def give_up(self) -> NoReturn:
         self._give_up(self._revealed)
+
+    def _is_tampered_with(self) -> bool:
+        return (
+            sys.meta_path != self._finders
+            or builtins.__import__ != self._import_and_note
+            or any(_is_patched(names, copy) for names, copy in self._exposed.values())
+        )
 
     def _import_and_note(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
@@ -155,6 +244,11 @@ def _is_patched(names: dict[str, Any], copy: dict[str, Any]) -> bool:
         return False
     added = (name for name in names.keys() - copy.keys() if not name.startswith("__"))
     return any(not isinstance(names[name], ModuleType) for name in added)
+
+
+def _file_of(module: object) -> str:
+    is_module = issubclass(type(module), ModuleType)
+    return str(object.__getattribute__(module, "__dict__").get("__file__")) if is_module else ""
 
 
 def _packages() -> Iterator[dict[str, Any]]:

@@ -7,6 +7,7 @@ for each parse, and watched like the DAG file itself.
 
 import os
 import site
+import sys
 import sysconfig
 from importlib.machinery import ModuleSpec
 
@@ -94,6 +95,15 @@ def package_of(module: str) -> str:
 
 def is_listed(module: str) -> bool:
     return package_of(module) in _listed
+
+
+def is_of_python(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names
+
+
+def may_be_public(module: str) -> bool:
+    """Going by the name alone, before the module has been found."""
+    return is_listed(module) or is_of_python(module) or f"{module}.".startswith(_added)
 
 
 def is_installed(path: str) -> bool:

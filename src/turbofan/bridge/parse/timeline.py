@@ -85,7 +85,7 @@ class ParseTimeline:
             return Span(began, ended)
         if isinstance(doing, Import):
             cause = f"import {public.package_of(doing.module)}"
-            return Span(began, ended, cause, is_platforms=doing.is_platforms)
+            return Span(began, ended, cause, importer=doing.importer)
         outer, inner, importing = doing
         if inner.file == outer.file:
             return Span(began, ended, self._mask(inner.quoted()))

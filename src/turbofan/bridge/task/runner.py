@@ -21,6 +21,7 @@ from turbofan.bridge.process import child, memory
 from turbofan.bridge.process.comms import COMMS
 from turbofan.bridge.sdk import TaskInstanceState
 from turbofan.bridge.task import callbacks, impersonation, instance, termination
+from turbofan.bridge.task.imports import TaskImports
 from turbofan.bridge.task.instance import log
 from turbofan.bridge.task.reuse import Baseline
 from turbofan.core.spec import DagSource
@@ -34,7 +35,9 @@ def prepare(loaded: LoadedFile) -> None:
         sdk.register_allowed_classes(dag, log)
 
 
-def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> None:
+def serve(
+    loaded: LoadedFile, imports: TaskImports, order: control.ParseFile, *, may_reuse: bool
+) -> None:
     child.set_title(f"spare {order.source.file}")
     COMMS.open_ahead()
     callback_failures.is_watching = True
@@ -46,6 +49,9 @@ def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> N
     while isinstance(job := _next_job(loaded, order), control.Job):
         if job.reuse and may_reuse and not baseline:
             baseline = Baseline()
+        dag = loaded.dags.get(job.key.dag_id)
+        if task := dag and not job.hooks and dag.task_dict.get(job.key.task_id):
+            imports.begin(task)
         try:
             with task_runner.flush_spans():
                 went_well = do(job, loaded, order.source, order.root)
@@ -54,6 +60,8 @@ def serve(loaded: LoadedFile, order: control.ParseFile, *, may_reuse: bool) -> N
                 control.Unable(str(error), "parse" if isinstance(error, NotFound) else "spawn")
             )
             raise SystemExit(1) from None
+        if task and not job.reuse:
+            imports.report(task, went_well)
         if went_well and not baseline:
             memory.OF_TASK.note()
         if not (went_well and baseline and baseline.restore()):

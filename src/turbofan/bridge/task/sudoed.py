@@ -24,7 +24,8 @@ def main() -> None:
     from turbofan.bridge.task import runner
 
     if isinstance(order := child.receive(), control.ParseFile):
-        runner.serve(host.parse(order)[0], order, may_reuse=False)
+        loaded, imports, _ = host.parse(order)
+        runner.serve(loaded, imports, order, may_reuse=False)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 RECENT_RUNS = 25
 BAR_WIDTH = 40
-MARKS = {"queued": ".", "bundle": "=", "parse": "#", "spawn": "+"}
+MARKS = {"queued": ".", "bundle": "=", "parse": "#", "spawn": "+", "imports": "*"}
 """Plain characters, so that a bar survives a pipe and a paste into a ticket."""
 
 
@@ -29,7 +29,7 @@ def startup(
     limit: Annotated[int, typer.Option(min=1, help="How many of the slowest tries to draw.")] = 20,
     format: Output = Format.TABLE,
 ) -> None:
-    """Show where the time went before each task's first line, and whose time it was."""
+    """Show where the time went in starting each task, and whose time it was."""
     from turbofan.startup import total_ms, verdict
 
     measured = _measured(dag_id, run_id)

@@ -16,7 +16,7 @@ def since(spans: Iterable[Span], moment: float) -> tuple[Span, ...]:
     return tuple(
         replace(span, began=max(span.began, moment))
         for span in spans
-        if span.ended > moment and not span.is_platforms
+        if span.ended > moment and span.importer != "platform"
     )
 
 

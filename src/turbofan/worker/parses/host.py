@@ -52,14 +52,22 @@ class Parse:
         return spans.slowest(self.spans)
 
 
+Place = tuple[DagSource, Spares | None]
+"""A file has one current parse for each seed of its tasks, and one for all other tasks."""
+
+
 class WrongSeed(Exception):
     def __init__(self, fitting: int) -> None:
         self.fitting = fitting
 
 
 class Host:
-    def __init__(self, order: control.ParseFile, link: Link, not_before: datetime) -> None:
+    def __init__(
+        self, order: control.ParseFile, link: Link, not_before: datetime, seed: Parent | None = None
+    ) -> None:
         self.order = order
+        self.seed = seed
+        """Set if it serves only the tasks whose own imports are in this seed."""
         self.not_before = not_before
         """On the scheduler's clock, the parse began no earlier than this."""
         self.began_at = time.monotonic()
@@ -86,6 +94,10 @@ class Host:
     @property
     def source(self) -> DagSource:
         return self.order.source
+
+    @property
+    def place(self) -> Place:
+        return self.source, self.seed.spares if self.seed else None
 
     @property
     def is_shareable(self) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -14,9 +14,11 @@ from turbofan.errors import Unavailable
 from turbofan.protocol import control
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import InstanceKey, WorkerInfo
+from turbofan.settings import Settings
 from turbofan.worker.bundles.bundles import Bundles
-from turbofan.worker.parses.host import Host, Parse, WrongSeed
-from turbofan.worker.parses.seeds import MAX_REMEMBERED, Parent, Seeds
+from turbofan.worker.logs import spans
+from turbofan.worker.parses.host import Host, Parse, Place, WrongSeed
+from turbofan.worker.parses.seeds import MAX_REMEMBERED, Parent, Seeds, code_of
 from turbofan.worker.process.start_gate import StartGate
 from turbofan.worker.process.zygote import Zygote
 
@@ -27,6 +29,7 @@ PARSE_PATIENCE_S = 0.5
 LOAD_ATTEMPTS = 3
 
 NO_PARSE = "this worker had no parse of the file"
+NO_SEEDED_PARSE = "this worker had no parse of the file that holds this task's imports"
 OLD_PARSE = "the last parse began before this run or try was due"
 BUSY_PARSE = "the file was still being parsed for another task"
 NO_FORK = "processes are not forked here, so each one parses the file"
@@ -43,11 +46,14 @@ class Need:
     sent_at: datetime
     """Both on the scheduler's clock."""
     reuse: bool = False
+    is_task: bool = False
+    began_ns: int = field(default_factory=time.time_ns)
     host: Host | None = None
     """Must be released."""
     cold_reason: str | None = None
     parsed_ahead: bool = False
     """The parse was made for this attempt before the attempt was known."""
+    waited_for_seed: tuple[control.Span, ...] = ()
 
 
 class _Unshared(NamedTuple):
@@ -57,15 +63,15 @@ class _Unshared(NamedTuple):
 
 class Hosts:
     def __init__(
-        self, info: WorkerInfo, link: Link, zygote: Zygote, bundles: Bundles, max_idle: int
+        self, info: WorkerInfo, link: Link, zygote: Zygote, bundles: Bundles, settings: Settings
     ) -> None:
         self._info = info
         self._link = link
         self._bundles = bundles
-        self._max_idle = max_idle
-        self._seeds = Seeds(zygote)
+        self._max_idle = int(settings.number("TURBOFAN_MAX_IDLE_HOSTS", 8))
+        self._seeds = Seeds(zygote, settings.number("TURBOFAN_SEED_MEMORY_MB", 512) * 2**20)
         self._gate = StartGate(PARSE_PATIENCE_S)
-        self._current: dict[DagSource, Host] = {}
+        self._current: dict[Place, Host] = {}
         """The newest parse of each file, which may still be going on."""
         self._loads: dict[Host, asyncio.Task[Parse]] = {}
         self._checkouts: dict[Host, ExitStack] = {}
@@ -90,8 +96,13 @@ class Hosts:
     async def acquire(self, need: Need) -> Host:
         """A host whose parse is right for the attempt, or whose parse has failed."""
         asked_at = time.monotonic()
-        reason = NO_PARSE
-        while host := self._current.get(need.source):
+        reason, seed = NO_PARSE, None
+        # A process that is reused keeps its imports anyway.
+        if need.is_task and not need.reuse:
+            seed = await self._seeds.for_task(need.source, need.key)
+        if seed:
+            reason, need.waited_for_seed = NO_SEEDED_PARSE, spans.since(seed.spans, asked_at)
+        while host := self._current.get((need.source, seed.spares if seed else None)):
             if host.not_before < need.fresh_after:
                 reason = OLD_PARSE
                 break
@@ -115,7 +126,7 @@ class Hosts:
         unshared = self._unshared.get(need.source)
         need.cold_reason = unshared.reason if unshared else reason
         not_before = max(need.sent_at, clock.now() - self._link.skew)
-        need.host = host = self._start(need.source, need.root, need.key, not_before)
+        need.host = host = self._start(need.source, need.root, need.key, not_before, seed)
         if not unshared:
             self._make_current(host)
         parse = await asyncio.shield(self._loads[host])
@@ -125,6 +136,12 @@ class Hosts:
             need.cold_reason = NO_FORK
         return host
 
+    def learn(self, need: Need, report: control.TaskImported) -> None:
+        if need.host and (parsed := need.host.report) and parsed.can_fork:
+            self._seeds.tasks.learn(need.source, need.key, report, code_of(parsed), need.began_ns)
+            if self._info.kind != "run":
+                self._seeds.make_for_task(need.source, need.key)
+
     def release(self, host: Host) -> None:
         host.users -= 1
         if not host.forks and host.is_shareable and not host.is_outdated:
@@ -132,7 +149,7 @@ class Hosts:
             self._make_current(host)
         if host.users:
             return
-        if self._current.get(host.source) is host and host.is_shareable:
+        if self._current.get(host.place) is host and host.is_shareable:
             self._idle[host] = asyncio.get_running_loop().call_later(IDLE_S, self._retire, host)
             if len(self._idle) > self._max_idle:
                 self._retire(next(iter(self._idle)))
@@ -150,12 +167,17 @@ class Hosts:
         return inputs.changed_path() or await inputs.changed_lookup(self._link)
 
     def _start(
-        self, source: DagSource, root: Path, key: InstanceKey | None, not_before: datetime
+        self,
+        source: DagSource,
+        root: Path,
+        key: InstanceKey | None,
+        not_before: datetime,
+        seed: Parent | None = None,
     ) -> Host:
         """A parse that is for no task describes the file."""
         suspects = unshared.signs if (unshared := self._unshared.get(source)) else ()
         order = control.ParseFile(source, str(root), self._info.id, key is None, key, suspects)
-        host = Host(order, self._link, not_before)
+        host = Host(order, self._link, not_before, seed)
         self._checkouts[host] = checkout = ExitStack()
         checkout.enter_context(self._bundles.in_use(order.source))
         self._loads[host] = load = asyncio.create_task(self._load(host))
@@ -168,9 +190,10 @@ class Hosts:
         for attempts_left in reversed(range(LOAD_ATTEMPTS)):
             try:
                 try:
-                    parse = await self._load_from(
-                        host, await self._seeds.parent(host.source, make=for_task)
-                    )
+                    parent = host.seed
+                    if not (parent and parent.spares.parent.is_alive):
+                        parent = await self._seeds.parent(host.source, make=for_task)
+                    parse = await self._load_from(host, parent)
                 except WrongSeed as error:
                     self._seeds.cut(host.source, error.fitting)
                     parse = await self._load_from(host, Parent(await self._seeds.bare()))
@@ -220,13 +243,13 @@ class Hosts:
             timer.cancel()
 
     def _make_current(self, host: Host) -> None:
-        previous, self._current[host.source] = self._current.get(host.source), host
+        previous, self._current[host.place] = self._current.get(host.place), host
         if previous and previous is not host and not previous.users:
             self._retire(previous)
 
     def _forget(self, host: Host) -> None:
-        if self._current.get(host.source) is host:
-            del self._current[host.source]
+        if self._current.get(host.place) is host:
+            del self._current[host.place]
 
     def _retire(self, host: Host) -> None:
         self._forget(host)

@@ -4,6 +4,9 @@ A seed is a child of the zygote that has made one list of imports. Each parse te
 of its file a seed could have made, and the file's later hosts are forked from the seed for that
 list. A host checks for itself that the seed fits (see `bridge.parse.preloading`). If it does not,
 the file's list is cut short before the import that did not fit.
+
+A task that imports packages as it runs gets a seed with the file's list and then its own, and so
+a host of its own (see `bridge.task.imports`).
 """
 
 import asyncio
@@ -15,15 +18,16 @@ from turbofan import clock
 from turbofan.core.spec import DagSource
 from turbofan.errors import Unavailable
 from turbofan.protocol import control
-from turbofan.protocol.control import Import, Span
-from turbofan.protocol.reads import Read, first_change
+from turbofan.protocol.control import WORTH_KEEPING_S, Import, Span
+from turbofan.protocol.reads import PathRead, Read, first_change
+from turbofan.protocol.work import InstanceKey
+from turbofan.worker.parses.task_imports import TaskLists
 from turbofan.worker.process.process import Process, Spares
 from turbofan.worker.process.zygote import Zygote
 
 HOST = "turbofan.bridge.parse.host:main"
-WORTH_KEEPING_S = 0.03
 NEGLIGIBLE_S = 0.005
-MAX_SEEDS = 4
+MAX_SEEDS = 32
 MAX_REMEMBERED = 4096
 IMPORT_TIMEOUT_S = 60
 _CODE = (".py", ".zip", "-packages")
@@ -36,7 +40,8 @@ class Parent:
     spares: Spares
     spans: tuple[Span, ...] = ()
     reads: tuple[Read, ...] = ()
-    """Both of the seed's imports."""
+    added_bytes: int = 0
+    """All three of the seed's imports."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,10 @@ class _Usage:
 
     timed: tuple[tuple[Import, float], ...]
     code: tuple[Read, ...]
+    is_whole: bool
+    """No parse has imported more, or changed what a task's imports would find."""
+    parse_s: float
+    """The quickest."""
 
     def worth_keeping(self) -> tuple[Import, ...]:
         # Quick imports are dropped from the end, so that more files have the same list and can
@@ -57,8 +66,10 @@ class _Usage:
 
 
 class Seeds:
-    def __init__(self, zygote: Zygote) -> None:
+    def __init__(self, zygote: Zygote, max_bytes: float) -> None:
         self._zygote = zygote
+        self._max_bytes = max_bytes
+        self.tasks = TaskLists()
         self._bare: Spares | None = None
         self._usages: dict[DagSource, _Usage] = {}
         self._seeds: dict[tuple[Import, ...], asyncio.Task[Parent | None]] = {}
@@ -74,36 +85,62 @@ class Seeds:
 
     async def parent(self, source: DagSource, *, make: bool) -> Parent:
         """With `make`, a missing seed is made first, which takes no longer than doing without."""
-        bare = await self.bare()
+        imports = usage.worth_keeping() if (usage := self._usage(source)) else ()
+        if imports and (make or imports in self._seeds) and (seed := await self._get(imports)):
+            return seed
+        return Parent(await self.bare())
+
+    async def for_task(self, source: DagSource, key: InstanceKey) -> Parent | None:
+        """A seed with the task's own imports, if it has such and they are worth another parse."""
+        if not (imports := self._imports_of(source, key)) or not (seed := await self._get(imports)):
+            return None
+        stamps = (read.stamp for read in seed.reads if isinstance(read, PathRead))
+        changed_ns = max((stamp[-1] for stamp in stamps if len(stamp) > 1), default=0)
+        return seed if self.tasks.trusts(source, key, changed_ns) else None
+
+    def learn(self, source: DagSource, parsed: control.Parsed, *, make: bool) -> None:
+        timed, is_whole, parse_s = parsed.imports, parsed.is_repeatable, parsed.file.parse_ms / 1000
+        if known := self._take_usage(source):
+            pairs = zip(known.timed, timed, strict=False)
+            timed = tuple(old for old, _ in takewhile(lambda pair: pair[0][0] == pair[1][0], pairs))
+            is_whole &= known.is_whole and len(timed) == len(known.timed) == len(parsed.imports)
+            parse_s = min(parse_s, known.parse_s)
+        self._usages[source] = usage = _Usage(timed, code_of(parsed), is_whole, parse_s)
+        if len(self._usages) > MAX_REMEMBERED:
+            del self._usages[next(iter(self._usages))]
+        if make and self._bare and (imports := usage.worth_keeping()):
+            self._seed(imports, self._bare)
+
+    def make_for_task(self, source: DagSource, key: InstanceKey) -> None:
+        if self._bare and (imports := self._imports_of(source, key)):
+            self._seed(imports, self._bare)
+
+    def cut(self, source: DagSource, fitting: int) -> None:
+        """A host has found that only so many of its seed's imports fit the file."""
+        if known := self._take_usage(source):
+            self._usages[source] = replace(known, timed=known.timed[:fitting], is_whole=False)
+
+    def _imports_of(self, source: DagSource, key: InstanceKey) -> tuple[Import, ...]:
+        timed = self.tasks.imports(source, key)
+        if not (timed and (usage := self._usage(source)) and usage.is_whole):
+            return ()
+        # The instances of a mapped task share the further parse.
+        least_s = max(WORTH_KEEPING_S, usage.parse_s if key.map_index < 0 else 0)
+        is_heavy = sum(seconds for _, seconds in timed) >= least_s
+        return tuple(step for step, _ in (*usage.timed, *timed)) if is_heavy else ()
+
+    def _usage(self, source: DagSource) -> _Usage | None:
         # A public package may note the date as it is imported, as `dateutil` does with the year.
         if self._made_on != (today := _today()):
             self._made_on = today
             self._usages.clear()
             while self._seeds:
                 self._seeds.popitem()[1].add_done_callback(_retire)
-        imports = usage.worth_keeping() if (usage := self._usages.get(source)) else ()
-        if imports and (make or imports in self._seeds):
-            seed = await asyncio.shield(self._seed(imports, bare))
-            if seed and seed.spares.parent.is_alive:
-                return seed
-        return Parent(await self.bare())
+        return self._usages.get(source)
 
-    def learn(self, source: DagSource, parsed: control.Parsed, *, make: bool) -> None:
-        timed = parsed.imports
-        if known := self._take_usage(source):
-            pairs = zip(known.timed, timed, strict=False)
-            timed = tuple(old for old, _ in takewhile(lambda pair: pair[0][0] == pair[1][0], pairs))
-        code = tuple(read for read in parsed.reads if read.path.endswith(_CODE))
-        self._usages[source] = usage = _Usage(timed, code)
-        if len(self._usages) > MAX_REMEMBERED:
-            del self._usages[next(iter(self._usages))]
-        if make and self._bare and (imports := usage.worth_keeping()):
-            self._seed(imports, self._bare)
-
-    def cut(self, source: DagSource, fitting: int) -> None:
-        """A host has found that only so many of its seed's imports fit the file."""
-        if known := self._take_usage(source):
-            self._usages[source] = replace(known, timed=known.timed[:fitting])
+    async def _get(self, imports: tuple[Import, ...]) -> Parent | None:
+        seed = await asyncio.shield(self._seed(imports, await self.bare()))
+        return seed if seed and seed.spares.parent.is_alive else None
 
     def _take_usage(self, source: DagSource) -> _Usage | None:
         usage = self._usages.pop(source, None)
@@ -115,10 +152,27 @@ class Seeds:
         if seed and made and (not made.spares.parent.is_alive or first_change(made.reads)):
             _retire(seed)
             seed = None
-        self._seeds[imports] = seed = seed or asyncio.create_task(_make(bare.take(), imports))
-        if len(self._seeds) > MAX_SEEDS:
-            self._seeds.pop(next(iter(self._seeds))).add_done_callback(_retire)
+        if not seed:
+            seed = asyncio.create_task(_make(bare.take(), imports))
+            seed.add_done_callback(self._trim)
+        self._seeds[imports] = seed
         return seed
+
+    def _trim(self, _: object) -> None:
+        """The seed that was used last stays, whatever its size."""
+        while len(self._seeds) > 1 and (
+            len(self._seeds) > MAX_SEEDS or sum(map(_bytes, self._seeds.values())) > self._max_bytes
+        ):
+            self._seeds.pop(next(iter(self._seeds))).add_done_callback(_retire)
+
+
+def code_of(parsed: control.Parsed) -> tuple[Read, ...]:
+    return tuple(read for read in parsed.reads if read.path.endswith(_CODE))
+
+
+def _bytes(seed: asyncio.Task[Parent | None]) -> int:
+    made = seed.result() if seed.done() and not seed.cancelled() else None
+    return made.added_bytes if made else 0
 
 
 def _today() -> tuple[date, date]:
@@ -134,7 +188,7 @@ async def _make(process: Process, imports: tuple[Import, ...]) -> Parent | None:
         async with asyncio.timeout(IMPORT_TIMEOUT_S):
             report = await process.receive()
         if isinstance(report, control.Preloaded) and report.can_fork:
-            return Parent(Spares(process, HOST), report.spans, report.reads)
+            return Parent(Spares(process, HOST), report.spans, report.reads, report.added_bytes)
     except (TimeoutError, Unavailable):
         pass
     process.kill()

@@ -92,6 +92,7 @@ class Process:
         self.requests = Requests(self.output)
         self.requests.serve(wiring.requests)
         self.on_exit: Callable[[], None] = lambda: None
+        self.on_progress: Callable[[control.Progress], None] = lambda _: None
         self._control = Endpoint(wiring.control, self._on_frame, on_hang_up)
         self._parent: Process | None = None
         self._children: dict[int, Process] = {}
@@ -110,6 +111,11 @@ class Process:
         if self.code is not None or self._killed or self._control.closed:
             return False
         return self._parent is None or self._parent.is_alive
+
+    def drain(self) -> None:
+        """Take in all that it has said and printed so far."""
+        self._control.drain()
+        self.output.drain()
 
     def send(self, message: control.Message) -> None:
         self._control.send(control.frame(message))
@@ -232,6 +238,8 @@ class Process:
                 self._end_child(id, 1)
             case control.Exited(id, code) if id in self._children:
                 self._end_child(id, code)
+            case control.Began() | control.Importing() | control.Imported():
+                self.on_progress(message)
             case control.Ping():
                 self._unanswered_pings = 0
             # A worker that is out of descriptors receives none, and the sender sees an EOF.

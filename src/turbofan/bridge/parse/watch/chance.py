@@ -9,6 +9,8 @@ import sys
 from typing import Any
 
 _generators: list[random.Random] = [random._inst]
+_numpy_random: Any = None
+"""Remembered, since a seed's modules are hidden until they are imported."""
 
 
 def keep_fresh(generator: random.Random) -> None:
@@ -23,7 +25,8 @@ def state() -> list[Any]:
 
 def reseed() -> None:
     """After a fork, in which Python has seeded its own generator again."""
+    global _numpy_random
     for generator in _generators[1:]:
         generator.seed()
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
+    if _numpy_random := sys.modules.get("numpy.random", _numpy_random):
+        _numpy_random.seed()

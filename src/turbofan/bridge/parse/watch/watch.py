@@ -203,7 +203,9 @@ class ParseWatch:
             self.is_repeatable = False
         with self._deaf():
             is_platforms = spec.name.startswith("turbofan.") or not self._own.place(sys._getframe())
-            step = Import(spec.name, tuple(map(str, sys.path)), is_platforms)
+            step = Import(
+                spec.name, tuple(map(str, sys.path)), "platform" if is_platforms else "file"
+            )
             if self._hidden:
                 # What could not be checked may have changed a file since the worker looked.
                 if not self.is_repeatable or (self._hazards and self._hidden.is_outdated()):
