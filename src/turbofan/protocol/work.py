@@ -144,6 +144,7 @@ class Startup(Struct, frozen=True):
 class Started(Repeatable[None]):
     attempt: str
     startup: Startup
+    is_correction: bool = False
 
 
 class Finish(Repeatable[None]):

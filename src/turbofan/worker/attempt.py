@@ -81,7 +81,7 @@ class AttemptRunner:
         self._permit: Permit | None = None
         self._log = TryLog(
             self._account if self.is_task else None,
-            lambda startup: shared.link.post(Started(id, startup), lazy=True),
+            lambda startup, again: shared.link.post(Started(id, startup, again), lazy=True),
         )
         self._job: control.Job | None = None
         self._time_limit: asyncio.TimerHandle | None = None

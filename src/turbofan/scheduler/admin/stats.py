@@ -43,7 +43,7 @@ class Statistics:
                     dag.duration_s += max((run.end_date - run.start_date).total_seconds(), 0)
 
     def observe_startup(self, startup: Startup) -> None:
-        for phase in ("queued", "bundle_prepare", "dag_file_parse", "spawn"):
+        for phase in ("queued", "bundle_prepare", "dag_file_parse", "spawn", "import"):
             self._add(f"startup_{phase}", getattr(startup, f"{phase}_ms") / 1000)
 
     def report(self, world: World) -> Stats:

@@ -120,7 +120,8 @@ def started(tx: Transaction, message: Started, *, statistics: Statistics) -> Non
     if instance := _own_instance(tx, message.attempt):
         state_writes.put_startup(tx.connection, instance.key, message.startup)
         tx.engine.touch(instance)
-        statistics.observe_startup(message.startup)
+        if not message.is_correction:
+            statistics.observe_startup(message.startup)
 
 
 @handles(Finish, reads_runs=False)

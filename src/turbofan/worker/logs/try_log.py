@@ -21,7 +21,10 @@ TAIL_BYTES = 64 * 1024
 class TryLog:
     """The line's last figure is that of the task's first imports, so output waits for those."""
 
-    def __init__(self, account: Account | None, on_started: Callable[[Startup], None]) -> None:
+    def __init__(
+        self, account: Account | None, on_started: Callable[[Startup, bool], None]
+    ) -> None:
+        """`on_started` gets the figures, and whether they only correct those of the line."""
         self._account = account
         self._on_started = on_started
         self._sink: LogSink | None = None
@@ -86,7 +89,7 @@ class TryLog:
         events, self._held = self._held, None
         if self._account:
             self._startup = startup = self._account.close()
-            self._on_started(startup)
+            self._on_started(startup, False)
             line = self._account.line(startup, **self._marks)
             if events:
                 # The start-up line must also come first for a reader that sorts by time.
@@ -108,7 +111,7 @@ class TryLog:
             startup = self._account.close()
             if startup.import_ms - self._startup.import_ms >= NOTABLE_S * 1000:
                 self._startup = startup
-                self._on_started(startup)
+                self._on_started(startup, True)
                 self.say(f"The task's imports have taken {startup.import_ms:.0f} ms.", "info")
         self.begin()
         if self._sink:
