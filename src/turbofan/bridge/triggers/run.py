@@ -28,6 +28,7 @@ from turbofan.bridge.values.classes import without_classes
 from turbofan.bridge.values.decoding import decode
 from turbofan.bridge.values.encoding import encode
 from turbofan.core.outcomes import Crashed, EndedTask, Fired, TriggerOutcome
+from turbofan.fair_semaphore import FairSemaphore
 from turbofan.protocol import triggers as wire
 from turbofan.protocol.secrets import SECRETS_FIELD, carry
 
@@ -37,8 +38,12 @@ REPORT_AFTER_S = 0.25
 """How long an outcome waits for the trigger's clean-up, which then goes on behind it."""
 LAST_LINES_S = 1
 """How long the code after a trigger's `yield` may take."""
+PACE_COUNT, PACE_S = 5, 0.005
+"""So many triggers start or fire in this time. Thousands at once would fill this loop, the
+worker's and the scheduler's inbox, and every other DAG would wait behind them there."""
 
 _classes: dict[str, asyncio.Future[type[BaseTrigger]]] = {}
+_pace = FairSemaphore(PACE_COUNT)
 
 
 class RunningTrigger:
@@ -73,6 +78,7 @@ class RunningTrigger:
     async def _live(self) -> None:
         trigger = None
         try:
+            await self._keep_pace()
             await greenback.ensure_portal()
             trigger = await self._build()
             log.info("Trigger starting", classpath=self._order.spec.classpath)
@@ -91,6 +97,10 @@ class RunningTrigger:
                 await self._hook(trigger.on_kill, timeout_s)
             await self._hook(trigger.cleanup, None)
         self._report()
+
+    async def _keep_pace(self) -> None:
+        await _pace.acquire(self._order.key.dag_id)
+        asyncio.get_running_loop().call_later(PACE_S, _pace.release)
 
     async def _build(self) -> BaseTrigger:
         spec, grant = self._order.spec, self._order.grant
@@ -132,6 +142,7 @@ class RunningTrigger:
             if not isinstance(event, TriggerEvent):
                 did = "ended without yielding" if event is None else f"yielded {event!r}, not"
                 raise RuntimeError(f"{self._order.spec.classpath} {did} a TriggerEvent.")
+            await self._keep_pace()
             log.info("Trigger fired event", result=repr(event))
             self._settle(await self._outcome_of(event))
             with suppress(TimeoutError):

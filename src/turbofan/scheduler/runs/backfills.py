@@ -38,7 +38,7 @@ from turbofan.store.runs.backfills import BackfillPage, ListedRun
 
 log = logging.getLogger(__name__)
 
-RUNS_A_COMMIT = 10
+RUNS_A_COMMIT = 4
 INSTANCES_A_COMMIT = 1000
 """A backfill with more room than these two allow goes on in the next transaction."""
 LISTED_AHEAD = 200_000

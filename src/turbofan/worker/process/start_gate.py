@@ -5,26 +5,28 @@ import os
 import sys
 import time
 
+from turbofan.fair_semaphore import FairSemaphore
+
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 CHECK_S = 0.01
 
 
 class StartGate:
-    """Hands out permits in order. A permit also ends when its process sleeps or takes long, so the
-    gate delays tasks that wait or compute, and never limits how many of them run."""
+    """Hands out permits to DAGs in rotation. A permit also ends when its process sleeps or takes
+    long, so the gate delays tasks that wait or compute, and never limits how many of them run."""
 
     def __init__(self, patience_s: float) -> None:
-        self._room = asyncio.Semaphore(CORES + 1)
+        self._room = FairSemaphore(CORES + 1)
         self._patience_s = patience_s
 
-    async def permit(self) -> "Permit":
-        await self._room.acquire()
+    async def permit(self, dag_id: str | None = None) -> "Permit":
+        await self._room.acquire(dag_id)
         return Permit(self._room, self._patience_s)
 
 
 class Permit:
-    def __init__(self, room: asyncio.Semaphore, patience_s: float) -> None:
-        self._room: asyncio.Semaphore | None = room
+    def __init__(self, room: FairSemaphore, patience_s: float) -> None:
+        self._room: FairSemaphore | None = room
         self._ends_at = time.monotonic() + patience_s
         self._loop = asyncio.get_running_loop()
         self._timer = self._loop.call_later(patience_s, self.end)
