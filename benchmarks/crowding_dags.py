@@ -1,4 +1,4 @@
-"""The crowds of `crowding.py`, which copies this module beside a DAG file that calls one of them."""
+"""The crowds of `crowding.py`, which puts this module beside a DAG file that calls one."""
 
 import asyncio
 import functools
