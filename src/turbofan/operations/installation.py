@@ -9,11 +9,17 @@ from turbofan.errors import NotFound
 from turbofan.masking.masker import Masker
 from turbofan.masking.names import Sensitive
 from turbofan.procs.environment import for_user_code
-from turbofan.settings import AirflowConfig, Settings
+from turbofan.settings import AirflowConfig, Settings, configured_dialect
 
 HIDDEN = "< hidden >"
 _MAY_HOLD_A_SECRET = re.compile(r"(_kwargs|_kwarg__.*|_cmd|_key|_list|_headers|_conn|_pass)$")
 _PLAIN_LISTS = ("metrics_allow_list", "metrics_block_list")
+_ON_IN_DIALECT_2 = (
+    ("scheduler", "catchup_by_default"),
+    ("scheduler", "create_cron_data_intervals"),
+    ("core", "check_slas"),
+    ("database", "load_default_connections"),
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ def config_value(settings: Settings, section: str, key: str, *, shows_secrets: b
 def _values(settings: Settings, shows_secrets: bool) -> dict[tuple[str, str], str]:
     reference = airflow_settings.reference(settings.airflow)
     values = {name: option.default for name, option in reference.items()}
+    if configured_dialect(settings.environ) == 2:
+        values |= dict.fromkeys(_ON_IN_DIALECT_2, "True")
     values |= AirflowConfig(for_user_code(settings)).given()
     if shows_secrets:
         return values

@@ -1,6 +1,8 @@
 import pytest
 
 from turbofan.core.spec import AlarmSpec
+from turbofan.operations import installation
+from turbofan.settings import Settings
 
 PRELUDE = """
 from datetime import datetime, timedelta
@@ -146,15 +148,45 @@ def test_the_pod_operators_resources_become_the_containers(forks):
     assert arguments == [{}, {"resources": {"cpus": 1}}]
 
 
-def test_the_docker_operators_flag_becomes_a_word(forks):
-    arguments = forks.evaluate("""
-        from turbofan.bridge.patches.airflow2.arguments import OF_OPERATORS
-        wrap = OF_OPERATORS["airflow.providers.docker.operators.docker:DockerOperator.__init__"]
+def test_the_docker_operators_flag_becomes_a_word_and_its_volumes_mounts(forks):
+    results = forks.evaluate("""
+        import sys
+        from types import SimpleNamespace
+        from turbofan.bridge.patches.airflow2.arguments import of_docker_operator
+        sys.modules["docker.types"] = SimpleNamespace(Mount=lambda *a, read_only: (*a, read_only))
         result = []
+        init = of_docker_operator(lambda self, **arguments: result.extend(arguments.values()))
         for value in True, False, "force":
-            wrap(lambda self, auto_remove: result.append(auto_remove))(None, auto_remove=value)
+            init(None, auto_remove=value)
+        init(None, volumes=["/data:/in:ro", "cache:/cache"], mounts=["own"])
+        try:
+            init(None, volumes=["/data:/in:z"])
+        except ValueError as error:
+            result.append(str(error))
     """)
-    assert arguments == ["success", "never", "force"]
+    mounts = ["own", ("/in", "/data", "bind", True), ("/cache", "cache", "volume", False)]
+    assert results[:4] == ["success", "never", "force", mounts]
+    assert "'/data:/in:z'" in results[4] and "mounts=" in results[4]
+
+
+def test_every_bigquery_operator_takes_the_old_name_of_its_connection(forks):
+    connections = forks.evaluate("""
+        from types import ModuleType
+        from airflow.sdk import BaseOperator
+        from turbofan.bridge.patches.airflow2.arguments import adapt_bigquery_operators
+
+        class BigQueryAnyOperator(BaseOperator):
+            def __init__(self, *, gcp_conn_id="default", **kwargs):
+                super().__init__(**kwargs)
+                self.gcp_conn_id = gcp_conn_id
+
+        module = ModuleType(BigQueryAnyOperator.__module__)
+        module.operator = BigQueryAnyOperator
+        adapt_bigquery_operators(module)
+        given = {}, {"bigquery_conn_id": "old"}
+        result = [BigQueryAnyOperator(task_id="t", **each).gcp_conn_id for each in given]
+    """)
+    assert connections == ["default", "old"]
 
 
 @pytest.mark.parametrize(
@@ -231,3 +263,57 @@ with DAG('d', on_failure_callback=page):
     assert all(words in warning for words, warning in zip(expected, warnings, strict=True))
     assert "pip install apache-airflow-providers-zendesk" in warnings[2]
     assert dag_of(parser, code, env=TWO).warnings == warnings[:-1]
+
+
+def test_what_only_tests_may_do_is_found_with_its_remedy(parser):
+    code = """
+from airflow.models import TaskInstance, XCom
+def work(ti, **context):
+    assert not isinstance(ti, TaskInstance) and ti.hostname and dag.is_paused
+    TaskInstance(context["task"], context["execution_date"]).current_state()
+    dag.create_dagrun()
+    XCom.clear()
+with DAG('d') as dag:
+    task(work)()
+"""
+    making, creating, clearing = dag_of(parser, code).warnings
+    assert "makes a task instance" in making and "dag_run.get_task_instance(" in making
+    assert "dag.create_dagrun" in creating and "TriggerDagRunOperator" in creating
+    assert "XCom.clear" in clearing and "XCom.delete()" in clearing
+
+
+def test_what_is_gone_raises_an_error_with_its_remedy(forks):
+    errors = forks.evaluate("""
+        from datetime import datetime
+        from airflow.models import TaskInstance
+        from airflow.sdk import DAG, BaseOperator
+        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+        from turbofan.bridge.sdk import DagRun
+        operator, result = BaseOperator(task_id="t"), []
+        for use in (
+            lambda: TaskInstance(operator, datetime.now()),
+            lambda: operator.run(),
+            lambda: DAG("d").create_dagrun(),
+            lambda: RuntimeTaskInstance.model_construct().set_state("failed"),
+            lambda: DagRun.model_construct().get_dag(),
+            lambda: DAG("d").misspelt,
+        ):
+            try:
+                use()
+            except (AttributeError, TypeError) as error:
+                result.append(str(error))
+    """)
+    remedies = (
+        *("dag_run.get_task_instance(", "turbofan tasks test", "TriggerDagRunOperator"),
+        *("raise an exception", "the context's dag", "has no attribute 'misspelt'"),
+    )
+    assert all(words in error for words, error in zip(remedies, errors, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("environ", "value"),
+    [({}, "False"), (TWO, "True"), (TWO | {"AIRFLOW__SCHEDULER__CATCHUP_BY_DEFAULT": "no"}, "no")],
+)
+def test_the_settings_that_are_shown_have_the_dialects_defaults(environ, value, tmp_path):
+    settings = Settings.load({"AIRFLOW_HOME": str(tmp_path), **environ})
+    assert installation.config_value(settings, "scheduler", "catchup_by_default") == value

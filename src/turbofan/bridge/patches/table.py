@@ -37,6 +37,7 @@ from turbofan.bridge.patches.airflow2 import (
     arguments,
     context,
     dialect,
+    gone,
     imports,
     queries,
     schedules,
@@ -44,8 +45,8 @@ from turbofan.bridge.patches.airflow2 import (
     skips,
     xcoms,
 )
-from turbofan.bridge.patches.airflow2.table import POD_OPERATOR
-from turbofan.bridge.patches.hooks import Wrapper, patch
+from turbofan.bridge.patches.airflow2.table import BIGQUERY_MODULE, DOCKER_OPERATOR, POD_OPERATOR
+from turbofan.bridge.patches.hooks import Wrapper, after_import, patch
 from turbofan.bridge.sdk import LINEAGE_EVENTS_PATH, PATHS
 
 _BASES = "airflow.sdk.bases"
@@ -132,11 +133,23 @@ PATCHES: dict[str, list[Wrapper]] = {
     LINEAGE_EVENTS_PATH: [lineage.with_consumed_events],
     "airflow.models.dagrun:DagRun.fetch_task_instances": [lineage.fetching_instances],
     # The rest of Airflow 2
-    f"{_DEFINITIONS}.dag:DAG": [imports.with_methods(schedules.DagMethods, queries.DagQueries)],
+    f"{_DEFINITIONS}.dag:DAG": [
+        gone.of_dag,
+        imports.with_methods(schedules.DagMethods, queries.DagQueries),
+    ],
     f"{_DEFINITIONS}.dag:DAG.__setattr__": [schedules.noting_assignments],
-    f"{_BASES}.operator:BaseOperator": [imports.with_methods(xcoms.OperatorMethods)],
+    f"{_BASES}.operator:BaseOperator": [
+        imports.with_methods(xcoms.OperatorMethods, gone.OperatorMethods)
+    ],
     f"{_RUNNER}:RuntimeTaskInstance": [imports.with_methods(queries.InstanceMethods)],
     PATHS["DagRun"]: [imports.with_methods(queries.RunMethods)],
+    f"{PATHS['DagRun']}.__getattr__": [queries.with_run_columns],
+    f"{_RUNNER}:RuntimeTaskInstance.__getattr__": [queries.with_instance_columns],
+    f"{_RUNNER}:RuntimeTaskInstance.get_previous_ti": [queries.giving_stored_instance],
+    f"{_BASES}.xcom:BaseXCom": [imports.with_methods(xcoms.XComMethods, gone.XComMethods)],
+    f"{_BASES}.xcom:BaseXCom.get_one": [xcoms.searching_unless_named],
+    f"{_BASES}.xcom:BaseXCom.set": [xcoms.taking_a_date],
+    "airflow.models.taskinstance:TaskInstance.__new__": [gone.refusing_old_construction],
     "airflow.models.dagrun:DagRun.find": [queries.finding_runs],
     f"{_RUNNER}:RuntimeTaskInstance.__str__": [queries.naming_instance],
     f"{_EXECUTION}.context:VariableAccessor.get": [secrets.needing_a_default],
@@ -144,6 +157,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     "airflow.models.variable:Variable.update": [secrets.updating_only_what_exists],
     "airflow.dag_processing.dagbag:DagBag.__init__": [arguments.of_dag_bag],
     f"{POD_OPERATOR}.__init__": [arguments.of_pod_operator],
+    f"{DOCKER_OPERATOR}.__init__": [arguments.of_docker_operator],
     f"{_BASES}.skipmixin:SkipMixin.skip": [skips.taking_a_run],
     PATHS["set_skipped"]: [skips.going_on],
     PATHS["get_connection"]: [secrets.with_defaults],
@@ -165,4 +179,5 @@ def apply() -> None:
     stream.note_turbofan()
     for path, wrappers in PATCHES.items():
         patch(path, *wrappers)
+    after_import(BIGQUERY_MODULE, arguments.adapt_bigquery_operators)
     imports.apply()

@@ -13,7 +13,8 @@ from airflow.sdk.listener import get_listener_manager
 from turbofan import clock
 from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import listeners
-from turbofan.bridge.patches.airflow2 import dialect, sla
+from turbofan.bridge.patches.airflow2 import dialect, queries, sla
+from turbofan.bridge.patches.airflow2.context import resolve_last_success
 from turbofan.bridge.patches.callback_failures import guarding, name_of, report
 from turbofan.bridge.sdk import DagRun, TaskInstanceState
 from turbofan.bridge.task import deadlines, run_model
@@ -41,6 +42,9 @@ def of_task(ti: RuntimeTaskInstance, hooks: control.Hooks) -> None:
         return
     context = ti.get_template_context()
     context["exception"] = error
+    resolve_last_success(ti, context)
+    if dialect.is_old():
+        ti.hostname = getattr(queries.stored(ti), "hostname", "")
     _call(callbacks, getattr(ti.task, callbacks), context)
     _tell_listeners(event, told | {"previous_state": TaskInstanceState.RUNNING})
     if wants_email and getattr(ti.task, wants_email):
@@ -63,12 +67,12 @@ def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:
         context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
         if ti:
             ti.state = None
-            if dialect.is_old() and (
-                stored := run.get_task_instance(ti.task_id, map_index=ti.map_index)
-            ):
+            if dialect.is_old() and (stored := queries.stored(ti)):
                 ti.state = stored.state and TaskInstanceState(stored.state)
                 ti.start_date, ti.end_date = stored.start_date or ti.start_date, stored.end_date
+                ti.hostname = stored.hostname
             context = ti.get_template_context()
+            resolve_last_success(ti, context)
         context["reason"] = reason
         _call(callbacks, getattr(dag, callbacks), context)
     if listeners.wanted(event := f"on_dag_run_{state}"):

@@ -25,8 +25,11 @@ OK: Reply = {"type": "OKResponse", "ok": True}
 
 _OF_CALLER = ("ti_id", "try_number")
 """The SDK names the caller in these fields. The scheduler goes by the attempt that asks."""
-_FOR_TESTS = ("FindRuns", "FindInstances", "FindXComs")
-"""A test reads the result of `dag.test()` with these, though it is no caller."""
+_FOR_TESTS = (
+    *("FindDag", "FindRuns", "FindRunColumns", "FindInstances", "FindXComs"),
+    *("GetPreviousDagRun", "GetPreviousTI"),
+)
+"""A test prepares its runs and reads their results with these, though it is no caller."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,13 @@ class InstanceFacts(Struct, frozen=True):
     queue: str
     start_date: datetime | None
     end_date: datetime | None
+    pool_slots: int
+    priority: int
+    queued_at: datetime | None
+    updated_at: datetime
+    process: dict[str, Any] | None
+    rendered_map_index: str | None
+    note: str | None
 
     @property
     def duration_s(self) -> float | None:
@@ -54,6 +61,7 @@ class InstanceFacts(Struct, frozen=True):
 
 class DagFacts(Struct, frozen=True):
     is_paused: bool | None
+    is_stale: bool
     source: dict[str, Any] | None
     owners: str | None
     next_logical_date: datetime | None
@@ -87,13 +95,15 @@ class RunSearch(Struct, frozen=True):
 class XComSearch(Struct, frozen=True):
     """`None` lets every XCom through, and an empty list none."""
 
-    dag_id: str
-    run_id: str
+    dag_ids: list[str] | None = None
+    run_id: str | None = None
+    logical_date: datetime | None = None
+    """Counts only without a `run_id`."""
     key: str | None = None
     task_ids: list[str] | None = None
     map_indexes: list[int] | None = None
     include_prior_dates: bool = False
-    only_latest: bool = False
+    limit: int | None = None
 
 
 _DATE = func.coalesce(runs.c.logical_date, runs.c.run_after)
@@ -146,26 +156,31 @@ def search_runs(connection: Connection, search: RunSearch) -> list[RunFacts]:
     return [RunFacts(*row) for row in connection.execute(query)][::-1]
 
 
-def search_xcoms(connection: Connection, search: XComSearch) -> list[tuple[str, str, str, int]]:
-    """The run id, task id, key and map index of each, newest first."""
-    of_run = runs.c.run_id == search.run_id
+def search_xcoms(connection: Connection, search: XComSearch) -> list[dict[str, Any]]:
+    """Where and when each was stored, newest first."""
+    of_dags = _one_of(runs.c.dag_id, search.dag_ids)
+    date = search.logical_date
+    of_run = runs.c.run_id == search.run_id if search.run_id else runs.c.logical_date == date
     if search.include_prior_dates:
-        if (run := find_run(connection, search.dag_id, search.run_id)) is None:
+        if search.run_id:
+            date = connection.scalar(select(func.max(_DATE)).where(*of_dags, of_run))
+        if date is None:
             return []
-        of_run = (run.logical_date or run.run_after) >= _DATE
+        of_run = date >= _DATE
     query = (
-        select(runs.c.run_id, xcoms.c.task_id, xcoms.c.key, xcoms.c.map_index)
+        select(*runs.c["dag_id", "run_id", "logical_date"])
+        .add_columns(*xcoms.c["task_id", "key", "map_index", "created_at"])
         .join_from(xcoms, runs, xcoms.c.run == runs.c.id)
-        .where(runs.c.dag_id == search.dag_id, of_run)
+        .where(*of_dags, of_run)
         .where(
             *_one_of(xcoms.c.key, None if search.key is None else [search.key]),
             *_one_of(xcoms.c.task_id, search.task_ids),
             *_one_of(xcoms.c.map_index, search.map_indexes),
         )
         .order_by(_DATE.desc(), xcoms.c.created_at.desc())
-        .limit(1 if search.only_latest else None)
+        .limit(search.limit)
     )
-    return [tuple(row) for row in connection.execute(query)]
+    return [row._asdict() for row in connection.execute(query)]
 
 
 def _one_of(column: ColumnElement[Any], values: list[Any] | None) -> list[ColumnElement[bool]]:

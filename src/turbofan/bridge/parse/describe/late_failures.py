@@ -20,22 +20,23 @@ from airflow.sdk import DAG
 
 from turbofan.bridge.parse.describe import database_use, remedies
 from turbofan.bridge.parse.origins import is_users
-from turbofan.bridge.patches.airflow2 import dialect, table
+from turbofan.bridge.patches.airflow2 import dialect, gone, table
 
 MAX_FINDINGS = 10
 
-_GONE = {name: frozenset(text.split()) for name, text in table.GONE_ATTRIBUTES.items()}
-_GONE["ti"] = _GONE["task_instance"]
-_ANY_GONE = frozenset().union(*_GONE.values())
+_OWNERS = {"ti": "task_instance", "dagrun": "dag_run", "dr": "dag_run"}
+"""Other usual names for the objects in `table.GONE_ATTRIBUTES`."""
+_WATCHED = gone.NAMES | {"TaskInstance"}
 _CALLBACKS = [
     f"on_{event}_callback" for event in ("execute", "failure", "retry", "skipped", "success")
 ]
 # A task with one of these runs its function in another environment, which has other modules.
 _ELSEWHERE = ("image", "python", "requirements")
+_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CONST", "LOAD_GLOBAL")
 _EXPRESSION = re.compile(r"{[{%](.*?)[%}]}", re.DOTALL)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _ATTRIBUTE = re.compile(r"(?<![\w.])(\w+)\.(\w+)")
-_NOT_HERE = "which only Airflow 2 has. Use the task context, the Task SDK or the REST API."
+_NO_CONF = "which only dialect 2 has. Import conf from airflow.configuration, as a macro."
 
 
 def find(dag: DAG, root: Path) -> tuple[str, ...]:
@@ -48,7 +49,7 @@ def find(dag: DAG, root: Path) -> tuple[str, ...]:
     has_conf = dialect.of(dag) == 2 or "conf" in (dag.user_defined_macros or {})
     for task in dag.tasks:
         for use in _in_templates(task, has_conf):
-            findings[f"A template of task {task.task_id!r} uses {use}, {_NOT_HERE}"] = None
+            findings[f"A template of task {task.task_id!r} uses {use}"] = None
     return tuple(findings)[:MAX_FINDINGS]
 
 
@@ -92,26 +93,38 @@ def _in_function(function: FunctionType) -> Iterator[tuple[int | None, str]]:
     if use := database_use.find(function):
         yield function.__code__.co_firstlineno, f"uses {use}. {remedies.DATABASE}"
     for code in _codes(function.__code__):
-        if any(name in _ANY_GONE or name.startswith("airflow.") for name in code.co_names):
-            yield from _in_code(code)
+        if any(name in _WATCHED or name.startswith("airflow.") for name in code.co_names):
+            yield from _in_code(code, function.__globals__)
 
 
-def _in_code(code: CodeType) -> Iterator[tuple[int | None, str]]:
+def _why_gone(owner: Any, name: str) -> str | None:
+    return gone.why(_OWNERS.get(owner, owner), name) if isinstance(owner, str) else None
+
+
+def _in_code(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[int | None, str]]:
     """`ti.run` and `context["ti"].run` both load the name "ti" just before the attribute."""
     bytecode: Any = dis.Bytecode(code)
-    owner = None
+    owner, is_called = None, False
     for step in bytecode:
         name, line = step.argval, step.positions.lineno
         if any(entry.start <= step.offset < entry.end for entry in bytecode.exception_entries):
             owner = None
-        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and name in _GONE.get(str(owner), ()):
-            yield line, f"uses {owner}.{name}, {_NOT_HERE}"
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            if reason := _why_gone(owner, name):
+                yield line, f"uses {owner}.{name}, {reason}"
+        elif is_called and owner == "TaskInstance" and _is_the_model(namespace.get(owner)):
+            yield line, f"makes a task instance. {gone.MAKING_AN_INSTANCE}"
         elif step.opname == "IMPORT_NAME" and name.startswith("airflow.") and _missing(name):
             error = ModuleNotFoundError(repr(name), name=_missing(name))
             yield line, f"imports {name}. {remedies.for_error(error)}"
         if step.opname != "BINARY_SUBSCR":
-            is_variable = step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CONST"))
-            owner = name if is_variable else None
+            owner = name if step.opname.startswith(_LOADS) else None
+            # The lowest bit has the load prepare a call.
+            is_called = step.opname == "LOAD_GLOBAL" and bool(step.arg & 1)
+
+
+def _is_the_model(value: Any) -> bool:
+    return getattr(value, "__module__", None) == "airflow.models.taskinstance"
 
 
 @cache
@@ -144,8 +157,8 @@ def _in_templates(task: Any, has_conf: bool) -> Iterator[str]:
                 is_conf = (
                     owner == "conf" and not has_conf and not re.search(r"(set|for) conf", text)
                 )
-                if is_conf or name in _GONE.get(owner, ()):
-                    yield f"{owner}.{name}"
+                if reason := _NO_CONF if is_conf else _why_gone(owner, name):
+                    yield f"{owner}.{name}, {reason}"
 
 
 def _texts(value: Any, depth: int = 5) -> Iterator[str]:

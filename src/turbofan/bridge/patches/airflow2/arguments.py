@@ -1,8 +1,10 @@
 """Airflow 2's arguments of DAGs, operators and `DagBag`."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from turbofan.bridge.patches.airflow2 import dialect, table
@@ -44,24 +46,22 @@ def _of_operator(renames: Renames, init: Any) -> Any:
     return _translating(functools.partial(_noted, renames), init)
 
 
-def _of_flags(flags: Mapping[str, Mapping[bool, str]], init: Any) -> Any:
-    def translate(kwargs: dict[str, Any]) -> dict[str, Any]:
-        given = [name for name in flags if isinstance(kwargs.get(name), bool)]
-        if given:
-            dialect.note_old_spelling()
-        return kwargs | {name: flags[name][kwargs[name]] for name in given}
+def of_docker_operator(init: Any) -> Any:
+    return _translating(_of_docker, init)
 
-    return _translating(translate, init)
+
+def adapt_bigquery_operators(module: ModuleType) -> None:
+    for kind in vars(module).values():
+        is_own = isinstance(kind, type) and kind.__module__ == module.__name__
+        if is_own and kind.__name__.endswith("Operator") and "__init__" in vars(kind):
+            kind.__init__ = _of_operator(table.GOOGLE_CONNECTIONS, kind.__init__)
 
 
 OF_OPERATORS = {
     f"{path}.__init__": functools.partial(_of_operator, renames)
     for path, renames in table.OPERATOR_ARGUMENTS.items()
-} | {
-    f"{path}.__init__": functools.partial(_of_flags, flags)
-    for path, flags in table.OPERATOR_VALUES.items()
 }
-"""A wrapper for each operator class that has changed arguments of its own."""
+"""A wrapper for each operator class that has renamed arguments of its own."""
 
 
 def _translating(translate: Callable[[dict[str, Any]], dict[str, Any]], init: Any) -> Any:
@@ -79,6 +79,30 @@ def _of_task(kwargs: dict[str, Any]) -> dict[str, Any]:
     if (translated := _for_task(kwargs)) is not kwargs:
         dialect.note_old_spelling()
     return translated
+
+
+def _of_docker(kwargs: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(flag := kwargs.get("auto_remove"), bool):
+        dialect.note_old_spelling()
+        kwargs["auto_remove"] = table.DOCKER_AUTO_REMOVE[flag]
+    if "volumes" in kwargs:
+        dialect.note_old_spelling()
+        volumes = kwargs.pop("volumes") or ()
+        kwargs["mounts"] = [*(kwargs.get("mounts") or ()), *map(_mount, volumes)]
+    return kwargs
+
+
+def _mount(volume: str) -> Any:
+    """Docker takes a source that is no absolute path for the name of a volume."""
+    match = re.fullmatch(r"(/[^:]*|[\w.-]+):([^:]+)(?::(ro|rw))?", volume)
+    if not match:
+        raise ValueError(
+            f"The volume {volume!r} is not SOURCE:TARGET[:ro] with a path or a plain name as its "
+            "source. Give it as a docker.types.Mount in mounts=."
+        )
+    source, target, mode = match.groups()
+    kind = "bind" if source.startswith("/") else "volume"
+    return import_module("docker.types").Mount(target, source, kind, read_only=mode == "ro")
 
 
 def _with_container_resources(kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -158,7 +158,10 @@ ATTRIBUTES: dict[str, Mapping[str, object]] = {
     },
     "airflow.sdk.definitions.dag:DAG": {
         "concurrency": property(lambda dag: dag.max_active_tasks),
+        "full_filepath": property(lambda dag: dag.fileloc),
         "is_subdag": False,
+        "parent_dag": None,
+        "subdags": (),
         "schedule_interval": property(lambda dag: dag.schedule),
     },
     "airflow.sdk.execution_time.task_runner:RuntimeTaskInstance": {
@@ -205,7 +208,7 @@ DAG_BAG_POSITIONS = ("include_examples", "safe_mode", "read_dags_from_db")
 TASK_ARGUMENTS = {"provide_context": None, "task_concurrency": "max_active_tis_per_dag"}
 """The same for every operator, in `default_args` too."""
 
-_GOOGLE_CONNECTIONS: dict[str, str | None] = {
+GOOGLE_CONNECTIONS: dict[str, str | None] = {
     "bigquery_conn_id": "gcp_conn_id",
     "google_cloud_storage_conn_id": "gcp_conn_id",
 }
@@ -221,20 +224,20 @@ OPERATOR_ARGUMENTS: dict[str, dict[str, str | None]] = {
         "use_task_execution_day": "use_task_logical_date"
     },
     f"{_STANDARD}.sensors.external_task:ExternalTaskMarker": {"execution_date": "logical_date"},
-    f"{_GOOGLE}.transfers.gcs_to_bigquery:GCSToBigQueryOperator": _GOOGLE_CONNECTIONS,
-    f"{_GOOGLE}.transfers.gcs_to_gcs:GCSToGCSOperator": _GOOGLE_CONNECTIONS,
-    f"{_GOOGLE}.transfers.bigquery_to_gcs:BigQueryToGCSOperator": _GOOGLE_CONNECTIONS,
+    f"{_GOOGLE}.transfers.gcs_to_bigquery:GCSToBigQueryOperator": GOOGLE_CONNECTIONS,
+    f"{_GOOGLE}.transfers.gcs_to_gcs:GCSToGCSOperator": GOOGLE_CONNECTIONS,
+    f"{_GOOGLE}.transfers.bigquery_to_gcs:BigQueryToGCSOperator": GOOGLE_CONNECTIONS,
     f"{_STANDARD}.sensors.weekday:DayOfWeekSensor": {
         "use_task_execution_day": "use_task_logical_date"
     },
 }
 
-OPERATOR_VALUES = {
-    "airflow.providers.docker.operators.docker:DockerOperator": {
-        "auto_remove": {True: "success", False: "never"}
-    },
-}
-"""An argument that was a flag, and the word that it now takes for each value."""
+BIGQUERY_MODULE = f"{_GOOGLE}.operators.bigquery"
+"""Its operators, which differ from release to release, all get `GOOGLE_CONNECTIONS`."""
+
+DOCKER_OPERATOR = "airflow.providers.docker.operators.docker:DockerOperator"
+DOCKER_AUTO_REMOVE = {True: "success", False: "never"}
+"""It was a flag, and now takes a word. The operator's `volumes=` has become `mounts=`."""
 
 POD_OPERATOR = f"{_KUBERNETES}.operators.pod:KubernetesPodOperator"
 POD_RESOURCES = {
@@ -303,18 +306,58 @@ LAST_RELEASES = {
 }
 """The last release of a provider that has a class, a module, or an argument as `Class(name`."""
 
+_WRITES = "To change a state, raise an exception in the task, or use the REST API."
+_IN_TESTS = (
+    "Outside tests, use TriggerDagRunOperator, `turbofan tasks clear`, `turbofan backfill` or the "
+    "REST API."
+)
+_INTERNAL = "Use the task context, the Task SDK or the REST API."
+
 GONE_ATTRIBUTES = {
-    "dag": (
-        "clear create_dagrun get_is_paused get_num_active_runs get_task_instances run "
-        "set_dag_runs_state"
-    ),
-    "dag_run": (
-        "consumed_dataset_events dag get_dag id is_backfill refresh_from_db set_state update_state"
-    ),
-    "task_instance": (
-        "clear_xcom_data dag_run error get_previous_execution_date get_previous_start_date job_id "
-        "key log_filepath next_try_number prev_attempted_tries previous_start_date_success "
-        "previous_ti queued_dttm refresh_from_db run set_state"
-    ),
+    "dag": {
+        _IN_TESTS: "clear create_dagrun run",
+        _WRITES: "set_dag_runs_state set_task_group_state set_task_instance_state",
+        "Count what dag.get_task_instances() gives.": (
+            "concurrency_reached get_concurrency_reached get_num_task_instances "
+            "get_task_instances_before"
+        ),
+        "Use dag.partial_subset().": "sub_dag",
+        "Use dag.relative_fileloc.": "filepath",
+        _INTERNAL: (
+            "allow_future_exec_dates default_view get_default_view get_next_data_interval "
+            "get_tree_view handle_callback next_dagrun_after_date pickle pickle_id sync_to_db "
+            "tree_view"
+        ),
+    },
+    "dag_run": {
+        _WRITES: "schedule_tis set_state update_state verify_integrity",
+        "Use the context's dag.": "dag dag_model get_dag",
+        "Use the context's triggering_dataset_events.": "consumed_dataset_events",
+        "Use DagRun.find().": "find get_latest_runs get_run",
+        _INTERNAL: "creating_job_id dag_hash last_scheduling_decision log_template_id",
+    },
+    "task_instance": {
+        _IN_TESTS: "dry_run run",
+        _WRITES: "error handle_failure set_duration set_state",
+        "Use XCom.delete().": "clear_xcom_data",
+        "Use ti.log_url, or `turbofan tasks logs`.": "log_filepath",
+        "Compare ti.try_number with ti.max_tries.": "is_eligible_to_retry",
+        "Read it from the task, which dag.get_task() gives.": (
+            "executor executor_config run_as_user"
+        ),
+        "Use the context's test_mode.": "test_mode",
+        _INTERNAL: (
+            "are_dependencies_met are_dependents_done command_as_list dag_model email_alert "
+            "external_executor_id get_failed_dep_statuses get_rendered_template_fields "
+            "is_premature job_id next_kwargs next_method next_retry_datetime queued_by_job_id "
+            "ready_for_retry refresh_from_task rendered_task_instance_fields trigger_id "
+            "trigger_timeout unixname"
+        ),
+    },
+    "queried_instance": {
+        "Only a task's own ti has it here.": "get_template_context render_templates xcom_push",
+    },
+    "DagRun": {"Use DagRun.find().": "active_runs_of_dags find_duplicate get_latest_runs get_run"},
+    "XCom": {"Use XCom.delete().": "clear"},
 }
-"""What Airflow 2 had on these objects of a context, and nothing stands in for."""
+"""What Airflow 2 had on these objects and nothing stands in for, by the remedy."""
