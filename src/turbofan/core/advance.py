@@ -19,7 +19,7 @@ MAX_INSTANCES = 1_000_000
 
 def advance(world: World, instance: Instance, *, past_is_met: bool = False) -> None:
     node, task = instance.node, instance.spec
-    if node.run.state is not RunState.RUNNING or instance.attempt is not None:
+    if node.run.state is not RunState.RUNNING or instance.attempt is not None or task.is_held:
         return
     if instance.state in (TaskState.DEFERRED, TaskState.AWAITING_INPUT):
         attempts.resume_if_over(world, instance)

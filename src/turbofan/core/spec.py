@@ -163,6 +163,8 @@ class TaskSpec(Spec):
 
     is_empty: bool = False
     """Needs no process: an `EmptyOperator` with no callbacks, inlets or outlets."""
+    is_held: bool = False
+    """Its instances stay as they are, because a test is running another task of the run."""
     can_skip: bool = False
     """A branch, a short circuit or another operator that can skip the tasks after it."""
     start_trigger: TriggerSpec | None = None

@@ -22,16 +22,16 @@ def python(product, *args, **env):
 
 def test_a_teams_tests_pass_with_no_set_up_and_leave_nothing_behind(product):
     (scratch := product.folder / "tmp").mkdir()
-    checks = PROJECT / "tests" / "team_checks.py"
+    checks = sorted(PROJECT.glob("tests/*_checks.py"))
     options = ("-c", "/dev/null", "--noconftest", "-p", "no:cacheprovider", "--tb=short")
     done = python(
         product,
-        *("-m", "pytest", checks, *options, "--basetemp", product.folder / "pytest"),
+        *("-m", "pytest", *checks, *options, "--basetemp", product.folder / "pytest"),
         TMPDIR=str(scratch),
         TURBOFAN_DATABASE_URL="postgresql://127.0.0.1:1/production",
     )
     assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
-    assert "10 passed" in done.stdout
+    assert "15 passed" in done.stdout
     assert not product.home.exists() and not list(scratch.iterdir())
     assert not (product.folder / "airflow" / "airflow.db").exists()
 

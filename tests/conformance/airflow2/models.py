@@ -30,12 +30,12 @@ with case("models_columns", **ONCE):
         for each in found, ti, dag_run:
             each.refresh_from_db()
         return [
-            [found.operator, found.operator_name, found.custom_operator_name, found.note],
+            [found.operator, found.operator_name, found.custom_operator_name],
             [found.hostname == ti.hostname == socket.gethostname(), found.pid > 0],
-            [found.pool_slots, found.priority_weight, found.rendered_map_index, found.key[:2]],
+            [found.pool_slots, found.priority_weight, found.rendered_map_index, [*found.key[:2]]],
             dag_run.queued_at <= found.queued_dttm <= found.start_date <= ti.queued_dttm,
             [ti.key.try_number, ti.next_try_number, ti.priority_weight, f"{ti.state}"],
-            [ti.dag_run.id == dag_run.id, dag_run.is_backfill, len(dag_run.task_instances)],
+            [ti.get_dagrun().id == dag_run.id, dag_run.is_backfill],
         ]
 
     day() >> columns()
@@ -57,12 +57,12 @@ with case("models_dag", **TWO_DAYS):
 with case("models_previous", **TWO_DAYS):
 
     @task
-    def earlier(ti=None, dag_run=None):
+    def earlier(ti=None):
         before = ti.get_previous_ti()
         return [
             before and [before.state, iso(before.execution_date), before.xcom_pull("day")],
             [iso(ti.get_previous_execution_date("success")), bool(ti.previous_start_date_success)],
-            [bool(ti.previous_ti), bool(dag_run.get_previous_scheduled_dagrun())],
+            bool(ti.previous_ti),
         ]
 
     day() >> earlier()

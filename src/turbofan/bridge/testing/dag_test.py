@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 from airflow.sdk import DAG, timezone
+from msgspec.structs import replace
 
 from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import LoadedFile, describe
@@ -20,6 +21,7 @@ from turbofan.bridge.parse.describe.values import instant
 from turbofan.bridge.patches.airflow2 import dialect, queries, schedules
 from turbofan.bridge.testing import dag_bag, jobs
 from turbofan.bridge.testing.engine import ENGINE
+from turbofan.core.spec import DagSpec
 from turbofan.errors import Invalid
 from turbofan.protocol.commands import TriggerRun
 from turbofan.protocol.dags import ParsedFile
@@ -67,24 +69,32 @@ def test(
         for task_id in self.task_dict
         if mark_success_pattern is not None and re.fullmatch(mark_success_pattern, task_id)
     )
-    file = Path(os.path.abspath(self.fileloc))
-    with (
-        _secrets_from(conn_file_path, variable_file_path),
-        dag_bag.bundle_of(file, vars(self).get(dag_bag.ROOT, file)) as root,
-    ):
-        own, parsed = _described(self, root)
+    with _secrets_from(conn_file_path, variable_file_path):
+        run_id = carry_out(self, DagTest((), trigger, waived), in_processes=use_executor)
+    return queries.find_runs(self.dag_id, run_id)[0]
+
+
+def carry_out(
+    dag: DAG,
+    order: DagTest,
+    adapt: Callable[[DagSpec], DagSpec] = lambda spec: spec,
+    *,
+    in_processes: bool = False,
+) -> str:
+    """Give the order its files, and have the engine follow it. Returns the run's id."""
+    file = Path(os.path.abspath(dag.fileloc))
+    with dag_bag.bundle_of(file, vars(dag).get(dag_bag.ROOT, file)) as root:
+        own, parsed = _described(dag, root)
         if not parsed.dags:
             reasons = "\n\n".join(map(dag_bag.in_words, parsed.problems))
-            raise Invalid(reasons or f"A cluster policy skips DAG {self.dag_id!r}.")
-        files = {self.dag_id: (own, parsed)}
-        for dag in _triggered_by(self, root):
-            files[dag.dag_id] = _described(dag, root)
-        order = DagTest(tuple(parsed for _, parsed in files.values()), trigger, waived)
-        if use_executor:
-            run_id = ENGINE.run_in_processes(order)
-        else:
-            run_id = ENGINE.run(order, lambda job: jobs.do(job, *files[job.key.dag_id]))
-    return queries.find_runs(self.dag_id, run_id)[0]
+            raise Invalid(reasons or f"A cluster policy skips DAG {dag.dag_id!r}.")
+        files = {dag.dag_id: (own, replace(parsed, dags=tuple(map(adapt, parsed.dags))))}
+        for other in _triggered_by(dag, root):
+            files[other.dag_id] = _described(other, root)
+        order = replace(order, files=tuple(parsed for _, parsed in files.values()))
+        if in_processes:
+            return ENGINE.run_in_processes(order)
+        return ENGINE.run(order, lambda job: jobs.do(job, *files[job.key.dag_id]))
 
 
 def _first_argument(dag: DAG, given: datetime | None) -> datetime | None:

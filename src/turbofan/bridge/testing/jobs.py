@@ -25,12 +25,17 @@ from turbofan.protocol.dags import ParsedFile
 _interruptions: list[BaseException] = []
 
 
+def on_task_end(ti: Any, error: BaseException | None) -> None:
+    """`single_tasks` listens here."""
+
+
 def noting_interruption(run_task: Any) -> Any:
     """The SDK makes a failed task of Ctrl-C, and the test would go on to the next task."""
 
     @functools.wraps(run_task)
-    def run_and_note(*args: Any) -> Any:
-        *_, error = result = run_task(*args)
+    def run_and_note(ti: Any, *args: Any) -> Any:
+        *_, error = result = run_task(ti, *args)
+        on_task_end(ti, error)
         if isinstance(error, KeyboardInterrupt | Terminated):
             _interruptions.append(error)
         return result
@@ -67,11 +72,18 @@ def _as_a_task(dag: Any, task_id: str) -> Iterator[None]:
         supervisor = undo.enter_context(comms.attach())
         supervisor.set_inheritable(True)
         os.environ[sdk.SUPERVISOR_SOCKET_VARIABLE] = str(supervisor.fileno())
-        # The SDK writes a run's conf into the params, where the next test would find it.
-        for owner in filter(None, (dag, task := dag.task_dict.get(task_id))):
-            undo.callback(object.__setattr__, owner, "params", owner.params)
-            object.__setattr__(owner, "params", copy.deepcopy(owner.params))
+        undo.enter_context(keeping_params(dag, task := dag.task_dict.get(task_id)))
         # Tasks take turns here, so one that waits for the run that it triggers must step aside.
         if hasattr(task, "trigger_dag_id"):
             undo.enter_context(mock.patch.object(task, "deferrable", True, create=True))
+        yield
+
+
+@contextmanager
+def keeping_params(dag: Any, task: Any) -> Iterator[None]:
+    """The SDK writes a run's conf into the params, where the next test would find it."""
+    with ExitStack() as undo:
+        for owner in filter(None, (dag, task)):
+            undo.callback(object.__setattr__, owner, "params", owner.params)
+            object.__setattr__(owner, "params", copy.deepcopy(owner.params))
         yield

@@ -4,11 +4,11 @@ import atexit
 from typing import Any
 
 from turbofan.bridge.patches import database
-from turbofan.bridge.patches.airflow2 import dialect
+from turbofan.bridge.patches.airflow2 import dialect, imports
 from turbofan.bridge.patches.hooks import Wrapper, patch
 from turbofan.bridge.process import child, comms
 from turbofan.bridge.sdk import PATHS
-from turbofan.bridge.testing import dag_bag, dag_test, imported, jobs
+from turbofan.bridge.testing import dag_bag, dag_test, imported, jobs, single_tasks
 from turbofan.bridge.testing.engine import ENGINE
 
 _DAG = "airflow.sdk.definitions.dag:DAG"
@@ -26,6 +26,9 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
 PATCHES: dict[str, Wrapper] = {
     f"{_DAG}.test": _by(dag_test.test),
     f"{_DAG}.add_task": dag_test.remembering_dag,
+    _DAG: imports.with_methods(single_tasks.DagMethods),
+    "airflow.sdk.bases.operator:BaseOperator.run": _by(single_tasks.run_task),
+    "airflow.models.taskinstance:TaskInstance.__new__": single_tasks.making_instances,
     f"{_DAG_BAG}.collect_dags": _by(dag_bag.collect_dags),
     f"{_DAG_BAG}.process_file": _by(dag_bag.process_file),
     f"{_DAG_BAG}.get_dag": _by(dag_bag.get_dag),

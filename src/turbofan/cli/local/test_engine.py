@@ -19,9 +19,17 @@ from turbofan.cli.local.views import LogView, PlainView, View
 from turbofan.cli.local.watcher import RunFollower
 from turbofan.errors import Invalid, TurbofanError
 from turbofan.masking.masker import Masker
-from turbofan.protocol.commands import DeleteRuns, PoolSettings, PutPools
+from turbofan.protocol.commands import (
+    ClearTasks,
+    DeleteRuns,
+    MarkTasks,
+    PoolSettings,
+    PutPools,
+    Selection,
+    TriggerRun,
+)
 from turbofan.protocol.dags import OfferDags
-from turbofan.protocol.testing import DagTest
+from turbofan.protocol.testing import AdoptRun, DagTest, TaskTest
 from turbofan.settings import Settings
 from turbofan.store.queries.runs import RUNS
 from turbofan.worker.guest import Guest, GuestZygote
@@ -50,16 +58,9 @@ class _Engine:
         size = max([POOL_SLOTS, *(slots for _, slots in needs)])
         pools = tuple(PoolSettings(name, size) for name in dict(needs))
         await session.link.call(PutPools(pools, if_exists="resize"))
-        # As in Airflow, a test takes the place of an earlier run with its date.
-        with session.database.read() as connection:
-            runs = RUNS.where(dag_id=trigger.dag_id).fetch(connection)
-        date = trigger.logical_date
-        if twins := tuple(run.run_id for run in runs if date and run.logical_date == date):
-            await session.link.call(DeleteRuns(trigger.dag_id, twins))
-
         self._watcher = watcher = RunFollower(self._view)
-        watcher.expect(files, None)
-        run_id = await session.trigger(trigger)
+        watcher.expect(files, order.task.task_id if order.task else None)
+        run_id = await (self._edit(trigger, order.task) if order.task else self._create(trigger))
         watcher.open(trigger.dag_id, run_id)
         watching = asyncio.create_task(watcher.watch(session))
         try:
@@ -67,6 +68,26 @@ class _Engine:
         finally:
             watching.cancel()
         return {"run_id": run_id}
+
+    async def _create(self, trigger: TriggerRun) -> str:
+        """As in Airflow, a test takes the place of an earlier run with its date."""
+        with self.session.database.read() as connection:
+            runs = RUNS.where(dag_id=trigger.dag_id).fetch(connection)
+        date = trigger.logical_date
+        twins = [r for r in runs if r.run_id == trigger.run_id or (date and r.logical_date == date)]
+        if twins:
+            await self.session.link.call(DeleteRuns(trigger.dag_id, tuple(r.run_id for r in twins)))
+        return await self.session.trigger(trigger)
+
+    async def _edit(self, trigger: TriggerRun, task: TaskTest) -> str:
+        assert trigger.run_id
+        self.session.own_run = run = trigger.dag_id, trigger.run_id
+        chosen = Selection(trigger.dag_id, (trigger.run_id,), ((task.task_id, task.map_index),))
+        await self.session.link.call(AdoptRun(*run))
+        await self.session.link.call(
+            MarkTasks(chosen, task.mark) if task.mark else ClearTasks(chosen)
+        )
+        return trigger.run_id
 
 
 def serve(sock: socket.socket, settings: Settings) -> None:

@@ -21,6 +21,7 @@ from turbofan.protocol.commands import (
     Selection,
     Touched,
 )
+from turbofan.protocol.testing import AdoptRun
 from turbofan.scheduler.handlers import handles
 from turbofan.scheduler.runs import external_tasks
 from turbofan.scheduler.runs.loading import RunLoader
@@ -73,6 +74,14 @@ def clear_tasks(
                 tx, roster, run, instances, version, instances if command.only_failed else retried
             )
     return touched
+
+
+@handles(AdoptRun)
+def adopt_run(tx: Transaction, command: AdoptRun, *, loader: RunLoader, versions: Versions) -> None:
+    run = loader.load(tx, command.dag_id, command.run_id)
+    if run.state not in RUN_FINISHED:
+        raise Conflict(f"Run '{run.run_id}' of DAG '{run.dag_id}' has not ended.")
+    tx.engine.hand_over(run, *versions.find(tx, run.dag_id, tx.actor))
 
 
 def reset_run(

@@ -178,7 +178,7 @@ def _check(tx: Transaction, command: TriggerRun, spec: DagSpec) -> None:
     check_run_type(spec, command.run_type)
     params.check(tx.settings, spec, command.conf)
     if command.run_id is not None:
-        _check_run_id(tx, command.run_id)
+        _check_run_id(tx, command.run_id, command.run_type)
     dates = (command.logical_date, command.run_after, *(command.data_interval or ()))
     if any(date and date.tzinfo is None for date in dates):
         raise Invalid("A run's dates need a time zone, as in 2026-01-01T00:00:00+00:00.")
@@ -198,7 +198,7 @@ def _check(tx: Transaction, command: TriggerRun, spec: DagSpec) -> None:
         )
 
 
-def _check_run_id(tx: Transaction, run_id: str) -> None:
+def _check_run_id(tx: Transaction, run_id: str, run_type: RunType) -> None:
     pattern = tx.settings.airflow.get("scheduler", "allowed_run_id_pattern", RUN_ID_PATTERN)
     is_usual = re.fullmatch(RUN_ID_PATTERN, run_id) or (pattern and re.match(pattern, run_id))
     if len(run_id) > MAX_RUN_ID or ".." in run_id or not run_id.isprintable() or not is_usual:
@@ -207,7 +207,8 @@ def _check_run_id(tx: Transaction, run_id: str) -> None:
             f"have at most {MAX_RUN_ID} characters, and hold no '..'.",
             field="run_id",
         )
-    if reserved := next((kind for kind in _RESERVED if run_id.startswith(f"{kind}__")), None):
+    reserved = next((kind for kind in _RESERVED if run_id.startswith(f"{kind}__")), None)
+    if reserved and reserved is not run_type:
         raise Invalid(
             f"Run ids that start with '{reserved}__' are kept for {reserved} runs.", field="run_id"
         )

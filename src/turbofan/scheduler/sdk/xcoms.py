@@ -142,12 +142,13 @@ def require_input(tx: Transaction, caller: Caller, request: RequireInput) -> Rep
 
 
 @answers(SetXCom, reads_runs=False)
-def set_xcom(tx: Transaction, caller: Caller, request: SetXCom, *, cache: XComCache) -> Reply:
+def set_xcom(
+    tx: Transaction, caller: Caller | None, request: SetXCom, *, cache: XComCache
+) -> Reply:
     value = taskdata.encode("XCom", request.key, request.value)
     _check_length(tx, request)
     key = InstanceKey(request.dag_id, request.run_id, request.task_id, _map_index(request))
-    own = InstanceKey(caller.run.dag_id, caller.run.run_id, caller.task_id, caller.map_index)
-    if key == own and caller.instance is not None:
+    if caller and caller.instance is not None and key == _key_of(caller):
         owner = owner_of(caller)
         if request.key == RETURN_KEY:
             tx.engine.record_output(caller.instance, request.mapped_length)
@@ -306,6 +307,10 @@ def _is_mapped(tx: Transaction, caller: Caller | None, run: int, task_id: str) -
 def _owner(tx: Transaction, caller: Caller | None, request: _OfInstance) -> Owner | None:
     run = _run_pk(tx, caller, request)
     return None if run is None else Owner(run, request.task_id, _map_index(request))
+
+
+def _key_of(caller: Caller) -> InstanceKey:
+    return InstanceKey(caller.run.dag_id, caller.run.run_id, caller.task_id, caller.map_index)
 
 
 def _map_index(request: _OfInstance) -> int:

@@ -112,7 +112,7 @@ def _in_code(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[int | 
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             if reason := _why_gone(owner, name):
                 yield line, f"uses {owner}.{name}, {reason}"
-        elif is_called and owner == "TaskInstance" and _is_the_model(namespace.get(owner)):
+        elif is_called and owner == "TaskInstance" and _is_the_model(namespace.get("TaskInstance")):
             yield line, f"makes a task instance. {gone.MAKING_AN_INSTANCE}"
         elif step.opname == "IMPORT_NAME" and name.startswith("airflow.") and _missing(name):
             error = ModuleNotFoundError(repr(name), name=_missing(name))

@@ -10,7 +10,7 @@ and attribute as the file uses it. So the answer is final only once the file has
 import functools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +76,11 @@ def enter(dag: Any) -> None:
     """From now on this process runs the DAG's tasks or callbacks."""
     global _current
     _current = vars(dag).get(_EVIDENCE, _current)
+
+
+def as_in(dag: Any) -> AbstractContextManager[None]:
+    """Meanwhile, a test's own code has the DAG's dialect."""
+    return loading(vars(dag).get(_EVIDENCE, _current))
 
 
 def of(dag: Any) -> Dialect | None:

@@ -307,11 +307,6 @@ class RunMethods:
         before = moment(self.logical_date or self.run_after)
         return _first(_runs(dag_ids=[self.dag_id], state=state, before=before, only_last=True))
 
-    def get_previous_scheduled_dagrun(self: Any, session: Any = None) -> Any:
-        before = moment(self.logical_date or self.run_after)
-        found = _runs(dag_ids=[self.dag_id], run_types=_AUTOMATIC, before=before, only_last=True)
-        return _first(found)
-
     def get_state(self: Any) -> Any:
         return self.state
 

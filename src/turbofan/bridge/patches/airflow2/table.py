@@ -333,7 +333,7 @@ GONE_ATTRIBUTES = {
         _WRITES: "schedule_tis set_state update_state verify_integrity",
         "Use the context's dag.": "dag dag_model get_dag",
         "Use the context's triggering_dataset_events.": "consumed_dataset_events",
-        "Use DagRun.find().": "find get_latest_runs get_run",
+        "Use DagRun.find().": "find get_latest_runs get_previous_scheduled_dagrun get_run",
         _INTERNAL: "creating_job_id dag_hash last_scheduling_decision log_template_id",
     },
     "task_instance": {

@@ -161,7 +161,7 @@ def searching_unless_named(class_method: Any) -> Any:
     """Airflow 3's `XCom.get_one` needs every part of the XCom's place."""
     get = class_method.__func__
 
-    def get_one(cls: Any, *args: Any, session: Any = None, **kwargs: Any) -> Any:
+    def get_one(cls: Any, /, *args: Any, session: Any = None, **kwargs: Any) -> Any:
         if args or not all(map(kwargs.get, _PLACE)):
             return _get_latest(*args, **kwargs)
         return get(cls, **kwargs)
@@ -173,7 +173,7 @@ def taking_a_date(class_method: Any) -> Any:
     store = class_method.__func__
 
     def set(
-        cls: Any, *args: Any, execution_date: Any = None, session: Any = None, **kwargs: Any
+        cls: Any, /, *args: Any, execution_date: Any = None, session: Any = None, **kwargs: Any
     ) -> None:
         if execution_date:
             if not (runs := find_runs(kwargs["dag_id"], execution_date=execution_date)):
