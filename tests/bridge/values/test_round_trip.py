@@ -39,12 +39,12 @@ from psycopg2.extras import NumericRange, RealDictRow
 from turbofan.bridge import sdk
 from turbofan.bridge.values.decoding import decode
 from turbofan.bridge.values.encoding import encode
-from turbofan.store.tasks import taskdata
+from turbofan.protocol import values
 
 
 def stored(value):
     sent = msgspec.msgpack.decode(msgspec.msgpack.encode(encode(value)))
-    return msgspec.json.decode(taskdata.encode("XCom", "key", sent))
+    return msgspec.json.decode(values.encode("XCom", "key", sent))
 
 
 def carried(value):

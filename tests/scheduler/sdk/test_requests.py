@@ -2,16 +2,19 @@ from datetime import timedelta
 from unittest import mock
 
 import pytest
+from msgspec.structs import asdict
 
 from tests.support.core import START, task
 from tests.support.turns import Bench
 from turbofan.core.spec import Output
 from turbofan.core.states import TaskState
 from turbofan.errors import Invalid, NotFound
-from turbofan.protocol import control
+from turbofan.protocol import control, values
 from turbofan.protocol.work import STREAM_PREFIX
 from turbofan.scheduler.sdk import xcom_cache
 from turbofan.scheduler.sdk.registry import ANSWERS
+from turbofan.store.queries.taskdata import XCOMS
+from turbofan.store.tables.taskdata import xcom_parts
 from turbofan.store.tasks import taskdata
 
 
@@ -116,7 +119,7 @@ def test_prior_dates_give_a_map_from_one_run_and_count_from_the_callers_date_in_
     ],
 )
 def test_a_refused_xcom_leaves_the_old_value(bench, only, monkeypatch, fields, error, message):
-    monkeypatch.setattr(taskdata, "MAX_VALUE_BYTES", 100)
+    monkeypatch.setattr(values, "MAX_VALUE_BYTES", 100)
     xcom(bench, only, "SetXCom", value="old")
     with pytest.raises(error, match=message):
         xcom(bench, only, "SetXCom", **{"value": "new", **fields})
@@ -158,3 +161,39 @@ def test_an_unknown_or_malformed_request_is_refused_by_name(bench, only):
         bench.ask(only, "Teleport")
     with pytest.raises(Invalid, match=r"Malformed GetVariable: .*key"):
         bench.ask(only, "GetVariable")
+
+
+def upload(bench, instance, name, *texts):
+    for number, text in reversed(list(enumerate(texts))):
+        xcom(bench, instance, "SetXComPart", upload=name, number=number, text=text)
+    return {"upload": name, "parts": len(texts)}
+
+
+def test_an_upload_shows_only_when_it_is_whole_and_is_gone_once_replaced(bench, only):
+    xcom(bench, only, "SetXCom", value="old")
+    first = upload(bench, only, "first", "[1,", "2,", "3]")
+    with pytest.raises(Invalid, match="deleted while it was being stored"):
+        xcom(bench, only, "SetXCom", **first | {"parts": 4})
+    assert xcom(bench, only, "GetXCom")["value"] == "old"
+    for _ in range(2):  # A worker sends again what was not acknowledged.
+        xcom(bench, only, "SetXCom", **first)
+    second = upload(bench, only, "second", "[4,", "5]")
+    assert xcom(bench, only, "GetXCom")["value"] == [1, 2, 3]
+    assert [each.value for each in XCOMS.fetch(bench.connection)] == [[1, 2, 3]]
+    earlier = xcom(bench, only, "GetXComSequenceSlice", include_prior_dates=True, in_parts=True)
+    assert earlier["root"] == [[1, 2, 3]]
+
+    extension = xcom(bench, only, "GetXCom", in_parts=True)["value"]
+    large = asdict(values.LargeXCom.from_extension(extension.data))
+    assert bench.ask(only, "GetXComPart", xcom=large, number=large["parts"] - 1)["text"] == "3]"
+    xcom(bench, only, "SetXCom", **second)
+    assert bench.ask(only, "GetXComPart", xcom=large, number=0)["text"] is None
+    assert xcom(bench, only, "GetXCom")["value"] == [4, 5]
+    xcom(bench, only, "DeleteXCom")
+    assert bench.connection.execute(xcom_parts.select()).all() == []
+
+
+@pytest.mark.parametrize(("number", "size"), [(values.MAX_PARTS, 1), (0, values.PART_CHARS + 1)])
+def test_parts_cannot_add_up_to_more_than_the_limit(bench, only, number, size):
+    with pytest.raises(Invalid, match="at most"):
+        xcom(bench, only, "SetXComPart", upload="u", number=number, text="x" * size)

@@ -11,6 +11,7 @@ import socket
 import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -20,9 +21,10 @@ from airflow.sdk.execution_time.comms import ErrorResponse, ToTask
 from pydantic import BaseModel
 
 from turbofan.bridge import sdk
-from turbofan.bridge.process import child, masks
+from turbofan.bridge.process import child, large_xcoms, masks
+from turbofan.errors import Invalid
 from turbofan.masking import finding
-from turbofan.protocol import control
+from turbofan.protocol import control, values
 
 ATTEMPT: contextvars.ContextVar[str | None] = contextvars.ContextVar("attempt", default=None)
 """The trigger on whose behalf requests are made. A task's process leaves it unset."""
@@ -31,7 +33,9 @@ MAX_IDLE_SOCKETS = 8
 ASYNC_REQUESTS = 8
 
 _encode = sdk.new_encoder().encode
-_decode = msgspec.msgpack.Decoder().decode
+_XCOM_READS = frozenset(
+    {"GetXCom", "GetXComsOfTask", "GetXComSequenceItem", "GetXComSequenceSlice", "GetXComBatch"}
+)
 _REPLIES: dict[str, type[BaseModel]] = {
     model.model_fields["type"].default: model
     for model in ToTask.__origin__.__args__  # type: ignore[attr-defined]
@@ -102,29 +106,52 @@ class Comms:
                 return self.prefetched.pop(at)[1]
         return None
 
-    def _exchange(self, body: dict[str, Any], *, wait: bool) -> Any:
+    def _exchange(self, body: dict[str, Any], *, wait: bool = True) -> Any:
         sys.audit("turbofan.request", body["type"])  # `bridge.parse.watch` listens.
-        attempt = ATTEMPT.get()
-        carrier = {control.ATTEMPT_FIELD: attempt} if attempt else None
-        frame = _encode((0 if wait else control.NO_REPLY, body, carrier))
+        if body["type"] in _XCOM_READS:
+            body = body | {"in_parts": True}
+        frame = _frame(body, wait)
+        if len(frame) > values.LARGE_BYTES:
+            frame = _frame(self._without_large_xcom(body), wait)
         if len(frame) > control.MAX_REQUEST_BYTES:
-            message = (
+            raise _refusal(
                 f"This {body.get('type')} has {len(frame):,} bytes, and the limit is "
                 f"{control.MAX_REQUEST_BYTES:,}. Put large data in a file or an XCom backend."
             )
-            error = ErrorResponse(error=ErrorType.GENERIC_ERROR, detail={"message": message})
-            raise AirflowRuntimeError(error)
+        while answer := self._send(frame, wait):
+            with suppress(large_xcoms.Replaced):
+                _, reply, refusal, secrets = msgspec.msgpack.decode(answer, ext_hook=self._download)
+                masks.masker().learn(secrets)
+                if refusal:
+                    raise AirflowRuntimeError(ErrorResponse.model_validate(refusal))
+                return reply
+        return None
+
+    def _without_large_xcom(self, body: dict[str, Any]) -> dict[str, Any]:
+        if result := body.get(control.RESULT_FIELD):
+            return body | {control.RESULT_FIELD: self._without_large_xcom(result)}
+        if body["type"] != "SetXCom":
+            return body
+        try:
+            # Encoded and decoded, so that the value is what the scheduler would have received.
+            return large_xcoms.upload(self._exchange, msgspec.msgpack.decode(_encode(body)))
+        except Invalid as error:
+            raise _refusal(str(error)) from None
+
+    def _download(self, _code: int, extension: memoryview) -> Any:
+        return large_xcoms.download(self._exchange, extension)
+
+    def _send(self, frame: bytes, wait: bool) -> bytes | bytearray | None:
         try:
             sock = self._idle.pop()
         except IndexError:
             sock = attach()
-        reply = refusal = None
+        answer = None
         try:
             sock.sendall(len(frame).to_bytes(4, "big") + frame)
             if wait:
                 size = int.from_bytes(child.read_exactly(sock, 4), "big")
-                _, reply, refusal, secrets = _decode(child.read_exactly(sock, size))
-                masks.masker().learn(secrets)
+                answer = child.read_exactly(sock, size)
         except BaseException:
             sock.close()
             raise
@@ -132,9 +159,20 @@ class Comms:
             self._idle.append(sock)
         else:
             sock.close()
-        if refusal:
-            raise AirflowRuntimeError(ErrorResponse.model_validate(refusal))
-        return reply
+        return answer
+
+
+def _frame(body: dict[str, Any], wait: bool) -> bytes:
+    attempt = ATTEMPT.get()
+    carrier = {control.ATTEMPT_FIELD: attempt} if attempt else None
+    frame: bytes = _encode((0 if wait else control.NO_REPLY, body, carrier))
+    return frame
+
+
+def _refusal(message: str) -> AirflowRuntimeError:
+    return AirflowRuntimeError(
+        ErrorResponse(error=ErrorType.GENERIC_ERROR, detail={"message": message})
+    )
 
 
 def attach() -> socket.socket:

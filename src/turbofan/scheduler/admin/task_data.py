@@ -11,6 +11,7 @@ from turbofan.protocol.taskdata import (
     RemoveTaskState,
     RemoveXCom,
 )
+from turbofan.protocol.values import encode
 from turbofan.scheduler.handlers import handles
 from turbofan.scheduler.runs.assets import create_due_runs
 from turbofan.scheduler.sdk.xcom_cache import XComCache
@@ -21,7 +22,7 @@ from turbofan.store.tasks import taskdata
 
 @handles(PutXCom)
 def put_xcom(tx: Transaction, command: PutXCom, *, cache: XComCache) -> None:
-    value = taskdata.encode("XCom", command.name, command.value)
+    value = encode("XCom", command.name, command.value)
     owner = taskdata.get_owner(tx.connection, command.key)
     exists = taskdata.has_xcom(tx.connection, owner, command.name)
     if exists and command.if_exists == "fail":

@@ -27,7 +27,7 @@ _OF_CALLER = ("ti_id", "try_number")
 """The SDK names the caller in these fields. The scheduler goes by the attempt that asks."""
 _FOR_TESTS = (
     *("FindDag", "FindRuns", "FindRunColumns", "FindInstances", "FindXComs"),
-    *("GetPreviousDagRun", "GetPreviousTI", "SetXCom"),
+    *("GetPreviousDagRun", "GetPreviousTI", "SetXCom", "SetXComPart"),
 )
 """A test prepares its runs and reads their results with these, though it is no caller."""
 

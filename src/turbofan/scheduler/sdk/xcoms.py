@@ -1,6 +1,7 @@
 """XComs. A task's return value also tells the core how long the maps over it are."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from turbofan.core.graph import relatives
 from turbofan.core.model import Instance
 from turbofan.core.states import FINISHED
 from turbofan.errors import Invalid
+from turbofan.protocol.values import MAX_PARTS, PART_CHARS, LargeXCom, check_key, encode
 from turbofan.protocol.work import InstanceKey
 from turbofan.scheduler.sdk.registry import (
     Caller,
@@ -21,20 +23,23 @@ from turbofan.scheduler.sdk.registry import (
 )
 from turbofan.scheduler.sdk.xcom_cache import SMALL_BYTES, XComCache
 from turbofan.scheduler.transaction import Transaction
-from turbofan.store.tasks import taskdata
+from turbofan.store.tasks import taskdata, xcom_parts
 from turbofan.store.tasks.history import find_run_pk
 from turbofan.store.tasks.taskdata import Owner
 
 RETURN_KEY = "return_value"
 BATCH_BYTES = 1024 * 1024
 MAX_PREFETCHED = 8
+_OF_ITEM = ("key", "dag_id", "run_id", "task_id", "offset")
 
 
-class _OfTask(Struct):
+class _OfTask(Struct, kw_only=True):
     key: str
     dag_id: str
     run_id: str
     task_id: str
+    in_parts: bool = False
+    """Turbofan's own field. See `protocol.values`."""
 
 
 class _OfInstance(_OfTask):
@@ -49,6 +54,24 @@ class SetXCom(_OfInstance):
     value: Any = None
     dag_result: bool = False
     mapped_length: int | None = None
+    upload: str | None = None
+    parts: int = 0
+    """Turbofan's own fields, in place of a large value."""
+
+
+class SetXComPart(_OfInstance, kw_only=True):
+    """Turbofan's own request. See `protocol.values`."""
+
+    upload: str
+    number: int
+    text: str
+
+
+class GetXComPart(Struct):
+    """Turbofan's own request. See `protocol.values`."""
+
+    xcom: LargeXCom
+    number: int
 
 
 class DeleteXCom(_OfInstance):
@@ -101,7 +124,7 @@ def get_xcom(tx: Transaction, caller: Caller | None, request: GetXCom) -> Reply:
     index = _map_index(request)
     run = _run_to_read(tx, caller, request, index)
     value = run and taskdata.get_xcom(
-        tx.connection, Owner(run, request.task_id, index), request.key
+        tx.connection, Owner(run, request.task_id, index), request.key, _in_parts(caller, request)
     )
     return {"type": "XComResult", "key": request.key, "value": value}
 
@@ -117,7 +140,7 @@ def get_all(
     ):
         return {"type": "XComsOfTask", "values": [], "is_mapped": False}
     indexes = _indexes(tx, cache, run, request)
-    values = taskdata.xcoms_at(tx.connection, run, request.task_id, request.key, indexes)
+    values = _values(tx, caller, run, request, indexes)
     is_mapped = indexes[-1] >= 0 if indexes else _is_mapped(tx, caller, run, request.task_id)
     return {"type": "XComsOfTask", "values": values, "is_mapped": is_mapped}
 
@@ -145,20 +168,38 @@ def require_input(tx: Transaction, caller: Caller, request: RequireInput) -> Rep
 def set_xcom(
     tx: Transaction, caller: Caller | None, request: SetXCom, *, cache: XComCache
 ) -> Reply:
-    value = taskdata.encode("XCom", request.key, request.value)
+    value = encode("XCom", request.key, request.value)
     _check_length(tx, request)
-    key = InstanceKey(request.dag_id, request.run_id, request.task_id, _map_index(request))
-    if caller and caller.instance is not None and key == _key_of(caller):
-        owner = owner_of(caller)
-        if request.key == RETURN_KEY:
-            tx.engine.record_output(caller.instance, request.mapped_length)
+    owner, own = _owner_to_write(tx, caller, request)
+    if request.upload:
+        place = owner._asdict() | {"key": request.key}
+        xcom_parts.publish(
+            tx.connection, place, request.upload, request.parts, tx.now, request.dag_result
+        )
     else:
-        owner = taskdata.get_owner(tx.connection, key)
-    taskdata.put_xcom(tx.connection, owner, request.key, value, tx.now, request.dag_result)
+        taskdata.put_xcom(tx.connection, owner, request.key, value, tx.now, request.dag_result)
     cache.forget(owner.run, owner.task_id, request.key)
-    if request.key == RETURN_KEY and owner.map_index < 0:
+    if request.key == RETURN_KEY and own:
+        tx.engine.record_output(own, request.mapped_length)
+    if request.key == RETURN_KEY and owner.map_index < 0 and not request.upload:
         cache.remember((owner.run, owner.task_id, RETURN_KEY), value)
     return None
+
+
+@answers(SetXComPart, reads_runs=False)
+def set_part(tx: Transaction, caller: Caller | None, request: SetXComPart) -> Reply:
+    check_key("XCom", request.key)
+    if not 0 <= request.number < MAX_PARTS or len(request.text) > PART_CHARS:
+        raise Invalid(f"An XCom has at most {MAX_PARTS} parts of {PART_CHARS:,} characters.")
+    place = _owner_to_write(tx, caller, request)[0]._asdict() | {"key": request.key}
+    xcom_parts.put(tx.connection, place, request.upload, request.number, request.text)
+    return None
+
+
+@answers(GetXComPart, reads_runs=False)
+def get_part(tx: Transaction, caller: Caller, request: GetXComPart) -> Reply:
+    text = xcom_parts.read_part(tx.connection, request.xcom, request.number)
+    return {"type": "XComPart", "text": text}
 
 
 @answers(DeleteXCom, reads_runs=False)
@@ -188,9 +229,9 @@ def get_item(
         indexes = _indexes(tx, cache, run, request)
         if -len(indexes) <= request.offset < len(indexes):
             owner = Owner(run, request.task_id, indexes[request.offset])
-            value = taskdata.get_xcom(tx.connection, owner, request.key)
+            value = taskdata.get_xcom(tx.connection, owner, request.key, _in_parts(caller, request))
             return {"type": "XComSequenceIndexResult", "root": value}
-    return missing("XCOM_NOT_FOUND", **msgspec.structs.asdict(request))
+    return missing("XCOM_NOT_FOUND", **{name: getattr(request, name) for name in _OF_ITEM})
 
 
 @answers_anyone(GetXComSequenceSlice, reads_runs=False)
@@ -207,7 +248,7 @@ def get_slice(
         )[part]
     else:
         indexes = _indexes(tx, cache, run, request)[part]
-        values = taskdata.xcoms_at(tx.connection, run, request.task_id, request.key, indexes)
+        values = _values(tx, caller, run, request, indexes)
         if part.step < 0:
             values.reverse()
     return {"type": "XComSequenceSliceResult", "root": values}
@@ -220,9 +261,7 @@ def get_batch(
     values = []
     if run := _run_pk(tx, caller, request):
         indexes = _indexes(tx, cache, run, request)[request.offset : request.offset + request.limit]
-        values = taskdata.xcoms_at(
-            tx.connection, run, request.task_id, request.key, indexes, BATCH_BYTES
-        )
+        values = _values(tx, caller, run, request, indexes, BATCH_BYTES)
     return {"type": "XComBatch", "values": values}
 
 
@@ -307,6 +346,33 @@ def _is_mapped(tx: Transaction, caller: Caller | None, run: int, task_id: str) -
 def _owner(tx: Transaction, caller: Caller | None, request: _OfInstance) -> Owner | None:
     run = _run_pk(tx, caller, request)
     return None if run is None else Owner(run, request.task_id, _map_index(request))
+
+
+def _owner_to_write(
+    tx: Transaction, caller: Caller | None, request: _OfInstance
+) -> tuple[Owner, Instance | None]:
+    """With the caller's instance, if that is the owner."""
+    key = InstanceKey(request.dag_id, request.run_id, request.task_id, _map_index(request))
+    if caller and caller.instance is not None and key == _key_of(caller):
+        return owner_of(caller), caller.instance
+    return taskdata.get_owner(tx.connection, key), None
+
+
+def _in_parts(caller: Caller | None, request: _OfTask) -> bool:
+    """Not for a parse, whose replies are compared, or where secrets are sought in the value."""
+    return bool(request.in_parts and caller and not getattr(request, "include_prior_dates", False))
+
+
+def _values(
+    tx: Transaction,
+    caller: Caller | None,
+    run: int,
+    request: _OfTask,
+    indexes: Sequence[int],
+    enough_bytes: float = inf,
+) -> list[Any]:
+    task_id, key, in_parts = request.task_id, request.key, _in_parts(caller, request)
+    return taskdata.xcoms_at(tx.connection, run, task_id, key, indexes, enough_bytes, in_parts)
 
 
 def _key_of(caller: Caller) -> InstanceKey:

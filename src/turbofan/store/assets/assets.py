@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, and_, exists, func, or_, selec
 
 from turbofan.core.spec import AssetSpec
 from turbofan.errors import NotFound
+from turbofan.protocol.values import encode
 from turbofan.protocol.work import InstanceKey
 from turbofan.store.database import insert, upsert
 from turbofan.store.tables.assets import (
@@ -19,7 +20,6 @@ from turbofan.store.tables.assets import (
     asset_uses,
     assets,
 )
-from turbofan.store.tasks.taskdata import encode
 
 Role = Literal["schedule", "inlet", "outlet"]
 

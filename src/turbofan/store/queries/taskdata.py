@@ -10,6 +10,7 @@ from turbofan.store.queries.instances import INSTANCE_KEY, OfInstance, instance_
 from turbofan.store.tables.runs import runs
 from turbofan.store.tables.streams import failed_items, stream_progress
 from turbofan.store.tables.taskdata import rendered_fields, xcoms
+from turbofan.store.tasks.xcom_parts import WHOLE_VALUE
 
 
 class XComEntry(OfInstance, frozen=True):
@@ -61,7 +62,13 @@ XCOM_ENTRIES = Listing(
 )
 """Without their values, which can be large."""
 
-XCOMS = Listing(XCom, xcoms.join(runs), instance_fields(xcoms), _XCOM_KEY, always=_USERS_OWN)
+XCOMS = Listing(
+    XCom,
+    xcoms.join(runs),
+    instance_fields(xcoms) | {"value": WHOLE_VALUE},
+    _XCOM_KEY,
+    always=_USERS_OWN,
+)
 
 RENDERED = Listing(
     Rendered, rendered_fields.join(runs), instance_fields(rendered_fields), INSTANCE_KEY

@@ -14,7 +14,7 @@ from turbofan.store import batch
 from turbofan.store.cipher import Cipher
 from turbofan.store.database import insert
 from turbofan.store.tables.runs import runs, task_instances, tries
-from turbofan.store.tables.taskdata import xcoms
+from turbofan.store.tables.taskdata import xcom_parts, xcoms
 
 Key = tuple[int, str, int]
 
@@ -31,7 +31,7 @@ _KEY = ("run", "task_id", "map_index")
 _UPDATE_INSTANCE = task_instances.update().where(_at_instance(task_instances))
 _INSERT_RUN = runs.insert().returning(runs.c.id)
 _DELETE_INSTANCE = task_instances.delete().where(_at_instance(task_instances))
-_DELETE_XCOMS = xcoms.delete().where(_at_instance(xcoms))
+_DELETE_XCOMS = [table.delete().where(_at_instance(table)) for table in (xcoms, xcom_parts)]
 
 
 def write_effects(
@@ -76,13 +76,16 @@ def put_startup(connection: Connection, key: Key, startup: Startup) -> None:
 
 
 def delete_xcoms(connection: Connection, keys: Iterable[Key]) -> None:
-    connection.execute(_DELETE_XCOMS, [_key_params(key) for key in keys])
+    rows = [_key_params(key) for key in keys]
+    for statement in _DELETE_XCOMS:
+        connection.execute(statement, rows)
 
 
 def copy_xcoms(connection: Connection, source_pk: int, target_pk: int, *, but_of: str) -> None:
-    values = [literal(target_pk, c.type) if c.name == "run" else c for c in xcoms.c]
-    rows = select(*values).where(xcoms.c.run == source_pk, xcoms.c.task_id != but_of)
-    connection.execute(xcoms.insert().from_select(list(xcoms.c), rows))
+    for table in (xcoms, xcom_parts):
+        values = [literal(target_pk, c.type) if c.name == "run" else c for c in table.c]
+        rows = select(*values).where(table.c.run == source_pk, table.c.task_id != but_of)
+        connection.execute(table.insert().from_select(list(table.c), rows))
 
 
 def delete_runs(connection: Connection, run_pks: Iterable[int]) -> None:

@@ -1,6 +1,6 @@
 """What tasks store."""
 
-from sqlalchemy import Boolean, Column, Table, Text
+from sqlalchemy import Boolean, Column, Integer, Table, Text
 
 from turbofan.store.tables.base import Instant, Json, metadata
 from turbofan.store.tables.runs import instance_key
@@ -13,6 +13,17 @@ xcoms = Table(
     Column("value", Json),
     Column("dag_result", Boolean, nullable=False),
     Column("created_at", Instant, nullable=False),
+    Column("upload", Text),  # without a value, whose parts hold it
+)
+
+xcom_parts = Table(
+    "xcom_parts",
+    metadata,
+    *instance_key(),
+    Column("key", Text, primary_key=True),
+    Column("upload", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("text", Text, nullable=False),  # a piece of the value's JSON
 )
 
 task_state = Table(

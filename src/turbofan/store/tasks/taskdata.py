@@ -1,6 +1,5 @@
 """XComs, task state and rendered fields. Every task runs these, so statements are built once."""
 
-import json
 import math
 from collections.abc import Sequence
 from datetime import datetime
@@ -20,7 +19,8 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from turbofan.errors import Invalid, NotFound
+from turbofan.errors import NotFound
+from turbofan.protocol.values import MAX_VALUE_BYTES, encode
 from turbofan.protocol.work import STREAM_PREFIX, InstanceKey
 from turbofan.store import batch
 from turbofan.store.database import upsert
@@ -28,9 +28,7 @@ from turbofan.store.prepared import Prepared
 from turbofan.store.tables.runs import runs, task_instances
 from turbofan.store.tables.streams import stream_progress
 from turbofan.store.tables.taskdata import rendered_fields, task_state, xcoms
-
-MAX_VALUE_BYTES = 64 * 1024 * 1024
-MAX_KEY_CHARS = 512
+from turbofan.store.tasks import xcom_parts
 
 
 class Owner(NamedTuple):
@@ -46,31 +44,6 @@ class StateEntry(Struct, frozen=True):
     value: Any
     updated_at: datetime
     expires_at: datetime | None
-
-
-def encode(what: str, key: str, value: Any) -> msgspec.Raw:
-    """A value as JSON, once it and its key are known to be fit to store."""
-    if not 0 < len(key) <= MAX_KEY_CHARS or "\0" in key:
-        raise Invalid(
-            f"The key of {what} {key[:60]!r} needs 1 to {MAX_KEY_CHARS} characters and no NUL."
-        )
-    data = msgspec.json.encode(value)
-    if len(data) > MAX_VALUE_BYTES:
-        raise Invalid(
-            f"The value of {what} {key!r} has {len(data):,} bytes, and the limit is "
-            f"{MAX_VALUE_BYTES:,}. Write it to a file or to object storage and pass its path, "
-            "or set [core] xcom_backend."
-        )
-    # msgspec writes NaN and infinity as null, which would change the value in silence.
-    if b"null" in data:
-        try:
-            json.dumps(value, allow_nan=False, default=str)
-        except ValueError:
-            raise Invalid(
-                f"The value of {what} {key!r} holds NaN or infinity, which JSON cannot. "
-                "Replace them, with None for example."
-            ) from None
-    return msgspec.Raw(data)
 
 
 def _of_task(table: Table) -> ColumnElement[bool]:
@@ -120,14 +93,16 @@ _RANGE = (
 )
 
 
-def get_xcom(connection: Connection, owner: Owner, key: str) -> Any:
-    """The value, or `None` if there is none."""
-    return _XCOM_VALUE.scalar(connection, _params(owner, key))
+def get_xcom(connection: Connection, owner: Owner, key: str, in_parts: bool = False) -> Any:
+    """The value, or `None` if there is none. `protocol/values.py` explains `in_parts`."""
+    params = _params(owner, key)
+    value = _XCOM_VALUE.scalar(connection, params)
+    return xcom_parts.read(connection, params, in_parts) if value is None else value
 
 
 def xcom_text(connection: Connection, owner: Owner, key: str) -> str | None:
     """The value as JSON."""
-    query = select(type_coerce(xcoms.c.value, Text)).where(_at_key(xcoms))
+    query = select(type_coerce(xcom_parts.WHOLE_VALUE, Text)).where(_at_key(xcoms))
     return connection.scalar(query, _params(owner, key))
 
 
@@ -148,6 +123,7 @@ def put_xcom(
 
 
 def delete_xcom(connection: Connection, owner: Owner, key: str) -> bool:
+    xcom_parts.delete(connection, _params(owner, key))
     return connection.execute(_DELETE_XCOM, _params(owner, key)).rowcount > 0
 
 
@@ -164,6 +140,7 @@ def xcoms_at(
     key: str,
     indexes: Sequence[int],
     enough_bytes: float = math.inf,
+    in_parts: bool = False,
 ) -> list[Any]:
     """The values at some of `xcom_indexes`, lowest index first, until there are enough bytes."""
     if not indexes:
@@ -172,9 +149,13 @@ def xcoms_at(
     params = {"run": run, "task_id": task_id, "key": key, "first": min(wanted), "last": max(wanted)}
     values, size = [], 0
     with connection.execute(_RANGE, params) as rows:
-        for text in (text for index, text in rows if index in wanted):
-            values.append(msgspec.json.decode(text or "null"))
-            size += len(text or "")
+        for index, text in (row for row in rows if row[0] in wanted):
+            if text is None:
+                place = _params(Owner(run, task_id, index), key)
+                values.append(xcom_parts.read(connection, place, in_parts))
+            else:
+                values.append(msgspec.json.decode(text))
+            size += MAX_VALUE_BYTES if text is None else len(text)
             if size >= enough_bytes:
                 break
     return values
@@ -209,7 +190,8 @@ def latest_run_with_xcom(
 def xcoms_up_to(connection: Connection, dag_id: str, run: int, task_id: str, key: str) -> list[Any]:
     """The values from this run and all earlier ones, by map index and then by date."""
     query = (
-        select(xcoms.c.value)
+        select(xcom_parts.WHOLE_VALUE)
+        .select_from(xcoms)
         .join(runs, runs.c.id == xcoms.c.run)
         .where(runs.c.dag_id == dag_id, xcoms.c.task_id == task_id, xcoms.c.key == key)
         .where(_not_after(run))
