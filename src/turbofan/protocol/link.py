@@ -17,7 +17,7 @@ from turbofan.errors import Stale
 from turbofan.protocol import channel as wire
 from turbofan.protocol.channel import SILENCE_S, Channel
 from turbofan.protocol.messages import Call, Order, Repeatable
-from turbofan.protocol.work import Heartbeat, Hello
+from turbofan.protocol.work import Heartbeat, Hello, Request
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,10 @@ R = TypeVar("R")
 HEARTBEAT_S = 3.0
 LONGEST_PATIENCE_S = 128.0
 REDIAL_S = (0.01, 0.05, 0.1, 0.25, 0.5)
+
+LAZY_S = 0.025
+"""How long a lazy message waits for another to travel with. The scheduler waits as long again."""
+BUSY_S = 0.01
 
 _ANSWERS = (wire.REPLY, wire.ERROR)
 
@@ -64,6 +68,11 @@ class Link:
         self.skew = timedelta()
         """Add this to a time in an order to read it on this machine's clock. It errs late."""
         self.connected = asyncio.Event()
+        self.is_busy: Callable[[], bool] = lambda: False
+        """Whether every core here has other work. Then a reply is of no use yet, so messages wait
+        up to `BUSY_S` for more, which share their wake-up of the scheduler and its commit."""
+        self._held: list[_Pending] = []
+        self._release: asyncio.TimerHandle | None = None
 
     async def call(self, message: Call[R]) -> R:
         """Wait for the reply, through any number of fail-overs if the message is repeatable."""
@@ -108,8 +117,33 @@ class Link:
         id = next(self._ids)
         pending = _Pending(message, wire.encode_message(id, message, lazy=lazy), future, on_ack)
         self._pending[id] = pending
+        if not self._channel:
+            return
+        self._held.append(pending)
+        if lazy:
+            self._release_within(LAZY_S)
+        elif not isinstance(message, Request) and self.is_busy():
+            self._release_within(BUSY_S)
+        else:
+            self._send_held()
+
+    def _release_within(self, delay_s: float) -> None:
+        loop = asyncio.get_running_loop()
+        at = loop.time() + delay_s
+        if self._release and self._release.when() <= at:
+            return
+        if self._release:
+            self._release.cancel()
+        self._release = loop.call_at(at, self._send_held)
+
+    def _send_held(self) -> None:
+        """Without a connection this only forgets them. The next one sends all that is pending."""
+        if self._release:
+            self._release.cancel()
+        held, self._held, self._release = self._held, [], None
         if self._channel:
-            self._send(self._channel, pending)
+            for pending in held:
+                self._send(self._channel, pending)
 
     @staticmethod
     def _send(channel: Channel, pending: _Pending) -> None:
@@ -180,6 +214,7 @@ class Link:
 
     def _disconnect(self) -> None:
         self._channel = None
+        self._send_held()
         self.connected.clear()
         for id, pending in list(self._pending.items()):
             if pending.future is None:

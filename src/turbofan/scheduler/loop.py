@@ -18,6 +18,7 @@ from turbofan import clock
 from turbofan.errors import Invalid, TurbofanError, Unavailable
 from turbofan.protocol import channel as wire
 from turbofan.protocol.channel import Channel
+from turbofan.protocol.link import LAZY_S
 from turbofan.protocol.messages import Call, Change
 from turbofan.scheduler import effects, recovery
 from turbofan.scheduler.admin.audit import events_of
@@ -32,7 +33,6 @@ from turbofan.store.database import Database, cause_of, is_outage
 
 log = logging.getLogger(__name__)
 
-LAZY_S = 0.05
 BUDGET_S = 0.1
 """A transaction takes no more messages after this long, so a backlog is answered in steps."""
 WINDOW_MESSAGES = 1000
