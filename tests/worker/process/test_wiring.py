@@ -1,18 +1,17 @@
 import socket
 
 DAG = """
-    from airflow.sdk import Variable
+    from turbofan.bridge.process import child
 
     with DAG("d"):
-        task(task_id="t")(lambda: Variable.get("answer"))()
+        task(task_id="t")(lambda: os.get_blocking(child.CONTROL_FD))()
 """
 
 
-def test_a_task_starts_while_celery_has_set_a_timeout_for_every_new_socket(bench):
-    """It does so for the whole process, each time that it has lost its broker."""
-    bench.variables["answer"] = "42"
+def test_a_process_can_wait_for_its_worker_although_celery_had_set_a_default_timeout(bench):
+    """Celery does so for the whole process, each time that it has lost its broker."""
     socket.setdefaulttimeout(60)
     try:
-        assert bench.do(bench.dag(DAG)).value == "42"
+        assert bench.do(bench.dag(DAG)).value is True
     finally:
         socket.setdefaulttimeout(None)
