@@ -1,6 +1,8 @@
 import asyncio
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -87,6 +89,18 @@ def test_settings_without_effect_are_named_unless_they_repeat_the_default(tmp_pa
         "[database] sql_alchemy_conn_cmd",
         "[scheduler] max_tis_per_query",
     ]
+
+
+def test_a_file_that_airflow_has_just_generated_has_nothing_to_name(tmp_path):
+    env = {"AIRFLOW_HOME": str(tmp_path), "TURBOFAN_EXECUTOR": "celery"}
+    script = "import airflow.configuration as c; c.write_default_airflow_configuration_if_needed()"
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)
+    assert "[aws_ecs_executor]" in (tmp_path / "airflow.cfg").read_text()
+    assert list(unsupported.in_settings(Settings.load(env))) == []
+
+    env |= {"AIRFLOW__CORE__FERNET_KEY": "ours", "AIRFLOW__AWS_ECS_EXECUTOR__CONN_ID": "ours"}
+    named = [entry.name for entry in unsupported.in_settings(Settings.load(env))]
+    assert named == ["[aws_ecs_executor] conn_id", "[core] fernet_key"]
 
 
 def import_airflow(settings):

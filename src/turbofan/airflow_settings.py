@@ -1,7 +1,11 @@
 """Which of Airflow's settings act here, so that those that a team has set in vain can be named."""
 
+import ast
 import configparser
+import importlib.metadata
 import importlib.util
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +13,12 @@ from typing import Any, NamedTuple
 import yaml
 
 from turbofan.settings import AirflowConfig
+
+Name = tuple[str, str]
+"""A section and a key."""
+
+_GENERATED = (("api", "secret_key"), ("api_auth", "jwt_secret"), ("core", "fernet_key"))
+"""Each new file gets random ones. They guard Airflow's own database and logins."""
 
 _ACTING = {
     "api": "base_url expose_config fallback_page_limit maximum_page_limit",
@@ -69,14 +79,19 @@ def acts(section: str, key: str) -> bool:
     return section not in _ACTING or key in _ACTING[section].split()
 
 
-def set_in_vain(config: AirflowConfig) -> list[tuple[str, str]]:
-    """Those that do not act, unless they only repeat Airflow's default as generated files do."""
-    idle = {name: value for name, value in config.given().items() if value and not acts(*name)}
-    defaults = _defaults(config) if idle else {}
-    return sorted(name for name in idle if idle[name].lower() != defaults.get(name, "").lower())
+def changed(config: AirflowConfig, names: Iterable[Name]) -> list[Name]:
+    """Those of these that have a value, and not the one that Airflow writes into a new file."""
+    left = {name for name in names if config.get(*name)}
+    left -= {name for name in _GENERATED if not config.is_in_environment(*name)}
+    for read_defaults in (_own_defaults, _providers_defaults):
+        defaults = read_defaults(config) if left else {}
+        left = {
+            name for name in left if config.get(*name).lower() != defaults.get(name, "").lower()
+        }
+    return sorted(left)
 
 
-def _defaults(config: AirflowConfig) -> dict[tuple[str, str], str]:
+def _own_defaults(config: AirflowConfig) -> dict[Name, str]:
     """With those that Airflow keeps for the providers of its Celery and Kubernetes executors."""
     kept = configparser.RawConfigParser()
     kept.read(_templates() / "provider_config_fallback_defaults.cfg")
@@ -84,22 +99,44 @@ def _defaults(config: AirflowConfig) -> dict[tuple[str, str], str]:
     return defaults | {name: option.default for name, option in reference(config).items()}
 
 
+def _providers_defaults(config: AirflowConfig) -> dict[Name, str]:
+    """Read as text, since importing a provider imports Airflow. Each returns one literal."""
+    defaults: dict[Name, str] = {}
+    for entry in importlib.metadata.entry_points(group="apache_airflow_provider"):
+        assert entry.dist
+        file = Path(str(entry.dist.locate_file(f"{entry.module.replace('.', '/')}.py")))
+        with suppress(OSError, SyntaxError, ValueError):
+            info = ast.literal_eval(file.read_text("utf-8").partition("    return ")[2])
+            options = _options(info.get("config", {}), config)
+            defaults |= {name: option.default for name, option in options.items()}
+    return defaults
+
+
 class Option(NamedTuple):
     default: str
     is_sensitive: bool
 
 
-def reference(config: AirflowConfig) -> dict[tuple[str, str], Option]:
+def reference(config: AirflowConfig) -> dict[Name, Option]:
     """Airflow's own settings, without those of its providers."""
+    return _options(_sections(), config)
+
+
+def _options(sections: Any, config: AirflowConfig) -> dict[Name, Option]:
     return {
-        (section, key): Option(_text(option["default"], config), bool(option.get("sensitive")))
-        for section, content in _sections().items()
+        (section, key): Option(
+            _text(option["default"], config, is_template=option.get("is_template", False)),
+            bool(option.get("sensitive")),
+        )
+        for section, content in sections.items()
         for key, option in content["options"].items()
     }
 
 
-def _text(default: object, config: AirflowConfig) -> str:
+def _text(default: object, config: AirflowConfig, *, is_template: bool = False) -> str:
     text = "" if default is None else str(default)
+    if not is_template:
+        text = text.replace("{{", "{").replace("}}", "}")
     return text.replace("{AIRFLOW_HOME}", str(config.home)).replace("%%", "%").strip()
 
 

@@ -57,6 +57,9 @@ class AirflowConfig:
         new_names = {old: new for new, old in OLD_NAMES.items()}
         return {new_names.get(name, name): self.get(*name) for name in names}
 
+    def is_in_environment(self, section: str, key: str) -> bool:
+        return self._from_environment(section, key) is not None
+
     def _from_environment(self, section: str, key: str) -> str | None:
         return self._environ.get(f"AIRFLOW__{section}__{key}".upper())
 

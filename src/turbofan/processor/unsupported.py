@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import msgspec
 from msgspec import Struct
 
-from turbofan.airflow_settings import set_in_vain
+from turbofan.airflow_settings import acts, changed
 from turbofan.core.spec import DagSpec
 from turbofan.errors import TurbofanError
 from turbofan.protocol.link import Link
@@ -65,15 +65,16 @@ class Unsupported(Struct, frozen=True):
 
 def in_settings(settings: Settings) -> Iterator[Unsupported]:
     """Values are left out, since one may hold a credential."""
+    in_vain = {name for name in settings.airflow.given() if not acts(*name)}
+    names = changed(settings.airflow, {*in_vain, *SETTINGS})
     for (section, key), (harmless, message) in SETTINGS.items():
-        value = settings.airflow.get(section, key).lower()
-        if value and value not in harmless:
+        if (section, key) in names and settings.airflow.get(section, key).lower() not in harmless:
             yield Unsupported(f"[{section}] {key}", message)
     for key, package in _METRICS_CLIENTS.items():
         if settings.airflow.flag("metrics", key, False) and not find_spec(package):
             yield Unsupported(f"[metrics] {key}", f"Nothing is sent. Run: pip install {package}")
     executor = settings.airflow.get("core", "executor").rpartition(".")[2]
-    if executor and executor.lower() != f"{settings.executor}executor":
+    if ("core", "executor") in names and executor.lower() != f"{settings.executor}executor":
         yield Unsupported(
             "[core] executor",
             f"Tasks run on the {settings.executor} executor. TURBOFAN_EXECUTOR chooses between "
@@ -87,7 +88,7 @@ def in_settings(settings: Settings) -> Iterator[Unsupported]:
             "With any other remote_base_log_folder they stay in the database.",
         )
     idle: dict[str, list[str]] = {}
-    for section, key in set_in_vain(settings.airflow):
+    for section, key in names:
         if (section, key) not in (*SETTINGS, ("core", "executor")):
             idle.setdefault(section, []).append(key)
     for section, keys in idle.items():
