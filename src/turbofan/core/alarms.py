@@ -2,6 +2,7 @@
 
 A run remembers up to when its alarms have been looked at, and that is stored with the callbacks
 that they caused. So each rings at most once, queued or running, whatever restarts or clears follow.
+The core forgets a run that has ended, so the scheduler brings back one that is `still_to_ring`.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from datetime import datetime
 from turbofan.core.effects import Notify
 from turbofan.core.model import Run
 from turbofan.core.spec import AlarmSpec
-from turbofan.core.states import RUN_FINISHED, TaskState
+from turbofan.core.states import TaskState
 from turbofan.core.timers import after
 from turbofan.core.world import World
 
@@ -24,8 +25,6 @@ def arm(world: World, run: Run) -> None:
 
 
 def ring(world: World, run: Run) -> None:
-    if not run.spec.alarms or run.state in RUN_FINISHED:
-        return
     for due, alarm in [each for each in _pending(run) if each[0] <= world.now]:
         run.alarms_checked_at = world.now
         world.effects.runs[run] = None
@@ -36,6 +35,15 @@ def ring(world: World, run: Run) -> None:
         else:
             continue
         world.effects.commands.append(Notify(run, None, alarm.name, cause, due=due))
+
+
+def still_to_ring(run: Run, now: datetime) -> list[datetime]:
+    """When a run that has ended will be late, unless someone mends its tasks before."""
+    return [
+        due
+        for due, alarm in _pending(run)
+        if due > now and not all(_was_done(run, task_id, due) for task_id in alarm.task_ids)
+    ]
 
 
 def _pending(run: Run) -> Iterator[tuple[datetime, AlarmSpec]]:

@@ -86,7 +86,8 @@ def review(world: World, run: Run) -> None:
     """End a run that is over, and forget one that has ended and has no process left."""
     if world.runs.get(run.id) is not run:
         return
-    alarms.ring(world, run)
+    if run.spec.alarms and run.state not in RUN_FINISHED:
+        alarms.ring(world, run)
     if run.state is RunState.RUNNING:
         _conclude_if_over(world, run)
     run_gate.release_if_idle(world, run)

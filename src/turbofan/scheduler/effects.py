@@ -49,6 +49,7 @@ def _carry_out(state: SchedulerState, tx: Transaction, effects: Effects) -> None
                     state.callbacks.add(tx, command)
                     if command.due:
                         sla_misses.put(tx.connection, command.run.id, command.due, command.cause)
+    state.alarms.observe(tx, effects)
     state.deadlines.observe(tx, effects)
     _discard_results(state, tx, effects)
     state.statistics.observe(effects)
@@ -104,6 +105,7 @@ def conclude(state: SchedulerState, tx: Transaction, *, housekeeping: bool) -> N
     while state.past_runs.answer(tx) | _create_runs(state, tx):
         tx.flush()
     state.backfills.close_finished(tx)
+    state.alarms.ring_due(tx)
     state.deadlines.fire_due(tx)
     state.triggers.assign(tx)
     state.watchers.assign(tx)

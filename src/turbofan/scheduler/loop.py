@@ -120,7 +120,12 @@ class Scheduler:
         if state.backfills.can_start_runs(state.engine):
             return 0
         delay = min(self._renew_at - time.monotonic(), state.membership.next_check_in_s())
-        times = (state.engine.next_tick(), state.schedules.next(), state.deadlines.next)
+        times = (
+            state.engine.next_tick(),
+            state.schedules.next(),
+            state.deadlines.next,
+            state.alarms.next,
+        )
         if due := min(filter(None, times), default=None):
             delay = min(delay, (due - clock.now()).total_seconds())
         return delay

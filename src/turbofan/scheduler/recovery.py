@@ -22,6 +22,7 @@ def recover(state: SchedulerState, tx: Transaction) -> None:
     state.roster.load(tx)
     state.watchers.load(tx)
     state.backfills.load(tx)
+    state.alarms.load(tx)
     for row in state_reads.live_runs(tx.connection):
         with Blame(row.dag_id, row.run_id):
             state.loader.restore(tx, row)

@@ -19,6 +19,7 @@ from turbofan.scheduler.admin.telemetry import Telemetry
 from turbofan.scheduler.faults import Faults
 from turbofan.scheduler.handlers import bind_handlers
 from turbofan.scheduler.inbox import Inbox
+from turbofan.scheduler.runs.alarms import Alarms
 from turbofan.scheduler.runs.backfills import Backfills
 from turbofan.scheduler.runs.deadlines import Deadlines
 from turbofan.scheduler.runs.depends_on_past import PastRuns
@@ -84,6 +85,7 @@ class SchedulerState:
         self.schedules = Schedules(self.timetables)
         self.versions = Versions(self.roster)
         self.loader = RunLoader(self.versions)
+        self.alarms = Alarms(self.loader)
         self.deadlines = Deadlines(self.loader, self.callbacks)
         self.backfills = Backfills(self.loader, self.roster, self.timetables)
         self.catalog = Catalog(self.versions, self.schedules)

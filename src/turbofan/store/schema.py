@@ -17,7 +17,7 @@ from turbofan.store.tables.logs import log_chunks  # noqa: F401
 if TYPE_CHECKING:
     from alembic.config import Config
 
-VERSION = "0016"
+VERSION = "0017"
 """The newest migration. Stated here, so that opening a current store need not load Alembic."""
 MIGRATIONS = Path(__file__).with_name("migrations")
 

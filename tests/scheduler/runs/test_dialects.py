@@ -7,13 +7,23 @@ import pytest
 
 from tests.support.core import START, task
 from tests.support.stepped import SteppedScheduler
-from turbofan.core.spec import RunSlot, ScheduleSpec
+from turbofan.core.outcomes import Failed
+from turbofan.core.spec import AlarmSpec, RunSlot, ScheduleSpec
 from turbofan.core.states import RunType
 from turbofan.errors import Invalid
 from turbofan.procs.identity import ProcessId
-from turbofan.protocol.commands import CreateBackfill, ImportDag, PastRun, SetPaused, TriggerRun
+from turbofan.protocol.commands import (
+    ClearTasks,
+    CreateBackfill,
+    ImportDag,
+    PastRun,
+    Selection,
+    SetPaused,
+    TriggerRun,
+)
 from turbofan.protocol.work import Hello, WorkerInfo
 from turbofan.store.queries.runs import RUNS
+from turbofan.store.tables.runs import sla_misses
 
 TODAY = RunSlot(*[START - timedelta(hours=3)] * 4)
 DAYS = [START - timedelta(days=3 - day) for day in range(3)]
@@ -112,3 +122,27 @@ def test_a_run_whose_id_another_day_has_is_imported_once(site):
     again = ImportDag("dag", True, (past(RunType.SCHEDULED, SECOND),))
     assert [site.call(again), site.call(again)] == [1, 0]
     assert dates(site) == DAYS[:2]
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_a_run_that_has_failed_misses_its_sla_when_that_is_due(site, is_mended):
+    def misses_after(seconds):
+        site.now += timedelta(seconds=seconds)
+        site.step()
+        with site.database.read() as connection:
+            return [(row.due, row.cause) for row in connection.execute(sla_misses.select())]
+
+    site.serve(task("a"), task("b", "a"), alarms=(AlarmSpec("late", "queued_at", 60, ("b",)),))
+    site.call(TriggerRun("dag", "r"))
+    site.finish_all(Failed())
+    if is_mended:
+        site.call(ClearTasks(Selection("dag", ("r",))))
+        site.finish_all()
+    site.restart()
+    site.settle()
+    assert misses_after(59) == []
+    (run,) = site.fetch(RUNS)
+    missed = [] if is_mended else [(run.queued_at + timedelta(seconds=60), "not done in time: b")]
+    assert misses_after(1) == missed
+    assert len(site.scheduler.state.callbacks.pending) == len(missed)
+    assert not site.scheduler.state.engine.world.runs and not site.scheduler.state.alarms.next

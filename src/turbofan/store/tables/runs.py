@@ -205,6 +205,14 @@ deadlines = Table(
     Index(None, "missed", "deadline_time"),
 )
 
+# The times at which a run that has ended with tasks undone must be looked at again.
+alarms = Table(
+    "alarms",
+    metadata,
+    Column("run", Id, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("due", Instant, primary_key=True, index=True),
+)
+
 sla_misses = Table(
     "sla_misses",
     metadata,
