@@ -15,7 +15,7 @@ from lazy_object_proxy import Proxy
 from turbofan.bridge import sdk
 from turbofan.bridge.patches.airflow2.table import CONTEXT_KEYS
 from turbofan.stream.arguments import Resolved, substitute
-from turbofan.stream.copies import fresh
+from turbofan.stream.copies import SCALARS, fresh
 from turbofan.stream.item.context import NOTHING, call_context, item_argument, step_xcom
 from turbofan.stream.item.item import RETURN_KEY, Item, StepCall
 from turbofan.stream.item.makers import FromRecipe, FromStep, Maker
@@ -116,7 +116,11 @@ class _OfRecipe(Function):
         return True
 
     def _arguments(self, item: Item) -> tuple[Sequence[Any], dict[str, Any]]:
-        return (), fresh(self._fixed | item.arguments)
+        arguments = self._fixed | item.arguments
+        for value in arguments.values():
+            if type(value) not in SCALARS:
+                return (), fresh(arguments)
+        return (), arguments
 
 
 class _OfStep(Function):

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow.sdk import BaseOperator
+from msgspec import Struct
 
 from turbofan.stream.storage.blocks import State, StepState
 from turbofan.stream.storage.entries import Success
@@ -54,8 +55,13 @@ class Track:
 _SUCCEEDED = int(StepState.SUCCEEDED)
 
 
-class Item:
-    # Most items never set these, and the class's values cost them nothing.
+class Item(Struct, eq=False):
+    owner: OpenBlock
+    offset: int
+    index: int
+    arguments: dict[str, Any]
+    digest: bytes
+    size: int
     error: BaseException | None = None
     """Raised while its arguments were computed."""
     ending: Ending | None = None
@@ -65,18 +71,15 @@ class Item:
     """The state and the entry with which an earlier process left it unfinished."""
     track: Track | None = None
 
-    def __init__(
-        self, owner: OpenBlock, offset: int, arguments: dict[str, Any], digest: bytes, size: int
-    ) -> None:
-        self.owner = owner
-        self.offset = offset
-        self.index = owner.indexes[offset]
-        self.arguments = arguments
-        self.digest = digest
-        self.size = size
 
-
-class StepCall:
+class StepCall(Struct, eq=False):
+    item: Item
+    step: int
+    started_at: float
+    variables: Context
+    routine: Routine | None = None
+    ending: Ending | None = None
+    """Set by its routine."""
     deadline: float | None = None
     operator: BaseOperator | None = None
     contexts: list[Any] | None = None
@@ -92,14 +95,6 @@ class StepCall:
     given_up_at: float | None = None
     """When it timed out or was cancelled. Whatever it does from then on is ignored."""
 
-    routine: Routine
-    variables: Context
-
-    def __init__(self, item: Item, step: int, started_at: float) -> None:
-        self.item = item
-        self.step = step
-        self.started_at = started_at
-
     def release(self) -> None:
         """Free what its operator holds, now and not at some later garbage collection.
 
@@ -107,8 +102,8 @@ class StepCall:
         must not find them still counted against a server's limit.
         """
         if self.given_up_at is None:  # or its `on_kill` may still need them
-            operator, self.operator = self.operator, None
-            if operator is not None:
+            if (operator := self.operator) is not None:
+                self.operator = None
                 vars(operator).clear()
             self.make_context = self.contexts = None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import Context
 from datetime import timedelta
 from typing import Any
 
@@ -29,6 +30,8 @@ from turbofan.stream.storage.entries import ItemFailure, encode_success
 
 _NEVER_RETRIED = (AirflowFailException, AirflowSensorTimeout, AirflowTaskTerminated)
 _LONGEST_DELAY = timedelta(days=1)
+_LOGGED_INDEX = Context().run(bind_contextvars, item=None)["item"].var
+"""From this, structlog adds `item` to a line. Binding by name would look it up for each call."""
 
 log = structlog.get_logger(logger_name="task")
 
@@ -55,10 +58,10 @@ class StepRunner:
         self._keeps_result = maker.task.do_xcom_push
 
     def run(self, call: StepCall) -> Routine:
-        """Gives the call's `Ending`. It must be driven in the call's own context variables."""
+        """Sets the call's `ending`. It must be driven in the call's own context variables."""
         item, function = call.item, self.function
         CURRENT.set(call)
-        bind_contextvars(item=item.index)
+        _LOGGED_INDEX.set(item.index)
         try:
             if item.error:
                 raise item.error
@@ -70,13 +73,13 @@ class StepRunner:
                     result = yield result
             else:
                 result = yield from self._operators.run(call)
-            return self._succeed(call, result)
+            call.ending = self._succeed(call, result)
         except GeneratorExit:
             raise
         except AirflowSkipException:
-            return State.SKIPPED, None, ()
+            call.ending = State.SKIPPED, None, ()
         except BaseException as error:
-            return None if call.given_up_at else self.fail(call, error)
+            call.ending = None if call.given_up_at else self.fail(call, error)
         finally:
             if call.unfinished_lines:
                 flush_lines(call)

@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from math import inf
+from typing import Any
 
 from turbofan.core.demands import Allowance, Demand
 from turbofan.stream.item.flow import Flow, Next
@@ -19,13 +20,15 @@ from turbofan.stream.item.item import Ending, Item, StepCall
 from turbofan.stream.run.backlog import Backlog
 from turbofan.stream.run.loop import Loop
 from turbofan.stream.run.queues import StepQueue
-from turbofan.stream.storage.blocks import FAILURES, UNDER_WAY
+from turbofan.stream.storage.blocks import FAILURES, SUCCEEDED, UNDER_WAY
 from turbofan.stream.storage.ledger import Outcome
 
 READ_AHEAD_ITEMS = 1024
 READ_AHEAD_BYTES = 4_000_000
 THREADS_AT_A_TIME = 16
 LOCK_POLL_S = 0.0001
+
+_ENDED: Any = object()
 
 
 class ItemDispatcher:
@@ -91,7 +94,7 @@ class ItemDispatcher:
         """The outcomes of the items that have ended, and how far the others have come."""
         with self._lock:
             items, self._under_way = self._under_way, {}
-            so_far = [_outcome(i, (UNDER_WAY, self._flow.so_far(i), ())) for i in items]
+            so_far = [_outcome(i, (UNDER_WAY, self._flow.so_far(i), ()), 0) for i in items]
             return self._backlog.outcomes.copy(), so_far
 
     def note_committed(self, count: int) -> None:
@@ -152,7 +155,7 @@ class ItemDispatcher:
     def record(self, call: StepCall, ending: Ending) -> None:
         """The ending of a call that was given up."""
         with self._lock:
-            self._move(call.item, self._flow.end(call.item, call.step, ending))
+            self._move(call.item, self._flow.end(call.item, call.step, ending), time.monotonic())
             self._let_in()
             self._notice_end()
             self._summon()
@@ -176,46 +179,45 @@ class ItemDispatcher:
 
     def _work(self) -> None:
         try:
-            call = self._take(None, None)
-            while call:
-                call = self._take(*self._advance(call))
+            call = self._take(None)
+            while call is not None:
+                call = self._take(self._advance(call))
         except BaseException as error:
             self._on_fault(error)
 
-    def _advance(self, call: StepCall) -> tuple[StepCall | None, Ending | None]:
-        """Run a call's code until it has something to wait for, or else return how it ended."""
-        run, routine = call.variables.run, call.routine
-        if call.given_up_at is not None:
-            run(routine.close)
-            return call, None
-        reply, error, call.reply, call.raised = call.reply, call.raised, None, None
-        try:
-            wait = run(lambda: routine.throw(error)) if error else run(routine.send, reply)
-        except StopIteration as stop:
-            return call, stop.value
+    def _advance(self, call: StepCall) -> StepCall | None:
+        """Run a call's code until it has something to wait for. Returns the call if it ended."""
+        if call.routine is None and call.given_up_at is None:
+            call.routine = self.queues[call.step].run(call)
+            wait = call.variables.run(next, call.routine, _ENDED)
+        else:
+            wait = _go_on(call)
+        if wait is _ENDED:
+            return call
         with self._lock:
             self._calls_waited = True
             if not self._is_closed:
                 self._loop = self._loop or Loop(self._concurrency, self._resume)
                 self._loop.begin(call, wait)
-        return None, None
+        return None
 
-    def _take(self, ended: StepCall | None, ending: Ending | None) -> StepCall | None:
+    def _take(self, ended: StepCall | None) -> StepCall | None:
         if not self._lock.acquire(False):
             self._poll_for_lock()
         try:
-            if ended:
-                self._end(ended, ending)
+            now = time.monotonic()
+            if ended is not None:
+                self._end(ended, now)
             while not self._is_closed:
                 if self._resumed:
                     call = self._resumed.popleft()
                     self._summon()
                     return call
-                now = time.monotonic()
                 step, wait_s = self._next_step(now)
                 if not wait_s:
                     return self._start(step, now)
                 self._rest(now + wait_s)
+                now = time.monotonic()
         finally:
             self._lock.release()
         return None
@@ -229,15 +231,14 @@ class ItemDispatcher:
     def _next_step(self, now: float) -> tuple[int, float]:
         """The step that may start a call first, and how long that is off."""
         first, soonest = 0, inf
-        if not self.is_stopping:
+        if not self.is_stopping and now < self._backlog.full_at:
             for step, queue in self._last_first:
                 if queue.ready and queue.running < queue.allowance:
-                    wait_s = queue.wait_s(now) if queue.is_paced else 0
+                    if not queue.is_paced or not (wait_s := queue.wait_s(now)):
+                        return step, 0
                     if wait_s < soonest:
                         first, soonest = step, wait_s
-                        if not wait_s:
-                            break
-        return first, inf if soonest < inf and self._backlog.is_full(now) else soonest
+        return first, soonest
 
     def _has_work(self) -> bool:
         return bool(self._resumed) or self._next_step(time.monotonic())[1] < inf
@@ -255,9 +256,7 @@ class ItemDispatcher:
 
     def _start(self, step: int, now: float) -> StepCall:
         queue = self.queues[step]
-        call = StepCall(queue.start(now), step, now)
-        call.variables = queue.variables.copy()
-        call.routine = queue.run(call)
+        call = StepCall(queue.start(now), step, now, queue.variables.copy())
         self._running.add(call)
         if self._concurrency > 1:
             self._summon()
@@ -280,14 +279,14 @@ class ItemDispatcher:
             if len(self._resumed) == 1:
                 self._summon()
 
-    def _end(self, call: StepCall, ending: Ending | None) -> None:
-        queue = self.queues[call.step]
+    def _end(self, call: StepCall, now: float) -> None:
+        queue, ending = self.queues[call.step], call.ending
         queue.running -= 1
         self._running.remove(call)
         if call.given_up_at is None and ending:
-            del call.routine, call.variables  # they refer back to it, and would keep it alive
-            queue.accepted += ending[0] not in FAILURES
-            self._move(call.item, self._flow.end(call.item, call.step, ending))
+            del call.variables  # they refer back to it, and would keep it alive
+            queue.accepted += ending[0] is SUCCEEDED or ending[0] not in FAILURES
+            self._move(call.item, self._flow.end(call.item, call.step, ending), now)
             if self._room:
                 self._let_in()
         if queue.is_counted and self._has_slots_to_return(queue):
@@ -304,12 +303,12 @@ class ItemDispatcher:
     def _let_in(self) -> None:
         read = self._read
         while read and self._room and not self.is_stopping:
-            if read[0].ending and self._backlog.is_full(time.monotonic()):
+            if read[0].ending and time.monotonic() >= self._backlog.full_at:
                 break
             item = read.popleft()
             self._read_bytes -= item.size
             self._room -= 1
-            self._move(item, ((), item.ending) if item.ending else self._flow.begin(item), True)
+            self._move(item, ((), item.ending) if item.ending else self._flow.begin(item), None)
         if (
             self._feeder_waits
             and len(read) <= READ_AHEAD_ITEMS // 2
@@ -318,7 +317,8 @@ class ItemDispatcher:
             self._feeder_waits = False
             self._room_to_read.notify()
 
-    def _move(self, item: Item, following: Next, is_new: bool = False) -> None:
+    def _move(self, item: Item, following: Next, ended_at: float | None) -> None:
+        """`ended_at` is when a call of it ended, and `None` for an item that has just come in."""
         steps, ending = following
         for step in steps:
             queue = self.queues[step]
@@ -328,8 +328,8 @@ class ItemDispatcher:
         if ending:
             self._room += 1
             self._under_way.pop(item, None)
-            self._backlog.add(_outcome(item, ending))
-        elif not is_new:
+            self._backlog.add(_outcome(item, ending, ended_at or time.monotonic()))
+        elif ended_at:
             self._under_way[item] = None
 
     def _notice_end(self) -> None:
@@ -338,6 +338,22 @@ class ItemDispatcher:
             self.emptied.set()
 
 
-def _outcome(item: Item, ending: Ending) -> Outcome:
+def _go_on(call: StepCall) -> Any:
+    """Hand a call what came of its wait. Returns its next wait, or `_ENDED`."""
+    run, routine = call.variables.run, call.routine
+    if routine is None:  # it was given up before it began
+        return _ENDED
+    if call.given_up_at is not None:
+        run(routine.close)
+        return _ENDED
+    reply, error, call.reply, call.raised = call.reply, call.raised, None, None
+    try:
+        return run(lambda: routine.throw(error)) if error else run(routine.send, reply)
+    except StopIteration:
+        return _ENDED
+
+
+def _outcome(item: Item, ending: Ending, at: float) -> Outcome:
+    state, entry, keys = ending
     steps = bytes(item.track.states) if item.track else item.steps
-    return Outcome(item.owner, item.offset, item.digest, *ending, steps, time.monotonic())
+    return Outcome(item.owner, item.offset, item.digest, state, entry, keys, steps, at)

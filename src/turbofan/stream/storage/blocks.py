@@ -181,6 +181,9 @@ _MISSING = (*FAILURES, State.ABSENT)
 
 def _put(records: bytearray, offset: int, record: bytes) -> None:
     start = offset * len(record)
+    if start == len(records):
+        records += record
+        return
     if start > len(records):
         records += bytes(start - len(records))
     records[start : start + len(record)] = record

@@ -27,6 +27,7 @@ DIGEST_VERSION = 2
 """Version 1 took a tuple for a list, and ignored the order of a plain dict's keys."""
 
 _MARSHAL_WITHOUT_REFERENCES = 2
+_EMPTY_HASH = blake2b(digest_size=DIGEST_BYTES)
 _encode_sorted = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
@@ -45,16 +46,22 @@ def describe(value: Any, version: int = DIGEST_VERSION) -> bytes:
 
 
 def digest(description: bytes) -> bytes:
-    return blake2b(description, digest_size=DIGEST_BYTES).digest()
+    hasher = _EMPTY_HASH.copy()
+    hasher.update(description)
+    return hasher.digest()
 
 
 def _is_plain(value: Any) -> bool:
     """The encoders take more, but forget the classes: `Add(1)` would equal `Delete(1)`."""
     kind = type(value)
-    if kind not in (dict, list, tuple):
-        return kind in SCALARS
-    parts = value.values() if kind is dict else value
-    return SCALARS.issuperset(map(type, parts)) or all(map(_is_plain, parts))
+    if kind is dict:
+        for part in value.values():
+            if type(part) not in SCALARS and not _is_plain(part):
+                return False
+        return True
+    if kind is list or kind is tuple:
+        return SCALARS.issuperset(map(type, value)) or all(map(_is_plain, value))
+    return kind in SCALARS
 
 
 def _describe_slowly(value: Any, seen: dict[int, tuple[int, Any]], version: int) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from turbofan.protocol.streams import FailureReport
@@ -53,8 +54,7 @@ class OpenBlock:
     """The offsets of those that it has queued, until their outcomes are committed."""
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct, gc=False):
     owner: OpenBlock
     offset: int
     digest: bytes
