@@ -137,7 +137,15 @@ class Bench:
         return self.call(self.worker.parse(run.source, **options))
 
     def start(
-        self, run, task_id="t", *, reuse=False, stale=False, fresh_after=None, check_graph=False
+        self,
+        run,
+        task_id="t",
+        *,
+        reuse=False,
+        stale=False,
+        fresh_after=None,
+        check_graph=False,
+        is_last=False,
     ):
         attempt = self._try(run, task_id, stale)
         now = clock.now()
@@ -152,6 +160,7 @@ class Bench:
             now,
             reuse,
             check_graph,
+            is_last,
         )
         self.order(attempt.order)
         return attempt

@@ -44,6 +44,10 @@ class Fork(Control):
     descriptors: int
 
 
+class StopForking(Control):
+    """To a host that has no child: become the task yourself."""
+
+
 class KillAt(Control):
     """Kill every child at this monotonic time, unless a later one arrives first."""
 
@@ -194,6 +198,7 @@ class Parsed(Control):
     """Those that a seed could have made before the parse, each with its seconds."""
     is_repeatable: bool
     """They are all its public imports, and it left the environment and the folder as they were."""
+    dag_count: int
 
 
 def spans_of(parsing: Parsing, report: Control | None) -> tuple[Span, ...]:
@@ -255,6 +260,7 @@ class Idle(Control):
 
 Message = (
     Fork
+    | StopForking
     | KillAt
     | Ping
     | Preload

@@ -87,6 +87,8 @@ class Start(Order):
     reuse_process: bool = False
     checks_graph: bool = False
     """The run is just starting, so a `CheckGraph` must go before the claim."""
+    is_last: bool = False
+    """Nothing else of its DAG is expected to need the parse. A wrong guess only costs time."""
 
 
 class CheckGraph(Repeatable[None]):

@@ -204,7 +204,8 @@ class AttemptRunner:
             account.failed_phase = "parse"
             raise Invalid(host.parse.failure)
 
-        self._process, self._permit = await host.take(reuse)
+        is_last = isinstance(order, Start) and order.is_last
+        self._process, self._permit = await host.take(reuse, is_last)
         try:
             await self._process.born()
         except Unavailable as error:

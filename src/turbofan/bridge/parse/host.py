@@ -4,7 +4,9 @@ The same process may first be told to be a seed, which imports public packages a
 """
 
 import gc
+import inspect
 import os
+import sys
 import time
 from pathlib import Path
 from typing import NoReturn
@@ -98,6 +100,7 @@ def parse(order: control.ParseFile) -> tuple[LoadedFile, TaskImports, control.Pa
         can_fork=_FORKS,
         imports=imports,
         is_repeatable=is_repeatable,
+        dag_count=len(loaded.dags),
     )
     child.send(report)
     return loaded, task_imports, report
@@ -138,6 +141,9 @@ def _become_seed(imports: tuple[control.Import, ...]) -> None:
     child.send(control.Preloaded(can_fork, timeline.spans(), tuple(preloading.reads), added_bytes))
     if not can_fork:
         raise SystemExit
+    # Each AWS hook calls `inspect.stack()`, whose first call resolves the path of every module.
+    if "airflow.providers.amazon.aws.hooks.base_aws" in sys.modules:
+        inspect.getmodule(inspect.currentframe())
     _fork_on_demand()
 
 
@@ -146,7 +152,7 @@ def _own_bytes() -> int:
 
 
 def _fork_on_demand() -> None:
-    """Returns only in a child."""
+    """Returns in a child, or in a host that is to be its own last task."""
     # The collector writes to each object that it visits, which would copy the whole heap.
     gc.freeze()
     fork_server.serve()

@@ -19,7 +19,10 @@ from turbofan.protocol import control
 
 
 def serve(*, forks: bool = True) -> str:
-    """Serve until told to leave, and exit. Returns only in a forked child, with its entry."""
+    """Serve until told to leave, and exit. Returns in a forked child, with its entry.
+
+    After a `StopForking` it returns in this process, which then goes on as a child would.
+    """
     return _ForkServer(forks).serve()
 
 
@@ -57,6 +60,9 @@ class _ForkServer:
                     match child.receive():
                         case control.Fork() as order if self._make_child(order):
                             return order.entry
+                        case control.StopForking():
+                            self._stop_watching_children()
+                            return ""
                         case control.KillAt(at):
                             self._deadline = at
                         case control.Ping() as ping:
@@ -102,13 +108,16 @@ class _ForkServer:
 
     def _become_child(self, fds: list[int]) -> None:
         child.reconnect(fds)
+        self._stop_watching_children()
+        os.setpgid(0, 0)
+        orphans.adopt_orphans()
+        orphans.die_with_parent(self._pid)
+
+    def _stop_watching_children(self) -> None:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, self._user_handler)
         os.close(self._wake_up)
         os.close(self._alarm)
-        os.setpgid(0, 0)
-        orphans.adopt_orphans()
-        orphans.die_with_parent(self._pid)
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):

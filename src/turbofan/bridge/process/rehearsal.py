@@ -20,12 +20,13 @@ from opentelemetry import trace
 
 from turbofan import clock
 from turbofan.bridge import sdk
-from turbofan.bridge.parse.describe import known
+from turbofan.bridge.parse.describe import LoadedFile, describe
 from turbofan.bridge.process import child
 from turbofan.bridge.sdk import NoStatsLogger
 from turbofan.bridge.task import impersonation, instance
 from turbofan.bridge.values.decoding import decode
 from turbofan.bridge.values.encoding import encode
+from turbofan.core.spec import DagSource
 from turbofan.protocol.work import Grant
 
 ROUNDS = 8
@@ -51,7 +52,9 @@ def rehearse() -> None:
 
     bundle = instance.PreparedBundle("", None, Path())
     with _unobserved():
-        with DAG("rehearsal", start_date=clock.now(), auto_register=False) as dag:
+        with DAG(
+            "rehearsal", schedule="@daily", start_date=clock.now(), auto_register=False
+        ) as dag:
             task(step).expand(value=task(step)(task(step)(["{{ ds }}"])))
         for number in range(ROUNDS):
             operator = dag.tasks[number % 3]
@@ -62,7 +65,7 @@ def rehearse() -> None:
                 context = ti.get_template_context()
                 state, _, error = task_runner.run(ti, context, instance.log)
                 task_runner.finalize(ti, state, context, instance.log, error)
-        list(known.refusals(dag))
+        describe(LoadedFile(Path(), Path(), {dag.dag_id: dag}), DagSource("", ""))
         decode(encode({"values": [1, clock.now()]}))
 
 

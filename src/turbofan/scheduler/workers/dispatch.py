@@ -8,7 +8,8 @@ from functools import partial
 
 from turbofan.core import first_parse
 from turbofan.core.effects import LaunchAttempt
-from turbofan.core.model import Attempt
+from turbofan.core.model import Attempt, Instance
+from turbofan.core.states import FINISHED
 from turbofan.executors.base import Executor
 from turbofan.protocol.work import Kill, Start
 from turbofan.scheduler.faults import Blame
@@ -57,6 +58,7 @@ class Dispatcher:
             sent_at=tx.now,
             reuse_process=instance.spec.reuse_process,
             checks_graph=first_parse.is_awaited(run),
+            is_last=_is_last(instance),
         )
         if self._executor and not run.owner:
             self._unclaimed[attempt.id] = _Sent(start, time.monotonic())
@@ -100,3 +102,13 @@ class Dispatcher:
             if not instance.attempt.claimed
         }
         return list(self._unclaimed.values())
+
+
+def _is_last(instance: Instance) -> bool:
+    run = instance.run
+    if run.live_attempts > 1 or len(run.dag.runs) > 1 or run.spec.hooked_states:
+        return False
+    # One that has come back once, as a sensor does, may well come back again.
+    if instance.pauses or instance.reschedules:
+        return False
+    return sum(count for state, count in run.counts.items() if state not in FINISHED) == 1

@@ -88,6 +88,8 @@ class Host:
         self._asking = 0
         self._lookups: dict[str, Lookup] = {}
         self._spares: Spares | None = None
+        self._has_forked = False
+        self._expects_more = True
         self._gate = StartGate(START_PATIENCE_S)
         self._reusable: dict[Process, asyncio.TimerHandle] = {}
 
@@ -174,13 +176,22 @@ class Host:
             self._described[dag_id] = self._masked(process, file)
         return self._described[dag_id]
 
-    async def take(self, reuse: bool) -> tuple[Process, Permit | None]:
-        """A process for one attempt, and the permit that it must end when it is done."""
-        assert self.process
+    async def take(self, reuse: bool, is_last: bool) -> tuple[Process, Permit | None]:
+        """A process for one attempt, and the permit that it must end when it is done.
+
+        No fork is spent on a parse that nothing else will need: the host becomes its only task,
+        and no spare is made after its last one.
+        """
+        assert self.process and self.report
+        self._expects_more = not is_last or self.users > 1 or self.report.dag_count > 1
+        if self._spares and not (self._expects_more or self._has_forked or reuse):
+            self._spares = None
+            self.process.send(control.StopForking())
         if reuse and (process := self._take_reusable()):
             return process, None
         if not self._spares:
             return self.process, None
+        self._has_forked = True
         permit = await self._gate.permit()
         if reuse and (process := self._take_reusable()):
             permit.end()
@@ -192,7 +203,7 @@ class Host:
             raise
 
     def fork_ahead(self) -> None:
-        if self._spares:
+        if self._spares and self._expects_more:
             self._spares.refill()
 
     def take_back(self, process: Process) -> None:
