@@ -1,10 +1,21 @@
-"""Lets the OpenLineage provider send a run's events from a process that has no Airflow database."""
+"""Lineage: OpenLineage sends a run's events without Airflow's database, and hooks pay less."""
 
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
+from lazy_object_proxy import Proxy
+
 from turbofan.bridge.patches.airflow2.queries import find_runs
+
+
+def with_lazy_factories(providers_manager: Any) -> Any:
+    """A hook's lineage collector imports the asset factories of every provider when it is made.
+
+    That takes a fifth of a second, and the default collector never makes an asset.
+    """
+    factories = Proxy(lambda: providers_manager().asset_factories)
+    return lambda: SimpleNamespace(asset_factories=factories)
 
 
 def on_a_thread(_: Any) -> Any:

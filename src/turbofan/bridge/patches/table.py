@@ -124,6 +124,7 @@ PATCHES: dict[str, list[Wrapper]] = {
     "airflow.sdk.configuration:conf.get": [runner.remembering_settings],
     f"{_EXECUTION}.context:OutletEventAccessor.add_partitions": [partitions.refused],
     "structlog.processors:JSONRenderer.__call__": [log_text.accepting_any_text],
+    "airflow.sdk.lineage:ProvidersManagerTaskRuntime": [lineage.with_lazy_factories],
     PATHS["stats_timer"]: [timers.unnamed_without_back_end],
     # Callbacks, e-mail and listeners
     PATHS["run_task_callbacks"]: [callback_failures.of_task_callbacks],
