@@ -33,6 +33,9 @@ from turbofan.store.database import Database, cause_of, is_outage
 
 log = logging.getLogger(__name__)
 
+LISTEN_S = 0.001
+"""The least wait for messages between two parts of a long job, such as a map's expansion. Reading
+one takes several rounds of the event loop, and it would otherwise wait for a part in each."""
 BUDGET_S = 0.1
 """A transaction takes no more messages after this long, so a backlog is answered in steps."""
 WINDOW_MESSAGES = 1000
@@ -63,10 +66,10 @@ class Scheduler:
             while not self.state.membership.must_step_down:
                 self._wake.clear()
                 self.step()
-                if self._inbox or (delay := self.idle_s()) <= 0:
+                if self._inbox:
                     await asyncio.sleep(0)
                     continue
-                timer = loop.call_later(delay, self._wake.set)
+                timer = loop.call_later(max(self.idle_s(), LISTEN_S), self._wake.set)
                 await self._wake.wait()
                 timer.cancel()
         finally:

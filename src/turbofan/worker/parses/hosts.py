@@ -212,7 +212,8 @@ class Hosts:
         return parse
 
     async def _load_from(self, host: Host, parent: Parent) -> Parse:
-        permit = await self._gate.permit()
+        key = host.order.key
+        permit = await self._gate.permit(key.dag_id if key else None)
         try:
             host.process = process = parent.spares.take()
             await process.born()
