@@ -137,6 +137,7 @@ def _become_seed(imports: tuple[control.Import, ...]) -> None:
                 can_fork &= preloading.preload(step, watch.sought)
     can_fork &= not _conclude(watch) and watch.is_repeatable and not own.installed_files
     preloading.reads.extend(watch.files.reads())
+    memory.prepare_for_forks()
     added_bytes = _own_bytes() - bytes_before
     child.send(control.Preloaded(can_fork, timeline.spans(), tuple(preloading.reads), added_bytes))
     if not can_fork:

@@ -12,7 +12,7 @@ from contextlib import suppress
 HUGE_PAGE_BYTES = 2 * 1024 * 1024
 RESERVED_BYTES = 52 * 1024 * 1024
 """A little less than the small objects that importing Airflow makes."""
-MAX_FOOTPRINT_BYTES = 16 * 1024 * 1024
+MAX_FOOTPRINT_BYTES = 24 * 1024 * 1024
 """A child that wrote to more than this did something that most will not."""
 
 _BLOCK_BYTES = 512
@@ -31,7 +31,7 @@ _syscall.argtypes = (ctypes.c_long,) * 6
 
 _pins: list[bytes] = []
 _inherited: list[tuple[int, int]] = []
-"""The zygote's private memory, which is at the same addresses in all its descendants."""
+"""The private memory of the zygote or a seed, at the same addresses in all its descendants."""
 
 
 def reserve_arenas() -> None:
@@ -54,12 +54,17 @@ def prepare_for_forks() -> None:
     """
     if sys.platform != "linux":
         return
+    shared, _inherited[:] = _inherited[:], []
     for start, end, name in list(_private_memory()):
         _inherited.append((start, end))
         first = -(-start // HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES
         if name in ("", "[heap]"):
             for address in range(first, end - HUGE_PAGE_BYTES + 1, HUGE_PAGE_BYTES):
-                _madvise(address, HUGE_PAGE_BYTES, _MADV_COLLAPSE)
+                # In a seed, moving what it shares with the zygote would copy that.
+                if not any(low <= address < high for low, high in shared):
+                    _madvise(address, HUGE_PAGE_BYTES, _MADV_COLLAPSE)
+    # A seed's tasks write to the pages of its packages too.
+    OF_TASK.forget()
 
 
 class Footprint:
@@ -71,6 +76,10 @@ class Footprint:
     """
 
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """The descendants of this process will find their own pages."""
         # Shared by all descendants: how many ranges there are, then each one's address and length.
         self._memory = mmap.mmap(-1, 16 * (MAX_FOOTPRINT_BYTES // mmap.PAGESIZE + 1))
         self._is_typical = True
