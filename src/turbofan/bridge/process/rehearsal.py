@@ -5,7 +5,7 @@ import signal
 import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,10 @@ def rehearse() -> None:
                 state, _, error = task_runner.run(ti, context, instance.log)
                 task_runner.finalize(ti, state, context, instance.log, error)
         describe(LoadedFile(Path(), Path(), {dag.dag_id: dag}), DagSource("", ""))
+        # The task meets the same error for a bad value, and logs it where the user will see it.
+        with suppress(Exception):
+            for key in ("legacy_names_on", "otel_on", "statsd_datadog_enabled", "statsd_on"):
+                conf.getboolean("metrics", key)
         decode(encode({"values": [1, clock.now()]}))
 
 
