@@ -230,9 +230,11 @@ class Engine:
         """The runs to call `set_past` for: those with new waiters, or with any in these DAGs."""
         world = self.world
         asking, world.asking_past = world.asking_past, {}
-        for dag_id in changed_dags:
-            for active in world.dag(dag_id).active.values():
-                asking.update((run, None) for run in active if run.past_waiters)
+        for run in asking:
+            run.dag.asked_past[run] = None
+        for dag in map(world.dag, changed_dags):
+            dag.asked_past = {run: None for run in dag.asked_past if run.past_waiters}
+            asking |= dag.asked_past
         return list(asking)
 
     def set_past(self, run: Run, previous_run_id: str | None, unmet: Collection[str]) -> None:

@@ -272,6 +272,8 @@ class Dag:
     """Queued runs by backfill and owner, oldest first. The runs of one queue wait alike."""
     active: dict[Backfill | None, dict[Run, None]] = field(default_factory=dict)
     """The runs that are running or still have a process."""
+    asked_past: dict[Run, None] = field(default_factory=dict)
+    """The runs that may have `past_waiters`, so that a task's end does not look at all runs."""
 
     @property
     def is_paused(self) -> bool:

@@ -37,7 +37,8 @@ def obstacle(world: World, run: Run) -> Blocker | None:
         return blocker
     elif not_before(run) > world.now:
         return Blocker.NOT_DUE
-    if len(rivals(run)) >= max_active_runs(run):
+    active = dag.active.get(run.backfill, {})
+    if len(active) - (run in active) >= max_active_runs(run):
         return Blocker.BACKFILL_LIMIT if run.backfill else Blocker.MAX_ACTIVE_RUNS
     return None
 

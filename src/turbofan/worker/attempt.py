@@ -205,7 +205,7 @@ class AttemptRunner:
             raise Invalid(host.parse.failure)
 
         is_last = isinstance(order, Start) and order.is_last
-        self._process, self._permit = await host.take(reuse, is_last)
+        self._process, self._permit = await host.take(order.key.dag_id, reuse, is_last)
         try:
             await self._process.born()
         except Unavailable as error:

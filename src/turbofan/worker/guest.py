@@ -113,7 +113,7 @@ class _GuestHost(Host):
         """The run has the graph of the very DAG that the guest runs."""
         return None
 
-    async def take(self, reuse: bool, is_last: bool) -> tuple[Process, Permit | None]:
+    async def take(self, dag_id: str, reuse: bool, is_last: bool) -> tuple[Process, Permit | None]:
         assert self.process
         return self.process, None
 

@@ -176,7 +176,7 @@ class Host:
             self._described[dag_id] = self._masked(process, file)
         return self._described[dag_id]
 
-    async def take(self, reuse: bool, is_last: bool) -> tuple[Process, Permit | None]:
+    async def take(self, dag_id: str, reuse: bool, is_last: bool) -> tuple[Process, Permit | None]:
         """A process for one attempt, and the permit that it must end when it is done.
 
         No fork is spent on a parse that nothing else will need: the host becomes its only task,
@@ -192,7 +192,7 @@ class Host:
         if not self._spares:
             return self.process, None
         self._has_forked = True
-        permit = await self._gate.permit()
+        permit = await self._gate.permit(dag_id)
         if reuse and (process := self._take_reusable()):
             permit.end()
             return process, None

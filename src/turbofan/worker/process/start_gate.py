@@ -19,7 +19,7 @@ class StartGate:
         self._room = FairSemaphore(CORES + 1)
         self._patience_s = patience_s
 
-    async def permit(self, dag_id: str | None = None) -> "Permit":
+    async def permit(self, dag_id: str | None) -> "Permit":
         await self._room.acquire(dag_id)
         return Permit(self._room, self._patience_s)
 
