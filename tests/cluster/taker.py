@@ -1,6 +1,7 @@
 """The Celery worker alone, as a program: `taker.py FOLDER QUEUES CONCURRENCY`.
 
 It notes each attempt in `FOLDER/taken`, and holds it until `FOLDER/ATTEMPT` or `FOLDER/all` exists.
+Like the real worker, it answers at once for an attempt that it has been given before.
 """
 
 import asyncio
@@ -15,7 +16,13 @@ from turbofan.settings import Settings
 
 
 async def main(folder, queues, concurrency):
+    seen = set()
+
     async def hold(start):
+        # RabbitMQ delivers a message again after its connection has died.
+        if start.attempt in seen:
+            return
+        seen.add(start.attempt)
         with (folder / "taken").open("a") as file:
             print(start.attempt, file=file)
         while not any((folder / name).exists() for name in (start.attempt, "all")):

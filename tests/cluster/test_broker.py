@@ -136,11 +136,33 @@ def carries_attempts(ends):
     return wait_for(lambda: set(taker.taken) == sent, 120)
 
 
-def test_sentinel_leads_to_the_broker_also_when_the_first_sentinel_is_down(tmp_path):
+@pytest.fixture(scope="module")
+def behind_sentinels():
+    """The URL and the settings for two sentinels, of which the first is down."""
     with Redis() as master, Sentinel(master) as sentinel:
         url = f"{sentinel.url.replace(str(sentinel.port), str(free_port()))};{sentinel.url}"
-        with Ends(tmp_path, url, {f"{OPTION}MASTER_NAME": "main"}) as ends:
-            assert carries_attempts(ends)
+        own = f'{{"password": "{PASSWORD}"}}'
+        yield url, {f"{OPTION}MASTER_NAME": "main", f"{OPTION}SENTINEL_KWARGS": own}
+
+
+def test_sentinel_leads_to_the_broker_also_when_the_first_sentinel_is_down(
+    tmp_path, behind_sentinels
+):
+    with Ends(tmp_path, *behind_sentinels) as ends:
+        assert carries_attempts(ends)
+
+
+def test_a_worker_tells_celerys_tools_no_password(tmp_path, behind_sentinels):
+    """Flower shows these answers to whoever opens its page."""
+    url, env = behind_sentinels
+    app = Broker(
+        Settings.load({"TURBOFAN_BROKER_URL": url, "AIRFLOW_HOME": str(tmp_path)} | env)
+    ).app
+    with Ends(tmp_path, url, env) as ends, app:
+        ends.taker("default", 1)
+        inspect = app.control.inspect(limit=1, timeout=2)
+        for ask in (inspect.conf, inspect.stats, inspect.report):
+            assert PASSWORD not in str(wait_for(ask, 120)), ask.__name__
 
 
 @pytest.mark.slow

@@ -167,7 +167,7 @@ class Redis(_Server):
 
 
 class Sentinel(_Server):
-    """Watches one Redis, under the name `main`."""
+    """Watches one Redis, under the name `main`. It has the same password."""
 
     def __init__(self, master):
         super().__init__()
@@ -176,7 +176,7 @@ class Sentinel(_Server):
 
     def create(self):
         (self.folder / "sentinel.conf").write_text(
-            f"bind 127.0.0.1\nport {self.port}\n"
+            f"bind 127.0.0.1\nport {self.port}\nrequirepass {PASSWORD}\n"
             f"sentinel monitor main 127.0.0.1 {self._master.port} 1\n"
             f"sentinel auth-pass main {PASSWORD}\n"
         )

@@ -35,12 +35,14 @@ class _Application(Celery):  # type: ignore[misc]
     """Deaf to `CELERY_BROKER_URL` and `CELERY_RESULT_BACKEND`, which may be another program's."""
 
     backend_cls = "disabled"
+    broker_url: str
+    """Not among Celery's settings, which a worker tells its tools and Flower shows."""
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_read(url or self.conf["turbofan_broker_url"], **options)
+        return super().connection_for_read(url or self.broker_url, **options)
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_write(url or self.conf["turbofan_broker_url"], **options)
+        return super().connection_for_write(url or self.broker_url, **options)
 
 
 class Broker:
@@ -50,11 +52,10 @@ class Broker:
         self.name = ";".join(f"{u.scheme}://{u.netloc.rpartition('@')[2]}{u.path}" for u in urls)
         """Holds no credentials."""
         self._passwords = {unquote(url.password) for url in urls if url.password}
-        url = ";".join(map(_without_tls_options, urls))
         self.app = _Application("turbofan", set_as_current=False)
+        self.app.broker_url = ";".join(map(_without_tls_options, urls))
         self.app.conf.update(
-            broker_url=url,
-            turbofan_broker_url=url,
+            broker_url=self.name,
             broker_use_ssl=_tls(urls[0]),
             broker_transport_options=_transport_options(urls[0].scheme, settings),
             broker_connection_timeout=TIMEOUT_S,

@@ -40,8 +40,20 @@ class _ReturnNothing(bootsteps.StartStopStep):  # type: ignore[misc]
         consumer.task_consumer.channel.do_restore = False
 
 
+def _is_no_lost_ack(record: logging.LogRecord) -> bool:
+    """An attempt may outlive the connection that brought it, which Celery takes for critical."""
+    return not str(record.msg).startswith("Couldn't ack")
+
+
 class _Controller(WorkController):  # type: ignore[misc]
     while_draining: Callable[[], None]
+
+    def stats(self) -> dict[str, Any]:
+        """Celery would show its tools the sentinels' password, which is a transport option."""
+        stats: dict[str, Any] = super().stats()
+        if isinstance(stats["broker"], dict):
+            del stats["broker"]["transport_options"]
+        return stats
 
     def stop(self, in_sighandler: bool = False, exitcode: int | None = None) -> None:
         """Every orderly end comes here, also `celery control shutdown`."""
@@ -74,6 +86,7 @@ class CeleryConsumer:
         def start_attempt(order: Any) -> None:
             self._hand_over(order)
 
+        logging.getLogger("celery.worker.request").addFilter(_is_no_lost_ack)
         broker.app.set_default()
         broker.app.steps["consumer"].add(_ReturnNothing)
         broker.app.task(start_attempt, name=TASK, shared=False)
