@@ -35,6 +35,7 @@ from turbofan.worker.logs.sink import Logs
 from turbofan.worker.logs.try_log import TryLog
 from turbofan.worker.parses.host import Host
 from turbofan.worker.parses.hosts import Hosts, Need
+from turbofan.worker.process.load import Load
 from turbofan.worker.process.outcomes import outcome_of
 from turbofan.worker.process.process import Process, describe_exit, to_own_log
 from turbofan.worker.process.sdk_server import Body, refuse
@@ -64,6 +65,7 @@ class SharedParts:
     callback_timeout_s: float
     watchdog: Watchdog
     terminal: Terminal | None
+    load: Load
 
 
 class AttemptRunner:
@@ -231,6 +233,8 @@ class AttemptRunner:
         process.requests.handler, process.on_progress = self._serve, self._log.note
         self._job = self._make_job(grant)
         process.send(self._job)
+        if self._job.reuse:
+            self._shared.load.add(self.id, process.pid)
         self._open_log()
         self._log.hold()
         if not self.is_task:
@@ -374,6 +378,7 @@ class AttemptRunner:
     def _finish(self, outcome: Outcome, body: Body) -> Awaitable[None]:
         assert self._process
         self._finished = True
+        self._shared.load.remove(self.id)
         if isinstance(outcome, Failed):
             cause = self._process.output.masker.text(outcome.cause)
             outcome = Failed(outcome.retry, outcome.retry_delay_s, cause)
@@ -429,6 +434,7 @@ class AttemptRunner:
         return self._timers[-1]
 
     def _tidy(self) -> None:
+        self._shared.load.remove(self.id)
         self._leave_prompt()
         while self._timers:
             self._timers.pop().cancel()

@@ -25,6 +25,7 @@ from turbofan.worker.logs.sink import Logs
 from turbofan.worker.parses.hosts import Hosts, Parse
 from turbofan.worker.parses.inputs import ParseInputs
 from turbofan.worker.planner import Planner
+from turbofan.worker.process.load import Load
 from turbofan.worker.process.zygote import Zygote
 from turbofan.worker.secret_lookups import SecretLookups
 from turbofan.worker.telemetry import TelemetryRelay
@@ -83,7 +84,9 @@ class Worker:
             ),
             watchdog=Watchdog(settings, info, link, zygote),
             terminal=terminal,
+            load=Load(),
         )
+        link.is_busy = self._shared.load.fills_cores
         self._attempts: dict[str, AttemptRunner] = {}
         self._running: set[asyncio.Future[None]] = set()
         self._unacknowledged: set[str] = set()

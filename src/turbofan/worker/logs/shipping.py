@@ -6,19 +6,10 @@ import tempfile
 
 from turbofan.protocol.link import Link
 from turbofan.protocol.logs import CHUNK_BYTES, AppendLog, read_chunk
-from turbofan.protocol.work import InstanceKey, WorkerInfo
-from turbofan.settings import Settings
+from turbofan.protocol.work import InstanceKey
 
 LINGER_S = 0.5
 """How long a line waits for others to share its chunk."""
-
-
-def open_shipment(
-    settings: Settings, info: WorkerInfo, link: Link, key: InstanceKey, try_number: int
-) -> "Shipment | None":
-    """`None` when there is only one machine, whose disk is then enough, and nothing to upload."""
-    shared = settings.executor == "celery" or settings.uses_postgres or settings.uses_remote_logs
-    return Shipment(link, key, try_number) if shared or info.kind == "remote" else None
 
 
 class Shipment:

@@ -11,7 +11,7 @@ from turbofan import clock
 from turbofan.protocol.link import Link
 from turbofan.protocol.work import InstanceKey, WorkerInfo
 from turbofan.settings import Settings
-from turbofan.worker.logs.shipping import Shipment, open_shipment
+from turbofan.worker.logs.shipping import Shipment
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +73,10 @@ class LogSink:
 class Logs:
     def __init__(self, settings: Settings, info: WorkerInfo, link: Link) -> None:
         self._settings = settings
-        self._info = info
         self._link = link
+        # With only one machine, and nothing to upload, its disk is enough.
+        is_shared = settings.executor == "celery" or settings.uses_postgres
+        self._ships = is_shared or settings.uses_remote_logs or info.kind == "remote"
         only_remote = settings.uses_remote_logs and settings.airflow.flag(
             "logging", "delete_local_logs", False
         )
@@ -82,7 +84,7 @@ class Logs:
         self._writes_files = info.kind == "run" or (info.kind == "server" and not only_remote)
 
     def open(self, key: InstanceKey, try_number: int) -> LogSink:
-        shipment = open_shipment(self._settings, self._info, self._link, key, try_number)
+        shipment = Shipment(self._link, key, try_number) if self._ships else None
         if not self._writes_files:
             return LogSink(None, shipment)
         path = self._settings.home.log_file(

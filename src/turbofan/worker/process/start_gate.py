@@ -43,13 +43,13 @@ class Permit:
             self._room = None
 
     def _check(self, pid: int) -> None:
-        if time.monotonic() < self._ends_at and _wants_cpu(pid):
+        if time.monotonic() < self._ends_at and wants_cpu(pid):
             self.follow(pid)
         else:
             self.end()
 
 
-def _wants_cpu(pid: int) -> bool:
+def wants_cpu(pid: int) -> bool:
     try:
         with open(f"/proc/{pid}/stat", "rb", 0) as file:
             return file.read(64).rpartition(b")")[2].startswith(b" R")
