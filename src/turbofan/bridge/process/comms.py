@@ -111,7 +111,7 @@ class Comms:
         if body["type"] in _XCOM_READS:
             body = body | {"in_parts": True}
         frame = _frame(body, wait)
-        if len(frame) > values.LARGE_BYTES:
+        if values.LARGE_BYTES < len(frame) <= control.MAX_REQUEST_BYTES:
             frame = _frame(self._without_large_xcom(body), wait)
         if len(frame) > control.MAX_REQUEST_BYTES:
             raise _refusal(
