@@ -162,7 +162,7 @@ def searching_unless_named(class_method: Any) -> Any:
     get = class_method.__func__
 
     def get_one(cls: Any, /, *args: Any, session: Any = None, **kwargs: Any) -> Any:
-        if args or not all(map(kwargs.get, _PLACE)):
+        if args or None in map(kwargs.get, _PLACE):
             return _get_latest(*args, **kwargs)
         return get(cls, **kwargs)
 
