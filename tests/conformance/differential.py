@@ -61,11 +61,10 @@ def known_kind(dag, task_id, theirs, ours):
     is_shut_out = any(gate["state"] == "success" and "return_value" not in gate for gate in gates)
     if is_shut_out and has_expanded and {each["state"] for each in ours[task_id]} == {"skipped"}:
         return "fault: branch_gate_far_above_map"
-    if dag.dialect == 2 and any(dag.tasks[a].kind in GATES for a in dag.ancestors(task_id)):
-        if task.rule == "always" and theirs[task_id][0]["state"] == "skipped":
-            return "race: Airflow 2 marks a task as skipped after it has started"
-        if has_expanded and {each["state"] for each in ours[task_id]} == {"skipped"}:
-            return "fault: Airflow 2 does not skip a map that has expanded"
+    is_below_gate = any(dag.tasks[a].kind in GATES for a in dag.ancestors(task_id))
+    is_overruled = task.rule == "always" and theirs[task_id][0]["state"] == "skipped"
+    if dag.dialect == 2 and is_below_gate and is_overruled:
+        return "race: Airflow 2 marks a task as skipped after it has started"
     return None
 
 
