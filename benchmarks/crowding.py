@@ -20,8 +20,8 @@ from tests.support.waiting import wait_for
 RUNS_A_SENSOR = 20
 """The backfill has this many times as many runs as a crowd has sensors."""
 WINDOW_S = 5
-FIRST_POKES_A_SECOND = 100
-"""A rate that is safely below the real one."""
+POKES_A_RUN = 8
+"""With reuse, at least this many sensors poke in the time that the neighbour's run takes alone."""
 HEADERS = ("store", "beside", "alone, ms", "median", "worst", "trigger, ms", "health", "MiB")
 
 
@@ -33,7 +33,7 @@ class Neighbour:
         self._bench = Bench(server.api, product.folder)
         self._bench.prepare("four")
         replay.wait_for_dags(self.api, ["crowd"])
-        self._usual_s = statistics.median([self._run()[0] for _ in range(12)][3:])
+        self.usual_s = statistics.median([self._run()[0] for _ in range(12)][3:])
 
     def beside(self, label, begin):
         """Start a crowd, and measure from that moment on."""
@@ -46,10 +46,10 @@ class Neighbour:
             is_green &= all(health[part]["status"] == "healthy" for part in parts)
         assert self.count("success") or self.count("deferred") or self.count("up_for_reschedule")
         assert not self.count("failed"), "tasks of the crowd failed"
-        ratios = [seconds / self._usual_s for seconds, _ in samples]
+        ratios = [seconds / self.usual_s for seconds, _ in samples]
         return (
             label,
-            round(self._usual_s * 1000),
+            round(self.usual_s * 1000),
             round(statistics.median(ratios), 1),
             round(max(ratios), 1),
             round(max(answer_s for _, answer_s in samples) * 1000),
@@ -101,10 +101,19 @@ def poke(env, size):
 
 
 def reschedule(env, size):
-    with serving(env, "reschedule", size) as neighbour:
-        wake_at = time.time() + WINDOW_S + size / FIRST_POKES_A_SECOND
+    with serving(env, "reschedule", size, False) as neighbour:
         yield neighbour.beside(
             f"{size:,} reschedule sensors of one run start",
+            lambda: replay.trigger(neighbour.api, "crowd", conf={"wake_at": time.time() + 3600}),
+        )
+
+
+def reuse(env, size):
+    """Without reuse, it would take minutes until all the sensors are asleep."""
+    with serving(env, "reschedule", size, True) as neighbour:
+        wake_at = time.time() + WINDOW_S + size / POKES_A_RUN * neighbour.usual_s
+        yield neighbour.beside(
+            "the same, with process reuse",
             lambda: replay.trigger(neighbour.api, "crowd", conf={"wake_at": wake_at}),
         )
         time.sleep(max(wake_at - 1 - time.time(), 0))
@@ -125,7 +134,7 @@ def deferrable(env, size):
 
 
 def main():
-    parts = {part.__name__: part for part in (backfill, poke, reschedule, deferrable)}
+    parts = {part.__name__: part for part in (backfill, poke, reschedule, reuse, deferrable)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.crowding", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     parser.add_argument("--size", type=int, default=5000, help="how many sensors")

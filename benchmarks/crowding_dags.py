@@ -83,9 +83,8 @@ def poke(size):
         SecondPoke.partial(task_id="wait").expand(number=list(range(size))) >> work()
 
 
-def reschedule(size):
-    # With reuse, so that it takes seconds and not minutes until all of them are asleep.
-    reuse = {"turbofan": {"reuse_process": True}}
+def reschedule(size, reuses):
+    reuse = {"turbofan": {"reuse_process": reuses}}
     with DAG("crowd", max_active_tasks=size):
         [
             AtTheGivenTime(task_id=f"wait{n}", mode="reschedule", executor_config=reuse)
