@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -142,6 +143,8 @@ def parse_arguments():
 
 def main():
     args = parse_arguments()
+    # So that the engines are stopped, and the figures so far are printed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     record, workloads = Record(args.figures, args.scale), chosen_workloads(args)
     scratch = Path(tempfile.mkdtemp(prefix="turbofan-benchmarks-"))
     print(f"The figures go to {record.path}, and the engines' logs to {scratch}.", flush=True)

@@ -27,8 +27,6 @@ with DAG(
 
     sign()
 """
-NOTICE_S = 6
-"""For an engine to notice new files."""
 
 
 def write_dags(folder, count, timestamp, journal):
@@ -46,7 +44,7 @@ def write_dags(folder, count, timestamp, journal):
 
 def seconds_to_last_end(engine, count):
     """If the engine had not read every file by the due time, tries again with more time."""
-    ahead_s = NOTICE_S + count * engine.seconds_to_read_a_file
+    ahead_s = engine.seconds_to_notice_files + count * engine.seconds_to_read_a_file
     while True:
         written = time.time()
         due = math.ceil(written + ahead_s)
@@ -58,7 +56,7 @@ def seconds_to_last_end(engine, count):
         if read < due:
             return ended - due
         print(f"  reading {count} files took {read - written:.0f} s of {ahead_s:.0f}: once more")
-        ahead_s = NOTICE_S + 1.5 * (read - written)
+        ahead_s = engine.seconds_to_notice_files + 1.5 * (read - written)
 
 
 def _wait_until_read(api, prefix, count):

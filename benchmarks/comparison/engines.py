@@ -9,7 +9,9 @@ from tests.support.waiting import wait_for
 
 
 class Turbofan:
-    seconds_to_read_a_file = 0.02
+    learns_imports = True
+    """So a real workload runs once before it is measured, as a daily DAG has run before."""
+    seconds_to_notice_files, seconds_to_read_a_file = 2, 0.035
 
     def __init__(self, product):
         self._product = product
@@ -30,7 +32,8 @@ class Turbofan:
 
 
 class Airflow:
-    seconds_to_read_a_file = 0.15
+    learns_imports = False
+    seconds_to_notice_files, seconds_to_read_a_file = 6, 0.11
 
     def __init__(self, stock):
         self._stock = stock
@@ -65,7 +68,9 @@ def turbofan_on_postgres(folder, env):
 @contextmanager
 def airflow(folder, env):
     with Postgres(durable=True) as postgres:
-        stock = StockAirflow(folder, postgres.new_database(), env=TUNED | env)
+        # This only shortens the wait for new files, none of which is read during a measurement.
+        env = TUNED | env | {"AIRFLOW__DAG_PROCESSOR__PARSING_PROCESSES": "4"}
+        stock = StockAirflow(folder, postgres.new_database(), env)
         try:
             yield Airflow(stock)
         finally:

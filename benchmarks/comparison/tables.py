@@ -32,8 +32,9 @@ def number(value):
     """With three significant digits."""
     if not value:
         return "0"
+    value = float(f"{value:.3g}")
     decimals = 2 - math.floor(math.log10(value))
-    return f"{round(value, decimals):,.{max(decimals, 0)}f}"
+    return f"{value:,.{max(decimals, 0)}f}"
 
 
 def _beside_airflow(runs, title, workloads):

@@ -10,9 +10,9 @@ from benchmarks.comparison import due
 from benchmarks.measure import NO_OP_FILES, Bench, idle, install_dags
 from tests.support import replay
 
-STEPS = 15
-"""The length of a real workload's chain in `dags/steps.py`."""
-BRIEF_S = 3
+STEPS, PANDAS_STEPS = 10, 20
+"""The lengths that the DAG files give the chains of real work."""
+BRIEF_S = 1
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Workload:
     """Also the id of the DAG that it runs, unless `dag_id` is given."""
     label: str
     measure: Callable | None = None
-    """Takes the `Bench`, the DAG's id and the size. None for those of `Session.figure`'s own."""
+    """Takes the `Bench`, the DAG's id and the size. `Session` itself measures those without."""
     size: int = 0
     is_rate: bool = False
     instead_of: str | None = None
@@ -40,7 +40,7 @@ def _hop_ms(bench, dag_id, _):
 
 
 def _step_ms(bench, dag_id, _):
-    return bench.hop_ms(dag_id, STEPS)
+    return bench.hop_ms(dag_id, PANDAS_STEPS if dag_id == "pandas_chain" else STEPS)
 
 
 def _first_task_ms(bench, *_):
@@ -127,6 +127,8 @@ class Session:
         if workload in self._real:
             self._install_real_dags()
         self._bench.prepare(workload.dag)
+        if workload.file and self._engine.learns_imports:
+            workload.measure(self._bench, workload.dag, min(workload.size, 4))
         return steady(lambda: workload.measure(self._bench, workload.dag, workload.size))
 
     def _shell_s(self):

@@ -17,5 +17,5 @@ def step(task_id, count):
     return add.override(task_id=task_id)(count, 1)
 
 
-chained = line_of(step, "pandas_chain")
+chained = line_of(step, "pandas_chain", 20)
 mapped = fan_out("pandas_map", add)

@@ -9,8 +9,6 @@ import time
 from airflow.sdk import DAG, task
 from workloads import report
 
-LENGTH = 15
-
 
 @task
 def begin(ti):
@@ -25,10 +23,10 @@ def arrive(count, **context):
     report(context, began=began, ended=reached, count=int(count))
 
 
-def line_of(step, dag_id):
+def line_of(step, dag_id, length=10):
     with DAG(dag_id) as dag:
         count = begin()
-        for number in range(LENGTH):
+        for number in range(length):
             count = count >> step(f"step{number}", count)
         arrive(count)
     return dag
