@@ -21,7 +21,7 @@ from benchmarks.ceiling_workers import StandIn
 from tests.support.product import Product
 from tests.support.servers import Postgres
 from turbofan.core.spec import DEFAULT_POOL, DagSource, DagSpec, Output, TaskSpec
-from turbofan.protocol.commands import AwaitRun, EditPool, TriggerRun
+from turbofan.protocol.commands import EditPool, TriggerRun
 from turbofan.protocol.dags import ParsedFile, SyncFile
 from turbofan.protocol.messages import Author
 from turbofan.store.tables.logs import log_chunks
@@ -30,6 +30,7 @@ from turbofan.store.tables.taskdata import rendered_fields, xcoms
 
 WORKERS = 8
 SLOTS = 256
+CLIENTS = 32
 SMALL_RUN = 4
 CHAIN = 200
 
@@ -62,34 +63,29 @@ FILES = {dag_id: dag_file(dag_id, tasks) for dag_id, tasks in GRAPHS.items()}
 BODIES = {"numbers": numbers, "same": same} | {f"hop{n:03}": partial(hop, n) for n in range(CHAIN)}
 
 
-async def run(link, dag_id, **conf):
-    author = Author("admin", "rest_api")
-    run_id = await link.call(TriggerRun(dag_id, conf=conf, author=author))
-    return dag_id, run_id
+async def trigger(link, dag_id, **conf):
+    await link.call(TriggerRun(dag_id, conf=conf, author=Author("admin", "rest_api")))
 
 
 async def wide_map(link, size):
-    assert await link.call(AwaitRun(*await run(link, "map", size=size))) == "success"
+    """Like the other workloads, this starts its runs and returns what their tasks must return."""
+    await trigger(link, "map", size=size)
     return [list(range(size)), *range(size)]
 
 
 async def small_runs(link, size):
-    """Triggers come one after another, on each of as many connections as a web server has."""
-    count = size // SMALL_RUN
-    made = []
+    turns = iter(range(size // SMALL_RUN))
 
-    async def trigger(turns):
-        made.extend([await run(link, "small") for _ in turns])
+    async def client():
+        for _ in turns:
+            await trigger(link, "small")
 
-    turns = iter(range(count))
-    await asyncio.gather(*(trigger(turns) for _ in range(WORKERS * 4)))
-    for each in reversed(made):
-        assert await link.call(AwaitRun(*each)) == "success"
-    return [*range(SMALL_RUN)] * count
+    await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    return [*range(SMALL_RUN)] * (size // SMALL_RUN)
 
 
 async def chain(link, size):
-    assert await link.call(AwaitRun(*await run(link, "chain"))) == "success"
+    await trigger(link, "chain")
     return [*range(CHAIN)]
 
 
@@ -98,7 +94,7 @@ TITLES = {"map": "one wide map", "small": "runs of 4 tasks", "chain": "one task 
 
 
 def check(database, dag_id, expected):
-    """Each task has succeeded at its first try, and all that it sent is stored."""
+    """Each run and task has succeeded at its first try, and all that was sent is stored."""
 
     def rows(table, *names):
         query = sa.select(*table.c[names]).join_from(table, runs).where(runs.c.dag_id == dag_id)
@@ -106,6 +102,8 @@ def check(database, dag_id, expected):
 
     with database.read() as connection:
         assert [value for (value,) in rows(xcoms, "value")] == expected
+        states = sa.select(runs.c.state).where(runs.c.dag_id == dag_id)
+        assert set(connection.scalars(states)) == {"success"}
         instances = rows(task_instances, "state", "try_number", "attempt", "startup")
         assert [(*row[:3], row.startup["warm"]) for row in instances] == [
             ("success", 1, None, True)
@@ -120,7 +118,8 @@ async def measure(store, product, scheduler, options):
         return json.loads(scheduler.stdout.readline()) | {"wall_s": time.perf_counter()}
 
     async with asyncio.TaskGroup() as tasks:
-        workers = [StandIn(product.database, FILES, BODIES, tasks) for _ in range(WORKERS)]
+        ended = asyncio.Semaphore(0)
+        workers = [StandIn(product.database, FILES, BODIES, tasks, ended) for _ in range(WORKERS)]
         links = [tasks.create_task(worker.link.run(worker)) for worker in workers]
         for worker in workers:
             await worker.link.connected.wait()
@@ -131,6 +130,8 @@ async def measure(store, product, scheduler, options):
         for name in options.workloads:
             before = costs()
             expected = await WORKLOADS[name](link, options.size)
+            for _ in expected:
+                await ended.acquire()
             each = {key: (value - before[key]) / len(expected) for key, value in costs().items()}
             check(product.database, name, expected)
             print(

@@ -21,11 +21,14 @@ STARTUP = work.Startup(2.54, 0.03, 0.0, 5.35, warm=True)
 
 
 class StandIn:
-    def __init__(self, database, files, bodies, tasks):
-        """`bodies` has a coroutine function for each task id, and `tasks` is a `TaskGroup`."""
+    def __init__(self, database, files, bodies, tasks, ended):
+        """`bodies` has a coroutine function for each task id, and `tasks` is a `TaskGroup`.
+
+        `ended` is released for each task, once the scheduler has acknowledged its last message.
+        """
         self.link = Link(partial(dial, database))
         self._info = work.WorkerInfo(str(uuid.uuid4()), "server", ProcessId.of())
-        self._files, self._bodies, self._tasks = files, bodies, tasks
+        self._files, self._bodies, self._tasks, self._ended = files, bodies, tasks, ended
         self._held = set()
 
     def hello(self):
@@ -57,7 +60,11 @@ class StandIn:
         await link.call(work.Finish(attempt, Succeeded(), result=result))
         link.post(_log(start, 1), lazy=True)
         gone = work.Gone(attempt, "its process exited with code 0")
-        link.post(gone, on_ack=partial(self._held.remove, attempt))
+        link.post(gone, on_ack=partial(self._forget, attempt))
+
+    def _forget(self, attempt):
+        self._held.remove(attempt)
+        self._ended.release()
 
 
 class Task:
