@@ -26,6 +26,8 @@ class CarriedSecrets:
     def __init__(self, settings: Settings) -> None:
         self._sensitive = Sensitive.load(settings.airflow)
         self._by_run: dict[int, set[str]] = {}
+        self._last_run: int | None = None
+        """No later run has any, so a new run needs no query either."""
         self._lasting: Masker | None = None
 
     def add(self, tx: Transaction, run: int | None, secrets: Iterable[str]) -> None:
@@ -35,6 +37,7 @@ class CarriedSecrets:
             known = self._of_run(tx, run)
             new = sorted(set(secrets) - known)
             known.update(new)
+            self._last_run = max(self._last_run or 0, run)
         if new:
             carried.add(tx.connection, tx.cipher, run, new)
 
@@ -81,7 +84,10 @@ class CarriedSecrets:
         if run not in self._by_run:
             if len(self._by_run) == CACHED_RUNS:
                 del self._by_run[next(iter(self._by_run))]
-            self._by_run[run] = carried.of_runs(tx.connection, tx.cipher, run)
+            if self._last_run is None:
+                self._last_run = carried.last_run(tx.connection)
+            is_new = run > self._last_run
+            self._by_run[run] = set() if is_new else carried.of_runs(tx.connection, tx.cipher, run)
         return self._by_run[run]
 
     def _of_no_run(self, tx: Transaction) -> Masker:

@@ -41,6 +41,11 @@ def last_lasting(connection: Connection) -> int | None:
     return last
 
 
+def last_run(connection: Connection) -> int:
+    """No run with a greater primary key has any."""
+    return connection.scalar(select(func.max(carried_secrets.c.run))) or 0
+
+
 def _read(connection: Connection, cipher: Cipher, query: Select[str], **params: object) -> set[str]:
     tokens = connection.scalars(query, params)
     return {secret for token in tokens for secret in msgspec.json.decode(cipher.decrypt(token))}
