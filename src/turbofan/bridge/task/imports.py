@@ -65,7 +65,7 @@ class TaskImports:
         self._lost_s = 0.0
         self._asked: set[str] = set()
         self._thread = _Thread()
-        self._lock = threading.RLock()
+        self._renew_lock()
         self._pid = 0
         self._code: CodeType | None = None
         self._offset = -1
@@ -73,11 +73,11 @@ class TaskImports:
 
     def _follow(self) -> None:
         """Python takes a lock around each import that is not done yet, which leaves no frame."""
-        imports = self
+        course_of = self._course
 
         class Noting(_LockManager):  # type: ignore[misc]
             def __enter__(self) -> None:
-                self.course = imports._course(self._name)
+                self.course = course_of(self._name)
                 next(self.course, None)
                 super().__enter__()
 
@@ -86,7 +86,10 @@ class TaskImports:
                 next(self.course, None)
 
         _bootstrap._ModuleLockManager = Noting  # type: ignore[attr-defined]
-        os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
+        os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.RLock()
 
     def begin(self, task: Any) -> None:
         """From now on the worker hears of this process's imports, but not of its children's."""
