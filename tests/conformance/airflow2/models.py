@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 
 from airflow.decorators import task
 from airflow.models import XCom
-from airflow.operators.dummy import DummyOperator
 from cases import ONCE, case, iso, note
 
 TWO_DAYS = {"schedule": "@daily", "end_date": datetime(2024, 1, 2), "max_active_runs": 1}
@@ -96,12 +95,6 @@ def page(context):
 
 with case("models_last_success_in_callback", on_success_callback=page, **TWO_DAYS):
     day()
-
-with case("models_branch_above_map", **ONCE):
-    choose = task.branch(task_id="choose")(lambda: "chosen")()
-    choose >> [DummyOperator(task_id="chosen"), DummyOperator(task_id="other")]
-    choose >> echo.override(task_id="literal").expand(number=[1, 2])
-    choose >> echo.override(task_id="computed").expand(number=echo([1, 2]))
 
 with case("models_short_circuit_above_map", **ONCE):
     task.short_circuit(task_id="gate")(lambda: False)() >> echo.expand(number=[1, 2])

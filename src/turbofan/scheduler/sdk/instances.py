@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from turbofan.core.model import UNMAPPED, Instance
+from turbofan.core.model import UNMAPPED
 from turbofan.core.states import TaskState
 from turbofan.errors import NotFound
 from turbofan.scheduler.runs.versions import Versions
@@ -100,10 +100,7 @@ def set_rendered_map_index(tx: Transaction, caller: Caller, request: SetRendered
 @answers(SkipDownstreamTasks, reads_runs=False)
 def skip_downstream(tx: Transaction, caller: Caller, request: SkipDownstreamTasks) -> Reply:
     if caller.instance is not None:
-        # A branch gives each task with a map index, and a short circuit gives plain ids.
-        spared = _spared_by_branch(caller.instance)
-        task_ids = [task for task in request.tasks if isinstance(task, str)]
-        task_ids += [t[0] for t in request.tasks if not isinstance(t, str) and t[0] not in spared]
+        task_ids = [task if isinstance(task, str) else task[0] for task in request.tasks]
         tx.engine.skip_downstream(caller.instance, task_ids)
     return None
 
@@ -111,23 +108,8 @@ def skip_downstream(tx: Transaction, caller: Caller, request: SkipDownstreamTask
 @answers(RecordChoice, reads_runs=False)
 def record_choice(tx: Transaction, caller: Caller, request: RecordChoice) -> Reply:
     if caller.instance is not None:
-        followed = request.followed
-        if followed is not None:
-            followed = [*followed, *_spared_by_branch(caller.instance)]
-        tx.engine.record_skips(caller.instance, followed=followed, skipped=request.skipped)
+        tx.engine.record_skips(caller.instance, followed=request.followed, skipped=request.skipped)
     return None
-
-
-def _spared_by_branch(branch: Instance) -> set[str]:
-    """In Airflow 2, a branch that is not mapped does not reach a map that has already expanded."""
-    if branch.run.spec.dialect != 2 or branch.map_index != UNMAPPED:
-        return set()
-    return {
-        child.spec.task_id
-        for child in branch.node.vertex.children
-        if UNMAPPED not in branch.run.node(child).instances
-        or (isinstance(child.spec.length, int) and child.spec.length > 0)
-    }
 
 
 @answers(GetTaskRescheduleStartDate, reads_runs=False)
