@@ -83,6 +83,7 @@ class Host:
         self.is_ahead = False
         """Parsed for a task that has not come yet."""
         self._described: dict[str, ParsedFile] = {}
+        self._describing: dict[str, asyncio.Lock] = {}
         self._link = link
         self._said_chars = 0
         self._asking = 0
@@ -160,7 +161,10 @@ class Host:
             dags = tuple(dag for dag in self.parse.file.dags if dag.dag_id == dag_id)
             problems = tuple(p for p in self.parse.file.problems if p.dag_id == dag_id)
             return replace(self.parse.file, dags=dags, problems=problems)
-        if dag_id not in self._described:
+        # Or each of a wide DAG's first attempts would describe all its tasks, at the same time.
+        async with self._describing.setdefault(dag_id, asyncio.Lock()):
+            if dag_id in self._described:
+                return self._described[dag_id]
             process.requests.handler = self._look_up
             process.send(control.Describe(dag_id))
             try:
