@@ -157,7 +157,8 @@ class Attach(Control):
 
 
 class Preloaded(Control):
-    can_fork: bool
+    refusal: str | None
+    """Why this process cannot be a seed, if so."""
     spans: tuple[Span, ...]
     reads: tuple[Read, ...]
     added_bytes: int

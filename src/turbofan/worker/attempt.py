@@ -261,7 +261,9 @@ class AttemptRunner:
         while message := await process.receive():
             match message:
                 case control.TaskImported():
-                    self._shared.hosts.learn(self._need, message)
+                    if why := self._shared.hosts.learn(self._need, message):
+                        text = f"This task's imports cannot be made ahead of it: {why}."
+                        self._log.say(text, "info")
                 case control.Unable():
                     cause = process.output.masker.text(message.cause)
                     if not self._log.has_begun:

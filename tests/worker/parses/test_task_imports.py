@@ -32,6 +32,7 @@ def bench(tmp_path_factory):
         "client": "def connect():\n    import slow\n    return slow.loaded",
         "native": PACKAGE + "import numpy.random",
         "nosy": PACKAGE + "task = os.environ.get('AIRFLOW_CTX_DAG_RUN_ID')",
+        "versioned": PACKAGE + "import numpy, importlib.metadata as m\nm.version('numpy')",
         "configured": PACKAGE + f"setting = open('{folder}/rc').read()",
     }
     for name, source in sources.items():
@@ -91,12 +92,15 @@ def test_tasks_with_the_same_code_learn_from_the_first(bench):
         ("", "import team_helper\nreturn team_helper.slow.loaded"),
         ("", "os.environ.get('A'), os.environ['PATH']\nimport slow\nreturn slow.loaded"),
         ("", "import slow\nos.environ['A'] = 'b'\nslow.option = 1\nreturn slow.loaded"),
+        ("", "import slow, sets_option\nreturn slow.loaded"),
+        ("", "a = Path(); a.eval if mode() == 'x' else 0\nimport slow\nreturn slow.loaded"),
         ("", "import csv, slow\nif not mode(): import other\nreturn slow.loaded"),
         ("", "if not mode(): import other\nimport slow\nreturn slow.loaded"),
     ],
 )
 def test_it_is_kept_however_the_task_comes_to_import_it(bench, top, body):
     bench.write("team_helper.py", "import slow")
+    bench.write("sets_option.py", "import os; os.environ['OPTION'] = 'on'")
     first, second, third = values(bench, dag(bench, body, top), "", "", "another way")
 
     assert first != second == third
@@ -111,6 +115,10 @@ CHANGES = {
     "in a method": (f"class A:\n  def go(self):\n    {SET}\na = A()", "a.go()", ""),
     "in a table": (f"def f():\n    {SET}\nsteps = {{1: f}}", "steps[1]()", ""),
     "in a helper": ("", "import sets_mode", ""),
+    "in a helper on a branch": ("", "if mode(): import sets_mode", ""),
+    "in a package's module on a branch": ("import team", "if mode(): from team import sets", ""),
+    "in a helper that the data names": ("", "__import__('sets_mode' if mode() else 'os')", ""),
+    "after an import on a branch": ("", f"if not mode(): import slow\n{SET}", ""),
     "in a callback": (f"def before(_):\n    {SET}", "pass", "on_execute_callback=before"),
     "under another name": ("env = os.environ", SET.replace("os.environ", "env"), ""),
 }
@@ -124,6 +132,8 @@ def test_a_task_whose_code_may_change_the_environment_imports_by_itself(
         "import os\nfrom airflow.sdk import Variable\nmode = lambda: Variable.get('mode', '')\n"
     )
     bench.write("sets_mode.py", helper + SET)
+    bench.write("team/__init__.py", "")
+    bench.write("team/sets.py", helper + SET)
     source = dag(bench, f"{first}\nimport slow\nreturn slow.mode", top, arguments=arguments)
     before, after = attempts(bench, source, "", "fast")
 
@@ -175,17 +185,38 @@ def test_native_code_that_came_too_early_fails_the_try_and_never_does_so_again(b
     assert [attempt.value[0] for attempt in later] == ["fast", "plain", "plain", "fast"]
 
 
+@pytest.mark.parametrize(("name", "fails"), [("SOME_HOOKS_KEY", False), ("GOTO_NUM_THREADS", True)])
+def test_an_unseen_variable_stops_native_code_only_if_that_may_read_it(bench, name, fails):
+    source = dag(bench, "unseen()\nimport native\nreturn 1", UNSEEN.replace("MODE", name))
+    _, changed = attempts(bench, source, "", "1")
+
+    assert isinstance(changed.outcome, Failed) == fails
+    assert f"has changed ${name}" in changed.text
+
+
+def test_a_dag_file_that_arrives_before_the_import_does_not_fail_the_task(bench):
+    arrive = "if mode(): Path(__file__).with_name(mode()).touch()"
+    source = dag(bench, f"{arrive}\nimport versioned\nreturn versioned.loaded")
+    first, second, third = values(bench, source, "", "", "new_dag.py")
+
+    assert first != second == third
+
+
 def test_a_file_that_changes_the_environment_keeps_its_effect_on_its_tasks_imports(bench):
     source = dag(bench, "import slow\nreturn slow.mode", SET)
+    done = list(attempts(bench, source, "", "", "fast", ""))
 
-    assert values(bench, source, "", "", "fast", "") == ["plain", "plain", "fast", "plain"]
+    assert [attempt.value for attempt in done] == ["plain", "plain", "fast", "plain"]
+    assert "the top level of its file changes the environment" in done[-1].text
 
 
 def test_a_package_that_asks_which_task_is_running_is_imported_by_each(bench):
     source = dag(bench, "import nosy\nreturn nosy.task")
     runs = [Run(source) for _ in range(3)]
+    done = [bench.do(run) for run in runs]
 
-    assert [bench.do(run).value for run in runs] == [run.id for run in runs]
+    assert [attempt.value for attempt in done] == [run.id for run in runs]
+    assert "since it reads $AIRFLOW_CTX_DAG_RUN_ID" in done[-1].text
 
 
 def test_a_task_that_writes_a_packages_settings_first_gets_them(bench):

@@ -130,22 +130,30 @@ def _become_seed(imports: tuple[control.Import, ...]) -> None:
     own = OwnCode("")
     timeline = ParseTimeline(own, _mask)
     watch = ParseWatch(own, ParseTimeline(own, _mask))
-    can_fork, bytes_before = True, _own_bytes()
+    bytes_before = _own_bytes()
     with preloading.surroundings_restored(), watch.active():
         for step in imports:
             with timeline.importing(step):
-                can_fork &= preloading.preload(step, watch.sought)
-    can_fork &= not _conclude(watch) and watch.is_repeatable and not own.installed_files
+                preloading.preload(step, watch.sought)
+    refusal = _why_no_seed(own, watch)
     preloading.reads.extend(watch.files.reads())
     memory.prepare_for_forks()
     added_bytes = _own_bytes() - bytes_before
-    child.send(control.Preloaded(can_fork, timeline.spans(), tuple(preloading.reads), added_bytes))
-    if not can_fork:
+    child.send(control.Preloaded(refusal, timeline.spans(), tuple(preloading.reads), added_bytes))
+    if refusal:
         raise SystemExit
     # Each AWS hook calls `inspect.stack()`, whose first call resolves the path of every module.
     if "airflow.providers.amazon.aws.hooks.base_aws" in sys.modules:
         inspect.getmodule(inspect.currentframe())
     _fork_on_demand()
+
+
+def _why_no_seed(own: OwnCode, watch: ParseWatch) -> str | None:
+    if own.installed_files:
+        return f"it loads {min(own.installed_files, key=len)}, which is not of a public package"
+    if variable := preloading.context_read():
+        return f"it reads ${variable}"
+    return _conclude(watch) or (None if watch.is_repeatable else "it may differ from run to run")
 
 
 def _own_bytes() -> int:

@@ -12,6 +12,7 @@ After the file's imports, a seed may make those of a task. They stay hidden thro
 
 import builtins
 import importlib
+import mmap
 import os
 import sys
 import time
@@ -22,13 +23,17 @@ from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+import psutil
+
 from turbofan.bridge.parse import public
 from turbofan.bridge.parse.own_code import OwnCode
 from turbofan.protocol.control import Import
-from turbofan.protocol.reads import Read, first_change
+from turbofan.protocol.reads import PathRead, Read, first_change
 
 CONTEXT_PREFIX = "AIRFLOW_CTX_"
 """Of the variables that Airflow sets for each task."""
+_ALL_VARIABLES = "="
+"""No variable can have this name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +49,8 @@ class Result:
     """The names that it added to packages that were loaded: submodules, and what they load late."""
     path: list[str]
     environ: dict[str, str]
+    variables: set[str]
+    """Those that its Python code read."""
     made_at: float
 
     def show(self) -> None:
@@ -59,12 +66,21 @@ class Result:
             if _file_of(module).endswith(tuple(EXTENSION_SUFFIXES)):
                 yield name
 
+    def may_read(self, variable: str) -> bool:
+        """Native code reads the environment unseen, but has to hold the variable's name."""
+        if not self.variables.isdisjoint((variable, _ALL_VARIABLES)):
+            return True
+        libraries = (each.path for each in psutil.Process().memory_maps() if ".so" in each.path)
+        return any(_holds(library, os.fsencode(variable)) for library in libraries)
+
     def find_change(self, imported: Collection[str]) -> str | None:
         """For a task, what this import would now find to be otherwise."""
-        present = (name for name in self.sought if name in sys.modules and name not in imported)
-        if supplied := next((name for name in present if not public.is_of_python(name)), None):
-            return f"sys.modules[{supplied!r}]"
-        for path in filter(None, (read.change() for read in reads)):
+        for name in self.sought:
+            # All packages that one version of Cython has compiled put the same module there.
+            is_exempt = name in imported or public.is_of_python(name) or name.startswith("_cython_")
+            if name in sys.modules and not is_exempt:
+                return f"sys.modules[{name!r}]"
+        for path in filter(None, (read.change() for read in reads if not _lists_own_code(read))):
             if os.path.join(path, "") not in public.PACKAGE_FOLDERS:
                 return path
             # A package that is installed while the task runs is most often none of these.
@@ -81,11 +97,8 @@ reads: list[Read] = []
 """What the seed's imports found on the disk."""
 
 
-def preload(step: Import, sought: list[str]) -> bool:
-    """In a seed. The watch adds to `sought` while the import runs.
-
-    False if it is a task's import, and asks which task is running.
-    """
+def preload(step: Import, sought: list[str]) -> None:
+    """In a seed. The watch adds to `sought` while the import runs."""
     sought.clear()
     sys.path[:] = step.path
     modules, environ, began = set(sys.modules), dict(os.environ), time.monotonic()
@@ -97,25 +110,34 @@ def preload(step: Import, sought: list[str]) -> bool:
     changed = dict(os.environ.items() - environ.items())
     seconds, tried = time.monotonic() - began, frozenset((*added, *sought))
     exports = [(names, name, names[name]) for names, old in packages for name in names.keys() - old]
-    path = list(sys.path)
-    _results.append(Result(step, seconds, added, tried, exports, path, changed, time.time()))
-    return step.importer != "task" or not any(n.startswith(CONTEXT_PREFIX) for n in variables)
+    path, now = list(sys.path), time.time()
+    _results.append(Result(step, seconds, added, tried, exports, path, changed, variables, now))
+
+
+def context_read() -> str | None:
+    """A variable by which one of the task's imports has asked which task is running."""
+    names = (name for each in _results if each.step.importer == "task" for name in each.variables)
+    return next((name for name in names if name.startswith(CONTEXT_PREFIX)), None)
 
 
 @contextmanager
 def _noting_variables() -> Iterator[set[str]]:
     kind: Any = type(os.environ)
-    names, get = set[str](), kind.__getitem__
+    names, get, iterate = set[str](), kind.__getitem__, kind.__iter__
 
     def get_and_note(environ: Any, name: Any) -> Any:
         names.add(os.fsdecode(name))
         return get(environ, name)
 
-    kind.__getitem__ = get_and_note
+    def iterate_and_note(environ: Any) -> Any:
+        names.add(_ALL_VARIABLES)
+        return iterate(environ)
+
+    kind.__getitem__, kind.__iter__ = get_and_note, iterate_and_note
     try:
         yield names
     finally:
-        kind.__getitem__ = get
+        kind.__getitem__, kind.__iter__ = get, iterate
 
 
 @contextmanager
@@ -244,6 +266,19 @@ def _is_patched(names: dict[str, Any], copy: dict[str, Any]) -> bool:
         return False
     added = (name for name in names.keys() - copy.keys() if not name.startswith("__"))
     return any(not isinstance(names[name], ModuleType) for name in added)
+
+
+def _holds(file: str, text: bytes) -> bool:
+    """True also if the file cannot be read."""
+    with suppress(OSError), open(file, "rb") as opened:
+        return mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ).find(text) >= 0
+    return True
+
+
+def _lists_own_code(read: Read) -> bool:
+    """To find a package's version, Python lists all of `sys.path`, where DAG files come and go."""
+    is_listing = isinstance(read, PathRead) and read.listed and read.path in sys.path
+    return is_listing and not public.is_installed(os.path.join(read.path, ""))
 
 
 def _file_of(module: object) -> str:

@@ -37,9 +37,10 @@ _AIRFLOW_AND_ITS_LIBRARIES = """
     tzlocal upath urllib3 wrapt yaml
 """
 _DATA_LIBRARIES = """
-    PIL bs4 cloudpickle dask deltalake duckdb fastavro fastparquet geopandas h5py joblib lightgbm
-    lxml matplotlib msgpack networkx numpy openpyxl orjson pandas plotly polars pyarrow pyiceberg
-    pyspark regex scipy seaborn shapely simplejson sklearn sqlglot statsmodels tqdm ujson xarray
+    PIL bottleneck bs4 cloudpickle contourpy cycler dask deltalake duckdb fastavro fastparquet
+    geopandas h5py joblib kiwisolver lightgbm lxml matplotlib mpl_toolkits msgpack narwhals networkx
+    numexpr numpy openpyxl orjson pandas plotly polars pyarrow pyiceberg pyparsing pyspark regex
+    scipy seaborn shapely simplejson sklearn sqlglot statsmodels threadpoolctl tqdm ujson xarray
     xgboost xlrd xlsxwriter
 """
 _CLIENTS = """

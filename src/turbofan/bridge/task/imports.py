@@ -6,7 +6,8 @@ seed that holds those, hidden, and each is revealed when the task asks for it (s
 A task that has begun cannot start again without its seed, as a parse can, and Python cannot load
 native code twice. So an import goes into the list only if the task had changed nothing before it,
 and has no code that could (see `changes`). That is checked once more as the import is revealed. If
-it does not hold after all, the import is made afresh, and the task fails if that needs native code.
+something has changed that the import may read, it is made afresh, and the task fails if that needs
+native code.
 """
 
 import os
@@ -63,6 +64,10 @@ class TaskImports:
         self._change: str | None = None
         """What was first found changed at an import. No later import is listed."""
         self._lost_s = 0.0
+        self._others: dict[str, int] = {}
+        """The modules that are not public, each with where the task's function imported it."""
+        self._unlisted: dict[str, float] = {}
+        """The seconds of each installed package among them, without the public ones it uses."""
         self._asked: set[str] = set()
         self._thread = _Thread()
         self._renew_lock()
@@ -97,34 +102,65 @@ class TaskImports:
 
     def report(self, task: Any, went_well: bool) -> None:
         """Tell the worker which imports a seed should make for this task, if that is news."""
-        seconds = self._lost_s + sum(made.seconds for made in self._made.values())
-        is_heavy = self._seeded or seconds >= control.WORTH_KEEPING_S
-        is_news = self._lost_s or self._made.keys() != set(self._seeded)
         # A stream imports once for all its items, and its operator hides the team's code.
-        is_stream = task.operator_class.__module__.startswith("turbofan.")
-        if is_stream or not (is_heavy and is_news and (went_well or self._change)):
+        if task.operator_class.__module__.startswith("turbofan."):
             return
-        modules = [sys.modules.get(name) for name in self._asked]
-        own = [each for each in modules if self._own.defines(getattr(each, "__dict__", {}))]
-        search = changes.Search(self._own, self._code)
-        change = search.among([*map(_top_level, own), *_parts(task)])
-        change = change or (self._code and search.within(self._code))
+        if slow := [name for name, seconds in self._unlisted.items() if seconds >= NOTABLE_S]:
+            log.info(
+                f"Each try imports {', '.join(slow)} again, since only public packages are loaded "
+                f"ahead. {public.PRELOAD} adds to those."
+            )
+        is_heavy = self._seeded or self._public_s() >= control.WORTH_KEEPING_S
+        is_news = self._lost_s or self._made.keys() != set(self._seeded)
+        if not (is_heavy and is_news and (went_well or self._change)):
+            return
+        change = self._first_possible_change(task)
         made = list(self._made.items())
-        kept = list(takewhile(lambda pair: not change or pair[1].offset < change.offset, made))
+        kept = list(takewhile(lambda pair: self._comes_before(pair[1], change), made))
         if self._lost_s + sum(each.seconds for _, each in made[len(kept) :]) >= NOTABLE_S:
             cause = f"it has changed {self._change} by then"
             if change and (change.line or not self._change):
                 place = f" ({change.line.quoted()})" if change.line else ""
                 cause = f"its code may first change what an import does{place}"
             log.info(f"This task's imports cannot all be made ahead of it: {cause}.")
+        files = (str(module.__file__) for module, _ in self._own_modules())
         child.send(
             control.TaskImported(
                 tuple((step, each.seconds) for step, each in kept),
                 is_final=bool(self._change),
-                code=tuple(PathRead.take(str(each.__file__)) for each in own if each),
-                alike=tuple(_alike(task, changes.Search(self._own, self._code))) if kept else (),
+                code=tuple(PathRead.take(file) for file in files if not public.is_installed(file)),
+                alike=tuple(_alike(task, self._search())) if kept else (),
             )
         )
+
+    def _public_s(self) -> float:
+        return self._lost_s + sum(made.seconds for made in list(self._made.values()))
+
+    def _search(self) -> changes.Search:
+        return changes.Search(self._own, self._code, self._asked)
+
+    def _own_modules(self) -> Iterator[tuple[Any, int]]:
+        for name, offset in list(self._others.items()):
+            if self._own.defines(getattr(module := sys.modules.get(name), "__dict__", {})):
+                yield module, offset
+
+    def _first_possible_change(self, task: Any) -> changes.Change | None:
+        search = self._search()
+        change = search.among(_parts(task)) or (self._code and search.within(self._code))
+        search = self._search() if change else search
+        for module, offset in self._own_modules():
+            if change and change.offset <= offset:
+                break
+            if found := search.among([_top_level(module)]):
+                return found._replace(offset=offset)
+        return change
+
+    def _comes_before(self, made: _Made, change: changes.Change | None) -> bool:
+        """An import on a branch may be skipped there, and then be asked for after the change."""
+        if not change:
+            return True
+        is_on_branch = self._code and changes.may_skip(self._code, made.offset)
+        return made.offset < change.offset and not is_on_branch
 
     def _course(self, name: str) -> Iterator[None]:
         """Runs up to its `yield` before the import, and the rest after it."""
@@ -145,9 +181,11 @@ class TaskImports:
         was_importing, thread.is_importing = thread.is_importing, True
         if is_public := public.may_be_public(name):
             thread.is_in_public_import = True
-            self._change = self._change or self._find_change()
+            self._change = self._change or next(iter(self._changed()), None)
             step, offset = control.Import(name, tuple(map(str, sys.path)), "task"), self._position()
-        began = time.monotonic()
+        else:
+            self._others[name] = self._position()
+        began, public_s = time.monotonic(), self._public_s()
         if is_timed:
             _tell(control.Importing(began, public.package_of(name)))
         try:
@@ -156,36 +194,49 @@ class TaskImports:
             thread.is_importing, thread.is_in_public_import = was_importing, False
             if is_timed:
                 _tell(control.Imported(time.monotonic()))
-        if is_public and (spec := getattr(sys.modules.get(name), "__spec__", None)):
-            if not public.is_public(spec, is_dependency=False):
-                self._change = self._change or f"where {name} comes from"
-            elif self._change:
-                self._lost_s += time.monotonic() - began
-            else:
-                self._made[step] = _Made(time.monotonic() - began, offset)
-                self._expected = _surroundings()
+        if not (spec := getattr(sys.modules.get(name), "__spec__", None)):
+            return
+        seconds = time.monotonic() - began
+        if not is_public:
+            if is_timed and str(spec.origin).startswith(public.PACKAGE_FOLDERS):
+                own_s = seconds - (self._public_s() - public_s)
+                self._unlisted.setdefault(public.package_of(name), own_s)
+        elif not public.is_public(spec, is_dependency=False):
+            self._change = self._change or f"where {name} comes from"
+        else:
+            self._note(step, _Made(seconds, offset))
+
+    def _note(self, step: control.Import, made: _Made) -> None:
+        if self._change:
+            self._lost_s += made.seconds
+        else:
+            self._made[step], self._expected = made, _surroundings()
 
     def _reveal(self, name: str) -> None:
         """With the imports before it in the seed, on which it may build."""
         while any(name in result.modules for result in self._hidden):
-            result, is_trusted = self._hidden[0], self._thread.is_in_public_import
-            change = self._change or (None if is_trusted else self._find_change())
-            if change := change or result.find_change(self._asked):
+            result = self._hidden[0]
+            is_trusted = self._thread.is_in_public_import and not self._change
+            changed = [] if is_trusted else self._changed()
+            read = (each for each in changed if each[0] != "$" or result.may_read(each[1:]))
+            if change := next(read, None) or result.find_change(self._asked):
                 self._loaded_in_vain = {n for each in self._hidden for n in each.native_modules()}
                 self._change, self._hidden = change, []
                 return
             self._hidden.pop(0).show()
-            self._expected = _surroundings()
+            self._change = self._change or next(iter(changed), None)
             if name in result.modules:
-                self._made[result.step] = _Made(result.seconds, self._position())
+                self._note(result.step, _Made(result.seconds, self._position()))
+            elif not self._change:
+                self._expected = _surroundings()
 
-    def _find_change(self) -> str | None:
+    def _changed(self) -> list[str]:
         now = _surroundings()
         if now == self._expected:
-            return None
+            return []
         names = now.keys() | self._expected.keys()
-        name = min((name for name in names if now.get(name) != self._expected.get(name)), key=str)
-        return f"${os.fsdecode(name)}" if isinstance(name, bytes) else name
+        changed = (name for name in names if now.get(name) != self._expected.get(name))
+        return sorted(f"${os.fsdecode(n)}" if isinstance(n, bytes) else n for n in changed)
 
     def _position(self) -> int:
         frame: Any = sys._getframe()

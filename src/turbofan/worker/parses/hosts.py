@@ -136,11 +136,14 @@ class Hosts:
             need.cold_reason = NO_FORK
         return host
 
-    def learn(self, need: Need, report: control.TaskImported) -> None:
-        if need.host and (parsed := need.host.report) and parsed.can_fork:
-            self._seeds.tasks.learn(need.source, need.key, report, code_of(parsed), need.began_ns)
-            if self._info.kind != "run":
-                self._seeds.make_for_task(need.source, need.key)
+    def learn(self, need: Need, report: control.TaskImported) -> str | None:
+        """Returns why the task will have to make these imports again, if that is known."""
+        if not (need.host and (parsed := need.host.report) and parsed.can_fork):
+            return None
+        self._seeds.tasks.learn(need.source, need.key, report, code_of(parsed), need.began_ns)
+        if self._info.kind != "run":
+            self._seeds.make_for_task(need.source, need.key)
+        return self._seeds.why_none_for_task(need.source, need.key)
 
     def release(self, host: Host) -> None:
         host.users -= 1

@@ -10,6 +10,7 @@ a host of its own (see `bridge.task.imports`).
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import takewhile
@@ -21,7 +22,8 @@ from turbofan.protocol import control
 from turbofan.protocol.control import WORTH_KEEPING_S, Import, Span
 from turbofan.protocol.reads import PathRead, Read, first_change
 from turbofan.protocol.work import InstanceKey
-from turbofan.worker.parses.task_imports import TaskLists
+from turbofan.worker.logs.spans import NOTABLE_S
+from turbofan.worker.parses.task_imports import TaskLists, Timed
 from turbofan.worker.process.process import Process, Spares
 from turbofan.worker.process.zygote import Zygote
 
@@ -44,11 +46,15 @@ class Parent:
     """All three of the seed's imports."""
 
 
+_Seed = asyncio.Task[Parent | str]
+"""The text says why these imports leave a process that must not be forked."""
+
+
 @dataclass(frozen=True, slots=True)
 class _Usage:
     """The imports that all the parses of a file have begun with, since its code last changed."""
 
-    timed: tuple[tuple[Import, float], ...]
+    timed: Timed
     code: tuple[Read, ...]
     is_whole: bool
     """No parse has imported more, or changed what a task's imports would find."""
@@ -61,8 +67,7 @@ class _Usage:
         timed = list(self.timed)
         while timed and timed[-1][1] < NEGLIGIBLE_S:
             timed.pop()
-        is_heavy = sum(seconds for _, seconds in timed) >= WORTH_KEEPING_S
-        return tuple(step for step, _ in timed) if is_heavy else ()
+        return _steps(*timed) if _seconds(tuple(timed)) >= WORTH_KEEPING_S else ()
 
 
 class Seeds:
@@ -72,7 +77,7 @@ class Seeds:
         self.tasks = TaskLists()
         self._bare: Spares | None = None
         self._usages: dict[DagSource, _Usage] = {}
-        self._seeds: dict[tuple[Import, ...], asyncio.Task[Parent | None]] = {}
+        self._seeds: dict[tuple[Import, ...], _Seed] = {}
         """Least recently used first."""
         self._made_on = _today()
 
@@ -94,7 +99,9 @@ class Seeds:
         """A seed with the task's own imports, if it has such and they are worth another parse."""
         if not (imports := self._imports_of(source, key)) or not (seed := await self._get(imports)):
             return None
-        stamps = (read.stamp for read in seed.reads if isinstance(read, PathRead))
+        # The folders of `sys.path` change with each new DAG file or package.
+        files = (read for read in seed.reads if read.path not in imports[-1].path)
+        stamps = (read.stamp for read in files if isinstance(read, PathRead))
         changed_ns = max((stamp[-1] for stamp in stamps if len(stamp) > 1), default=0)
         return seed if self.tasks.trusts(source, key, changed_ns) else None
 
@@ -120,14 +127,38 @@ class Seeds:
         if known := self._take_usage(source):
             self._usages[source] = replace(known, timed=known.timed[:fitting], is_whole=False)
 
+    def why_none_for_task(self, source: DagSource, key: InstanceKey) -> str | None:
+        """Why a task that has made heavy imports will make them again."""
+        timed, usage = self.tasks.imports(source, key), self._usage(source)
+        if not usage or _seconds(timed) < NOTABLE_S:
+            return None
+        if obstacle := self._obstacle(source, key, usage, timed):
+            return obstacle
+        seed = self._seeds.get(_steps(*usage.timed, *timed))
+        if seed and seed.done() and isinstance(refusal := seed.result(), str):
+            return f"a process that has made them cannot be shared, since {refusal}"
+        return None
+
     def _imports_of(self, source: DagSource, key: InstanceKey) -> tuple[Import, ...]:
         timed = self.tasks.imports(source, key)
-        if not (timed and (usage := self._usage(source)) and usage.is_whole):
+        if _seconds(timed) < WORTH_KEEPING_S or not (usage := self._usage(source)):
             return ()
+        return () if self._obstacle(source, key, usage, timed) else _steps(*usage.timed, *timed)
+
+    def _obstacle(
+        self, source: DagSource, key: InstanceKey, usage: _Usage, timed: Timed
+    ) -> str | None:
+        if not usage.is_whole:
+            return (
+                "the top level of its file changes the environment or a public module, "
+                "or imports other packages from run to run"
+            )
+        if self.tasks.is_doubted(source, key):
+            return "they read a file that changes from try to try"
         # The instances of a mapped task share the further parse.
-        least_s = max(WORTH_KEEPING_S, usage.parse_s if key.map_index < 0 else 0)
-        is_heavy = sum(seconds for _, seconds in timed) >= least_s
-        return tuple(step for step, _ in (*usage.timed, *timed)) if is_heavy else ()
+        if key.map_index < 0 and _seconds(timed) < usage.parse_s:
+            return "that needs another parse of its file, which takes longer than they do"
+        return None
 
     def _usage(self, source: DagSource) -> _Usage | None:
         # A public package may note the date as it is imported, as `dateutil` does with the year.
@@ -140,15 +171,15 @@ class Seeds:
 
     async def _get(self, imports: tuple[Import, ...]) -> Parent | None:
         seed = await asyncio.shield(self._seed(imports, await self.bare()))
-        return seed if seed and seed.spares.parent.is_alive else None
+        return seed if isinstance(seed, Parent) and seed.spares.parent.is_alive else None
 
     def _take_usage(self, source: DagSource) -> _Usage | None:
         usage = self._usages.pop(source, None)
         return usage if usage and not first_change(usage.code) else None
 
-    def _seed(self, imports: tuple[Import, ...], bare: Spares) -> asyncio.Task[Parent | None]:
+    def _seed(self, imports: tuple[Import, ...], bare: Spares) -> _Seed:
         seed = self._seeds.pop(imports, None)
-        made = seed.result() if seed and seed.done() else None
+        made = _made(seed) if seed else None
         if seed and made and (not made.spares.parent.is_alive or first_change(made.reads)):
             _retire(seed)
             seed = None
@@ -170,9 +201,21 @@ def code_of(parsed: control.Parsed) -> tuple[Read, ...]:
     return tuple(read for read in parsed.reads if read.path.endswith(_CODE))
 
 
-def _bytes(seed: asyncio.Task[Parent | None]) -> int:
+def _seconds(timed: Timed) -> float:
+    return sum(seconds for _, seconds in timed)
+
+
+def _steps(*timed: tuple[Import, float]) -> tuple[Import, ...]:
+    return tuple(step for step, _ in timed)
+
+
+def _made(seed: _Seed) -> Parent | None:
     made = seed.result() if seed.done() and not seed.cancelled() else None
-    return made.added_bytes if made else 0
+    return made if isinstance(made, Parent) else None
+
+
+def _bytes(seed: _Seed) -> int:
+    return made.added_bytes if (made := _made(seed)) else 0
 
 
 def _today() -> tuple[date, date]:
@@ -181,21 +224,21 @@ def _today() -> tuple[date, date]:
     return now.date(), now.astimezone().date()
 
 
-async def _make(process: Process, imports: tuple[Import, ...]) -> Parent | None:
-    """`None` when these imports leave a process that must not be forked."""
+async def _make(process: Process, imports: tuple[Import, ...]) -> Parent | str:
     process.send(control.Preload(imports))
-    try:
+    refusal = f"it ended, or took over {IMPORT_TIMEOUT_S} s"
+    with suppress(TimeoutError, Unavailable):
         async with asyncio.timeout(IMPORT_TIMEOUT_S):
             report = await process.receive()
-        if isinstance(report, control.Preloaded) and report.can_fork:
-            return Parent(Spares(process, HOST), report.spans, report.reads, report.added_bytes)
-    except (TimeoutError, Unavailable):
-        pass
+        if isinstance(report, control.Preloaded):
+            if not report.refusal:
+                return Parent(Spares(process, HOST), report.spans, report.reads, report.added_bytes)
+            refusal = report.refusal
     process.kill()
-    return None
+    return refusal
 
 
-def _retire(seed: asyncio.Task[Parent | None]) -> None:
-    if not seed.cancelled() and (made := seed.result()):
+def _retire(seed: _Seed) -> None:
+    if made := _made(seed):
         # Later, so that those who waited for this seed get their hosts first.
         asyncio.get_running_loop().call_later(1, made.spares.retire)

@@ -31,7 +31,11 @@ class TaskLists:
 
     def imports(self, source: DagSource, key: InstanceKey) -> Timed:
         known = self._current((source, key.dag_id, key.task_id))
-        return known.timed if known and known.doubts < MAX_DOUBTS else ()
+        return known.timed if known else ()
+
+    def is_doubted(self, source: DagSource, key: InstanceKey) -> bool:
+        known = self._lists.get((source, key.dag_id, key.task_id))
+        return bool(known and known.doubts >= MAX_DOUBTS)
 
     def trusts(self, source: DagSource, key: InstanceKey, changed_ns: int) -> bool:
         """Not if a file that the imports read is newer than the attempt that taught the list.
