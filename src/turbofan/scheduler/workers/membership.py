@@ -173,7 +173,10 @@ class Membership:
                 # sleep. So it counts as lost only once its process is dead.
                 continue
             elif now - worker.seen_at > worker.info.lease_s:
-                log.warning("Worker %s on %s is silent, so it is lost", worker.id, process.hostname)
+                # After the commit, since a scheduler that was frozen finds every worker silent
+                # before it finds itself deposed.
+                text = f"Worker {worker.id} on {process.hostname} is silent, so it is lost"
+                tx.after_commit.append(partial(log.warning, text))
                 if worker.sender:
                     worker.sender.channel.close()
                 self.remove(tx, worker, f"its worker was silent for {worker.info.lease_s:.0f} s")
