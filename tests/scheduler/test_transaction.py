@@ -9,6 +9,7 @@ from turbofan.protocol import work
 from turbofan.protocol.commands import TriggerRun
 from turbofan.protocol.logs import AppendLog
 from turbofan.scheduler.handlers import MessageHandler
+from turbofan.scheduler.workers.reports import holds_nothing_up
 from turbofan.store import batch
 from turbofan.store.cluster.lease import Deposed
 from turbofan.store.queries.instances import INSTANCES
@@ -89,3 +90,24 @@ def test_a_deposed_scheduler_commits_none_of_its_batch(site):
     with pytest.raises(Deposed):
         site.step()
     assert [row.state for row in site.fetch(INSTANCES)] == ["queued"] * 2
+
+
+@pytest.mark.parametrize(
+    ("tasks", "options", "can_wait"),
+    [
+        ([task("a"), task("b", "a")], {}, True),
+        ([task("a")], {}, False),
+        ([task("a"), task("b"), task("c")], {"max_active_tasks": 2}, False),
+    ],
+    ids=["the next task has started", "the run is over", "a task waits for the slot"],
+)
+def test_the_end_of_a_process_gets_a_commit_of_its_own_only_if_something_waits_for_it(
+    database, monkeypatch, tasks, options, can_wait
+):
+    site = SteppedScheduler(database, monkeypatch)
+    site.serve(*tasks, **options)
+    site.call(TriggerRun("dag"))
+    attempt = next(iter(site.attempts))
+    site.call(work.Claim(attempt))
+    site.call(work.Finish(attempt, Succeeded()))
+    assert holds_nothing_up(site.scheduler.state.engine, work.Gone(attempt)) == can_wait

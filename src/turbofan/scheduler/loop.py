@@ -20,6 +20,7 @@ from turbofan.protocol import channel as wire
 from turbofan.protocol.channel import Channel
 from turbofan.protocol.link import LAZY_S
 from turbofan.protocol.messages import Call, Change
+from turbofan.protocol.work import Gone
 from turbofan.scheduler import effects, recovery
 from turbofan.scheduler.admin.audit import events_of
 from turbofan.scheduler.connections import Envelope, Sender
@@ -27,6 +28,7 @@ from turbofan.scheduler.faults import Fault
 from turbofan.scheduler.inbox import NotYet
 from turbofan.scheduler.state import SchedulerState
 from turbofan.scheduler.transaction import Transaction, watch_queries
+from turbofan.scheduler.workers.reports import holds_nothing_up
 from turbofan.store.access import audit
 from turbofan.store.cluster import lease
 from turbofan.store.database import Database, cause_of, is_outage
@@ -95,14 +97,18 @@ class Scheduler:
         messages = size = 0
         while messages < WINDOW_MESSAGES and size < WINDOW_BYTES:
             data = await sender.channel.receive()
-            self.receive(sender, wire.decode(data))
+            if self.receive(sender, wire.decode(data)):
+                self._wake.set()
+            elif self._lazy_timer is None:
+                self._lazy_timer = asyncio.get_running_loop().call_later(LAZY_S, self._wake.set)
             messages, size = messages + 1, size + len(data)
         if sender.is_open:
             sender.caught_up.clear()
             self.state.inbox.submit(lambda _: sender.caught_up.set())
             await sender.caught_up.wait()
 
-    def receive(self, sender: Sender, frame: wire.Frame) -> None:
+    def receive(self, sender: Sender, frame: wire.Frame) -> bool:
+        """Put a message in the inbox. Returns whether it needs a commit now, and not just soon."""
         if sender.worker:
             sender.worker.seen_at = time.monotonic()
         try:
@@ -111,12 +117,11 @@ class Scheduler:
                 raise Invalid(f"The scheduler does not take {frame.kind}.")
         except Invalid as error:
             sender.channel.send(wire.encode_error(frame.id, error))
-            return
+            return False
         self._inbox.append(Envelope(sender, frame.id, message))
-        if not frame.lazy:
-            self._wake.set()
-        elif self._lazy_timer is None:
-            self._lazy_timer = asyncio.get_running_loop().call_later(LAZY_S, self._wake.set)
+        if isinstance(message, Gone) and holds_nothing_up(self.state.engine, message):
+            return False
+        return not frame.lazy
 
     def idle_s(self) -> float:
         state = self.state

@@ -3,6 +3,7 @@
 from typing import Any
 
 from turbofan import clock
+from turbofan.core.engine import Engine
 from turbofan.core.model import Instance
 from turbofan.core.outcomes import EndedTask, Succeeded
 from turbofan.core.states import TaskState
@@ -168,6 +169,16 @@ def gone(tx: Transaction, message: Gone, *, callbacks: Callbacks) -> None:
         callbacks.gone(tx, message.attempt, _worker(tx), message.is_returned)
     elif _own_instance(tx, message.attempt):
         tx.engine.gone(message.attempt, message.cause)
+
+
+def holds_nothing_up(engine: Engine, message: Gone) -> bool:
+    """Whether the report can wait for another commit, as it can in the middle of a chain."""
+    instance = engine.world.attempts.get(message.attempt)
+    if instance is None or instance.state is not TaskState.SUCCESS:
+        return False
+    counts = instance.run.counts
+    run_goes_on = counts[TaskState.QUEUED] or counts[TaskState.RUNNING]
+    return bool(run_goes_on) and not any(pool.lines for pool in engine.world.gate.pools.values())
 
 
 @handles(TriggerEnded, reads_runs=False)
