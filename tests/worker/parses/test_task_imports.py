@@ -78,6 +78,13 @@ def test_a_package_is_imported_once_for_all_later_runs_and_hidden_until_asked_fo
     assert bench.do(Run(source), "plain").value is False
 
 
+def test_an_attempt_that_ends_before_its_imports_does_not_cost_the_next_one_its_seed(bench):
+    source = dag(bench, "if mode(): return 0\nimport slow\nreturn slow.loaded")
+    _, second, _, fourth = values(bench, source, "", "", "nothing to do", "")
+
+    assert second == fourth
+
+
 def test_tasks_with_the_same_code_learn_from_the_first(bench):
     run = Run(dag(bench, "import slow\nreturn slow.loaded", tasks=("a", "b", "c")))
     first, second, third = (bench.do(run, id).value for id in "abc")

@@ -110,7 +110,8 @@ class TaskImports:
                 f"Each try imports {', '.join(slow)} again, since only public packages are loaded "
                 f"ahead. {public.PRELOAD} adds to those."
             )
-        is_heavy = self._seeded or self._public_s() >= control.WORTH_KEEPING_S
+        # An attempt that defers or returns early says nothing of what the next one will import.
+        is_heavy = self._public_s() >= control.WORTH_KEEPING_S or (self._seeded and self._change)
         is_news = self._lost_s or self._made.keys() != set(self._seeded)
         if not (is_heavy and is_news and (went_well or self._change)):
             return

@@ -143,7 +143,7 @@ class Hosts:
         self._seeds.tasks.learn(need.source, need.key, report, code_of(parsed), need.began_ns)
         if self._info.kind != "run":
             self._seeds.make_for_task(need.source, need.key)
-        return self._seeds.why_none_for_task(need.source, need.key)
+        return self._seeds.why_none_for_task(need.source, need.key, report.imports)
 
     def release(self, host: Host) -> None:
         host.users -= 1

@@ -127,11 +127,13 @@ class Seeds:
         if known := self._take_usage(source):
             self._usages[source] = replace(known, timed=known.timed[:fitting], is_whole=False)
 
-    def why_none_for_task(self, source: DagSource, key: InstanceKey) -> str | None:
+    def why_none_for_task(self, source: DagSource, key: InstanceKey, made: Timed) -> str | None:
         """Why a task that has made heavy imports will make them again."""
         timed, usage = self.tasks.imports(source, key), self._usage(source)
-        if not usage or _seconds(timed) < NOTABLE_S:
+        if not usage or _seconds(made) < NOTABLE_S:
             return None
+        if _seconds(timed) < WORTH_KEEPING_S:
+            return "its last attempt made others"
         if obstacle := self._obstacle(source, key, usage, timed):
             return obstacle
         seed = self._seeds.get(_steps(*usage.timed, *timed))
