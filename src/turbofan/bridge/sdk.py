@@ -183,6 +183,11 @@ def init_arguments(operator: Any) -> Any:
     return operator._BaseOperator__init_kwargs
 
 
+def reads_json(variable_accessor: Any) -> bool:
+    """Whether it is `var.json`, and not `var.value`."""
+    return bool(variable_accessor._deserialize_json)
+
+
 def execute_hooks(operator: Any) -> tuple[Any, Any]:
     """What was given as `pre_execute=` and as `post_execute=`."""
     return operator._pre_execute_hook, operator._post_execute_hook

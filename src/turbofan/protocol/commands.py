@@ -13,6 +13,9 @@ from turbofan.core.spec import RunSlot
 from turbofan.core.states import RunState, RunType, TaskState
 from turbofan.protocol.messages import Change, Repeatable, RepeatableChange
 
+TEST_USER = "dag_test"
+"""Who triggers a test's run, as in Airflow."""
+
 
 class TriggerRun(Change[str]):
     """Replies with the run's id. Sent by `turbofan run`, it makes a run that only it executes."""

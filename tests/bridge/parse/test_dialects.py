@@ -109,8 +109,11 @@ def test_slas_become_alarms_in_dialect_2_alone(parser):
 with DAG('d', schedule='@daily', start_date=START, default_args={'sla': timedelta(hours=1)}):
     EmptyOperator(task_id='a'), EmptyOperator(task_id='b'), EmptyOperator(task_id='c', sla=None)
     EmptyOperator(task_id='d', sla=timedelta(seconds=5))
+with DAG('later', schedule='@daily', start_date=START):
+    EmptyOperator(task_id='e').sla = timedelta(seconds=9)
 """
-    old, new = dag_of(parser, code, env=TWO), dag_of(parser, code)
+    (old, later), new = parse(parser, code, env=TWO).dags, dag_of(parser, code)
+    assert [(alarm.delay_s, alarm.task_ids) for alarm in later.alarms] == [(9, ("e",))]
     assert set(old.alarms) == {
         AlarmSpec("sla:3600.0", "data_interval_end", 3600, ("a", "b"), ("scheduled",)),
         AlarmSpec("sla:5.0", "data_interval_end", 5, ("d",), ("scheduled",)),

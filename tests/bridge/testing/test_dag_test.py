@@ -31,7 +31,7 @@ def test_a_teams_tests_pass_with_no_set_up_and_leave_nothing_behind(product):
         TURBOFAN_DATABASE_URL="postgresql://127.0.0.1:1/production",
     )
     assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
-    assert "15 passed" in done.stdout
+    assert "19 passed" in done.stdout
     assert not product.home.exists() and not list(scratch.iterdir())
     assert not (product.folder / "airflow" / "airflow.db").exists()
 

@@ -6,7 +6,7 @@ Its functions take their logger as an argument, so they are given one that also 
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from sys import exception
 from types import SimpleNamespace
@@ -34,6 +34,13 @@ def name_of(function: Any) -> str:
     """Of a function, a `partial` or a notifier."""
     function = function.func if isinstance(function, functools.partial) else function
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def listed(callbacks: Any) -> list[Any]:
+    """An attribute holds one callback, several or `None`. Airflow 3's runner takes only a list."""
+    if isinstance(callbacks, Iterable) and not callable(callbacks):
+        return list(filter(None, callbacks))
+    return [callbacks] if callbacks else []
 
 
 @contextmanager
@@ -72,10 +79,11 @@ def of_task_callbacks(run_callbacks: Any) -> Any:
     @functools.wraps(run_callbacks)
     def run_and_report(task: Any, kind: str, context: Any, log: Any) -> None:
         reporting = _ReportingLog(log, "callback", kind)
+        callbacks = listed(getattr(task, kind))
         if kind == "on_execute_callback":  # An exit in this one ends the task, as in its body.
-            run_callbacks(task, kind, context, reporting)
+            run_callbacks(SimpleNamespace(**{kind: callbacks}), kind, context, reporting)
             return
-        for callback in getattr(task, kind):
+        for callback in callbacks:
             try:
                 with guarding(callback):
                     run_callbacks(SimpleNamespace(**{kind: [callback]}), kind, context, reporting)

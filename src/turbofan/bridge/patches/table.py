@@ -39,6 +39,7 @@ from turbofan.bridge.patches.airflow2 import (
     dialect,
     gone,
     imports,
+    operators,
     queries,
     schedules,
     secrets,
@@ -55,6 +56,7 @@ _EXECUTION = "airflow.sdk.execution_time"
 _RUNNER = "airflow.sdk.execution_time.task_runner"
 _STANDARD = "airflow.providers.standard"
 _EXTERNAL_SENSOR = f"{_STANDARD}.sensors.external_task:ExternalTaskSensor"
+_MAPPED = f"{_DEFINITIONS}.mappedoperator:MappedOperator"
 _XCOM = "airflow.sdk.execution_time.xcom:XCom"
 
 PATCHES: dict[str, list[Wrapper]] = {
@@ -69,7 +71,10 @@ PATCHES: dict[str, list[Wrapper]] = {
     f"{_DEFINITIONS}.taskgroup:TaskGroup.__init__": [groups.with_pool, arguments.of_group],
     f"{_DEFINITIONS}.taskgroup:MappedTaskGroup.__init__": [groups.with_pool, arguments.of_group],
     f"{_DEFINITIONS}.decorators.task_group:task_group_sig": [groups.current_signature],
-    f"{_BASES}.operator:BaseOperator.__init__": [arguments.of_task],
+    f"{_BASES}.operator:BaseOperator.__init__": [
+        arguments.of_task,
+        operators.keeping_callbacks_as_given,
+    ],
     f"{_BASES}.decorator:DecoratedOperator.__init__": [context.allowing_old_parameters],
     **{path: [wrapper] for path, wrapper in arguments.OF_OPERATORS.items()},
     f"{_DEFINITIONS}.mappedoperator:OperatorPartial": [stream.with_stream_methods],
@@ -140,8 +145,14 @@ PATCHES: dict[str, list[Wrapper]] = {
     ],
     f"{_DEFINITIONS}.dag:DAG.__setattr__": [schedules.noting_assignments],
     f"{_BASES}.operator:BaseOperator": [
-        imports.with_methods(xcoms.OperatorMethods, gone.OperatorMethods)
+        operators.with_sla,
+        imports.with_methods(xcoms.OperatorMethods, gone.OperatorMethods),
     ],
+    "airflow.configuration:conf.get": [context.with_old_base_url],
+    _MAPPED: [operators.with_sla],
+    **{f"{_MAPPED}.{name}": [operators.unlisting_callback] for name in operators.CALLBACKS},
+    f"{_RUNNER}:RuntimeTaskInstance.xcom_push": [xcoms.ignoring_a_date],
+    f"{PATHS['DagRun']}.__str__": [queries.naming_run],
     f"{_RUNNER}:RuntimeTaskInstance": [imports.with_methods(queries.InstanceMethods)],
     PATHS["DagRun"]: [imports.with_methods(queries.RunMethods)],
     f"{PATHS['DagRun']}.__getattr__": [queries.with_run_columns],

@@ -1,6 +1,5 @@
 """Callbacks, e-mail and listeners for a state that no task's process saw."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +14,7 @@ from turbofan.bridge import sdk
 from turbofan.bridge.parse.describe import listeners
 from turbofan.bridge.patches.airflow2 import dialect, queries, sla
 from turbofan.bridge.patches.airflow2.context import resolve_last_success
-from turbofan.bridge.patches.callback_failures import guarding, name_of, report
+from turbofan.bridge.patches.callback_failures import guarding, listed, name_of, report
 from turbofan.bridge.sdk import DagRun, TaskInstanceState
 from turbofan.bridge.task import deadlines, run_model
 from turbofan.bridge.task.instance import log
@@ -87,9 +86,7 @@ def of_run(dag: DAG, ti: RuntimeTaskInstance | None, job: control.Job) -> None:
 def _report_sla_miss(dag: DAG, run: Any, cause: str) -> None:
     log.warning(f"The run has missed an SLA, with these tasks {cause}")
     arguments = sla.miss(dag, run, cause)
-    given: Any = dag.sla_miss_callback
-    callbacks = [*(given if isinstance(given, Sequence) else filter(None, [given])), sla.send_email]
-    for callback in callbacks:
+    for callback in [*listed(dag.sla_miss_callback), sla.send_email]:
         try:
             with guarding(callback):
                 callback(*arguments)
@@ -102,7 +99,7 @@ def _report_sla_miss(dag: DAG, run: Any, cause: str) -> None:
 
 
 def _call(kind: str, callbacks: Any, context: Any) -> None:
-    for callback in callbacks if isinstance(callbacks, Sequence) else filter(None, [callbacks]):
+    for callback in listed(callbacks):
         log.info(f"Running {kind}")
         try:
             with set_current_context(context), guarding(callback):

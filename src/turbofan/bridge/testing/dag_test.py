@@ -23,7 +23,7 @@ from turbofan.bridge.testing import dag_bag, jobs
 from turbofan.bridge.testing.engine import ENGINE
 from turbofan.core.spec import DagSpec
 from turbofan.errors import Invalid
-from turbofan.protocol.commands import TriggerRun
+from turbofan.protocol.commands import TEST_USER, TriggerRun
 from turbofan.protocol.dags import ParsedFile
 from turbofan.protocol.testing import DagTest
 
@@ -61,7 +61,7 @@ def test(
         logical_date=instant(timezone.coerce_datetime(logical_date)),
         run_after=instant(timezone.coerce_datetime(run_after)),
         conf=run_conf or {},
-        user="dag_test",
+        user=TEST_USER,
         triggered_by="test",
     )
     waived = tuple(

@@ -25,7 +25,7 @@ from turbofan.bridge.testing import dag_bag, dag_test, jobs
 from turbofan.core.spec import DagSpec, TaskSpec
 from turbofan.core.states import RunType
 from turbofan.errors import Invalid
-from turbofan.protocol.commands import TriggerRun
+from turbofan.protocol.commands import TEST_USER, TriggerRun
 from turbofan.protocol.testing import DagTest, TaskTest
 
 _MARKS = ("success", "failed", "skipped")
@@ -150,7 +150,7 @@ class DagMethods:
             _instant(execution_date or logical_date or timezone.utcnow()),
             data_interval and tuple(map(_instant, data_interval)),
             conf=conf or {},
-            user="dag_test",
+            user=None if external_trigger else TEST_USER,
             run_type=_RUN_TYPES.get(kind, RunType.MANUAL),
             triggered_by="test",
         )

@@ -8,10 +8,11 @@ from turbofan.bridge.patches.airflow2 import dialect, imports
 from turbofan.bridge.patches.hooks import Wrapper, patch
 from turbofan.bridge.process import child, comms
 from turbofan.bridge.sdk import PATHS
-from turbofan.bridge.testing import dag_bag, dag_test, imported, jobs, single_tasks
+from turbofan.bridge.testing import dag_bag, dag_test, imported, jobs, mocks, single_tasks
 from turbofan.bridge.testing.engine import ENGINE
 
 _DAG = "airflow.sdk.definitions.dag:DAG"
+_VARIABLES = "airflow.sdk.execution_time.context:VariableAccessor"
 _DAG_BAG = "airflow.dag_processing.dagbag:DagBag"
 
 
@@ -33,6 +34,8 @@ PATCHES: dict[str, Wrapper] = {
     f"{_DAG_BAG}.process_file": _by(dag_bag.process_file),
     f"{_DAG_BAG}.get_dag": _by(dag_bag.get_dag),
     PATHS["run_task_and_map_outcome"]: jobs.noting_interruption,
+    f"{_VARIABLES}.__getattr__": mocks.reading_the_model,
+    f"{_VARIABLES}.get": mocks.reading_the_model,
     # Fixtures that were written for Airflow's database call these.
     "airflow.utils.db:initdb": _by(_nothing),
     "airflow.utils.db:upgradedb": _by(_nothing),
@@ -44,6 +47,7 @@ def apply() -> None:
     database.close()
     for path, wrapper in PATCHES.items():
         patch(path, wrapper)
+    mocks.share_log()
     dialect.find_evidence = imported.evidence_of_caller
     child.guest_socket = ENGINE.connect
     comms.install()

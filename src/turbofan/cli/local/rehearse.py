@@ -12,7 +12,7 @@ from turbofan.cli.local.run import PostMortem, use_path, use_post_mortem
 from turbofan.cli.options import Bundles, DagId, MapIndex, RunName, TaskId
 from turbofan.cli.output import say
 from turbofan.errors import Invalid, NotFound
-from turbofan.protocol.commands import TriggerRun
+from turbofan.protocol.commands import TEST_USER, TriggerRun
 from turbofan.store.queries.dags import DAGS
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def test_dag(
         dag_id,
         logical_date=options.moment(logical_date, "LOGICAL_DATE", store.settings()),
         conf=options.json_object(conf, "--conf"),
-        user=options.user(),
+        user=TEST_USER,
         triggered_by="test",
     )
     waived = options.pattern(to_waive, "--mark-success-pattern") if to_waive else None
@@ -118,7 +118,7 @@ def test_task(
             logical_date=at.logical_date if isinstance(at, RunRecord) else at,
             data_interval=(start, end) if start and end else None,
             conf=(like.conf if like else {}) | conf,
-            user=options.user(),
+            user=options.user() if like and like.run_type == "manual" else TEST_USER,
             triggered_by="test",
             only_task=task_id,
             only_map_index=map_index,

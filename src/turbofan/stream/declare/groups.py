@@ -14,6 +14,7 @@ from airflow.sdk.bases.skipmixin import SkipMixin
 from airflow.sdk.definitions.xcom_arg import PlainXComArg
 
 from turbofan.bridge import sdk
+from turbofan.bridge.patches.callback_failures import listed
 from turbofan.bridge.sdk import DagContext
 from turbofan.core.spec import DEFAULT_POOL
 from turbofan.stream.item.item import RETURN_KEY
@@ -189,7 +190,7 @@ def _settings(group: TaskGroup, steps: tuple[Step, ...], who: str) -> dict[str, 
     configs = [{**(each.executor_config or {}), "turbofan": None} for each in operators]
     config = {k: v for k, v in agreed("executor_config", configs).items() if k != "turbofan"}
     for name in _GATHERED:
-        values = [value for each in operators for value in getattr(each, name)]
+        values = [value for each in operators for value in listed(getattr(each, name))]
         settings[name] = [value for at, value in enumerate(values) if value not in values[:at]]
     for name in ("max_active_tis_per_dag", "max_active_tis_per_dagrun"):
         # Only then does the step's own limit on its calls hold for all of them.

@@ -20,16 +20,14 @@ from airflow.sdk import DAG
 
 from turbofan.bridge.parse.describe import database_use, remedies
 from turbofan.bridge.parse.origins import is_users
-from turbofan.bridge.patches.airflow2 import dialect, gone, table
+from turbofan.bridge.patches.airflow2 import dialect, gone, operators, table
+from turbofan.bridge.patches.callback_failures import listed
 
 MAX_FINDINGS = 10
 
 _OWNERS = {"ti": "task_instance", "dagrun": "dag_run", "dr": "dag_run"}
 """Other usual names for the objects in `table.GONE_ATTRIBUTES`."""
 _WATCHED = gone.NAMES | {"TaskInstance"}
-_CALLBACKS = [
-    f"on_{event}_callback" for event in ("execute", "failure", "retry", "skipped", "success")
-]
 # A task with one of these runs its function in another environment, which has other modules.
 _ELSEWHERE = ("image", "python", "requirements")
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CONST", "LOAD_GLOBAL")
@@ -56,9 +54,8 @@ def find(dag: DAG, root: Path) -> tuple[str, ...]:
 def _functions(dag: Any) -> Iterator[Any]:
     yield from (dag.user_defined_macros or {}).values()
     for owner in (dag, *dag.tasks):
-        for name in (*_CALLBACKS, "sla_miss_callback"):
-            given = getattr(owner, name, None)
-            yield from given if isinstance(given, list | tuple) else [given]
+        for name in (*operators.CALLBACKS, "sla_miss_callback"):
+            yield from listed(getattr(owner, name, None))
     for task in dag.tasks:
         given = task.partial_kwargs if task.is_mapped else vars(task)
         if not any(name in given for name in _ELSEWHERE):

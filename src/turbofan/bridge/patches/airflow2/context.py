@@ -82,6 +82,18 @@ def with_execution_date(variables_of: Any) -> Any:
     return with_old_name
 
 
+def with_old_base_url(get: Any) -> Any:
+    """Alerts build their links from this setting, which has no default in Airflow 3."""
+
+    @functools.wraps(get)
+    def look_up(section: str, key: str, *args: Any, **kwargs: Any) -> Any:
+        if (section.lower(), key.lower()) == ("webserver", "base_url"):
+            kwargs.setdefault("fallback", "http://localhost:8080")
+        return get(section, key, *args, **kwargs)
+
+    return look_up
+
+
 def _old_keys(ti: Any, context: Mapping[str, Any]) -> dict[str, Any]:
     run = queries.with_old_type(context["dag_run"])
     events: dict[str, list[Any]] = defaultdict(list)

@@ -3,6 +3,7 @@
 Each takes a `session`, as it did, and ignores it.
 """
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -16,6 +17,7 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from turbofan.bridge import sdk
 from turbofan.bridge.patches.airflow2 import dialect, gone
+from turbofan.protocol.commands import TEST_USER
 
 _EXTERNAL = ("manual", "operator_triggered")
 _AUTOMATIC = ("scheduled", "backfill", "asset_triggered")
@@ -160,6 +162,7 @@ class InstanceMethods:
         return TaskInstanceKey(*(getattr(self, name) for name in names))
 
     dag_run = property(lambda ti: ti.get_dagrun())
+    log = logging.getLogger("airflow.task")
     next_try_number = property(lambda ti: ti.try_number + 1)
     prev_attempted_tries = property(lambda ti: ti.try_number)
     previous_start_date_success = property(lambda ti: ti.get_previous_start_date("success"))
@@ -255,6 +258,20 @@ def naming_instance(text_of: Any) -> Any:
     return __str__
 
 
+def naming_run(text_of: Any) -> Any:
+    """An alert may quote the run, where Airflow 3 lists every field, the run's conf included."""
+
+    def __str__(self: Any) -> str:
+        if not dialect.is_old():
+            return str(text_of(self))
+        return (
+            f"<DagRun {self.dag_id} @ {self.logical_date}: {self.run_id}, state:{self.state}, "
+            f"queued_at: {self.queued_at}. externally triggered: {self.external_trigger}>"
+        )
+
+    return __str__
+
+
 def with_instance_columns(look_up: Any) -> Any:
     def __getattr__(self: Any, name: str) -> Any:
         if name in _INSTANCE_COLUMNS:
@@ -314,6 +331,14 @@ class RunMethods:
         for row in find_runs(self.dag_id, self.run_id):
             for name in ("state", "start_date", "end_date", "clear_number", "note"):
                 setattr(self, name, getattr(row, name))
+
+    @property
+    def external_trigger(self: Any) -> bool:
+        """A test's own run has none, so it gets the `prev_ds` and `next_ds` of its schedule."""
+        is_of_test = self.triggering_user_name == TEST_USER
+        return self.run_type in _EXTERNAL and not (
+            is_of_test and self.run_type is sdk.DagRunType.MANUAL
+        )
 
     is_backfill = property(lambda run: run.run_type == "backfill")
     task_instances = property(lambda run: run.get_task_instances())

@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from turbofan import clock
-from turbofan.bridge import sdk
 from turbofan.bridge.patches.airflow2 import dialect
 from turbofan.core.spec import AlarmSpec
 
@@ -26,19 +25,13 @@ class SlaMiss:
     notification_sent: bool = False
 
 
-def given_to(task: Any) -> Any:
-    """Airflow 3 takes the argument, and keeps no attribute for it."""
-    given = task.partial_kwargs if task.is_mapped else sdk.init_arguments(task)
-    return given.get("sla")
-
-
 def alarms(dag: Any) -> Iterator[AlarmSpec]:
     if dialect.of(dag) == 2 and dialect.CONFIG.flag("core", "check_slas", True):
         for name, tasks in _by_alarm(dag).items():
             yield AlarmSpec(
                 name,
                 start="data_interval_end",
-                delay_s=given_to(tasks[0]).total_seconds(),
+                delay_s=tasks[0].sla.total_seconds(),
                 task_ids=tuple(sorted(task.task_id for task in tasks)),
                 run_types=("scheduled",),
             )
@@ -75,6 +68,6 @@ def send_email(dag: Any, late: str, blocking: str, misses: list[SlaMiss], _: Any
 def _by_alarm(dag: Any) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     for task in dag.tasks:
-        if isinstance(sla := given_to(task), timedelta):
-            found.setdefault(f"{PREFIX}{sla.total_seconds()}", []).append(task)
+        if isinstance(task.sla, timedelta):
+            found.setdefault(f"{PREFIX}{task.sla.total_seconds()}", []).append(task)
     return found

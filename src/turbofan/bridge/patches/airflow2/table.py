@@ -154,7 +154,6 @@ NAMES = {
 ATTRIBUTES: dict[str, Mapping[str, object]] = {
     PATHS["DagRun"]: {
         "execution_date": property(lambda run: run.logical_date),
-        "external_trigger": property(lambda run: run.run_type in ("manual", "operator_triggered")),
     },
     "airflow.sdk.definitions.dag:DAG": {
         "concurrency": property(lambda dag: dag.max_active_tasks),

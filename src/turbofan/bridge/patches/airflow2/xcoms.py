@@ -212,11 +212,21 @@ def none_for_no_results(resolve: Any) -> Any:
     return resolve_or_none
 
 
+def ignoring_a_date(push: Any) -> Any:
+    """Airflow 2.11 still takes the date, and stores the value in the task's own run."""
+
+    @functools.wraps(push)
+    def xcom_push(self: Any, key: str, value: Any, execution_date: Any = None) -> None:
+        push(self, key, value)
+
+    return xcom_push
+
+
 class OperatorMethods:
     """Added to `BaseOperator`. Old providers call these too."""
 
     @staticmethod
-    def xcom_push(context: Any, key: str, value: Any) -> None:
+    def xcom_push(context: Any, key: str, value: Any, execution_date: Any = None) -> None:
         context["ti"].xcom_push(key=key, value=value)
 
     @staticmethod
