@@ -24,6 +24,7 @@ PATHS = {
     # Declaring DAGs
     "DagContext": f"{_INTERNAL}.contextmanager:DagContext",
     "DependencyMixin": f"{_INTERNAL}.mixins:DependencyMixin",
+    "LoggingMixin": f"{_INTERNAL}.logging_mixin:LoggingMixin",
     "NOTSET": f"{_INTERNAL}.types:NOTSET",
     "ResolveMixin": f"{_INTERNAL}.mixins:ResolveMixin",
     "TaskDecorator": "airflow.sdk.bases.decorator:_TaskDecorator",

@@ -67,10 +67,12 @@ def test_a_mock_of_variables_holds_in_templates():
 def test_caplog_has_what_an_operator_logs(caplog):
     class Counting(BaseOperator):
         def execute(self, context):
-            self.log.warning("Only %d rows", 3)
+            self.log.getChild("rows").warning("Only %d rows", 3)
+            self.log.info("Counted", table="orders")
 
     with daily("logs") as dag:
         Counting(task_id="count").execute({})
+        PythonOperator(task_id="give", python_callable=lambda: 7)
     dag.test()
-    levels = [each.levelname for each in caplog.records if each.msg == "Only 3 rows"]
-    assert levels == ["WARNING", "WARNING"]
+    assert [caplog.messages.count(text) for text in ("Only 3 rows", "Counted")] == [2, 2]
+    assert "Returned value was: 7" in caplog.text
