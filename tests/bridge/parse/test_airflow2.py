@@ -22,7 +22,8 @@ def test_every_old_module_and_name_leads_somewhere(forks):
     )
     assert all(name.startswith("airflow.providers.") for name in missing)
     inner = [name for name in missing if {"hooks", "operators", "sensors"} & {*name.split(".")}]
-    assert inner == ["airflow.providers.sqlite.operators"], "only an old release has this one"
+    removed = [f"airflow.providers.{name}.operators" for name in ("postgres", "sqlite")]
+    assert inner == removed, "only old releases have these"
 
 
 def test_a_dag_written_for_airflow_2_loads(parser):
