@@ -19,8 +19,8 @@ def reading_the_model(read: Any) -> Any:
             return read(accessor, key, *args, **kwargs)
         from airflow.models import Variable
 
-        is_json = sdk.reads_json(accessor)
-        return Variable.get(key, *args, *kwargs.values(), deserialize_json=is_json)
+        get: Any = Variable.get
+        return get(key, *args, *kwargs.values(), deserialize_json=sdk.reads_json(accessor))
 
     return read_variable
 

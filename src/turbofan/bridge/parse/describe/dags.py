@@ -179,7 +179,8 @@ def _hooked_states(dag: DAG) -> Iterator[Literal["running", "success", "failed"]
 
 
 def _has_ignored_sla(dag: DAG) -> bool:
-    has_sla = dag.sla_miss_callback or any(task.sla is not None for task in dag.tasks)
+    tasks: list[Any] = dag.tasks
+    has_sla = dag.sla_miss_callback or any(task.sla is not None for task in tasks)
     return bool(has_sla) and dialect.of(dag) != 2
 
 
