@@ -153,7 +153,7 @@ class TaskImports:
             if change and change.offset <= offset:
                 break
             if found := search.among([_top_level(module)]):
-                return found._replace(offset=offset)
+                return changes.Change(found.line, offset)
         return change
 
     def _comes_before(self, made: _Made, change: changes.Change | None) -> bool:
