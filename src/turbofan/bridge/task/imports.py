@@ -81,14 +81,21 @@ class TaskImports:
         course_of = self._course
 
         class Noting(_LockManager):  # type: ignore[misc]
+            # Inside the lock, so that the thread that notes an import is the one that makes it.
             def __enter__(self) -> None:
-                self.course = course_of(self._name)
-                next(self.course, None)
                 super().__enter__()
+                self.course = course_of(self._name)
+                try:
+                    next(self.course, None)
+                except BaseException:
+                    super().__exit__()
+                    raise
 
             def __exit__(self, *_: object) -> None:
-                super().__exit__()
-                next(self.course, None)
+                try:
+                    next(self.course, None)
+                finally:
+                    super().__exit__()
 
         _bootstrap._ModuleLockManager = Noting  # type: ignore[attr-defined]
         os.register_at_fork(after_in_child=self._renew_lock)
