@@ -42,7 +42,8 @@ class StandIn:
     async def _run(self, start):
         link, attempt, key = self.link, start.attempt, start.key
         if start.checks_graph:
-            link.post(work.CheckGraph(attempt, self._files[key.dag_id]), lazy=True)
+            file = None if start.digest else self._files[key.dag_id]
+            link.post(work.CheckGraph(attempt, file), lazy=True)
         task = Task(link, start, await link.call(work.Claim(attempt, self._info.process)))
         value = await self._bodies[key.task_id](task)
         fields = {"templates_dict": None, "op_args": [], "op_kwargs": {"n": key.map_index}}

@@ -146,6 +146,7 @@ class Bench:
         fresh_after=None,
         check_graph=False,
         is_last=False,
+        digest=None,
     ):
         attempt = self._try(run, task_id, stale)
         now = clock.now()
@@ -161,6 +162,7 @@ class Bench:
             reuse,
             check_graph,
             is_last,
+            digest,
         )
         self.order(attempt.order)
         return attempt

@@ -46,6 +46,8 @@ class Vertex:
 class Graph:
     def __init__(self, spec: DagSpec) -> None:
         self.spec = spec
+        self.digest: str | None = None
+        """See `versions.py`. It is known once a parse has given this spec, with its file's code."""
         self.tasks = {task.task_id: Vertex(task) for task in spec.tasks}
         for vertex in self.tasks.values():
             vertex.parents = self._find(vertex.spec.upstream)

@@ -89,13 +89,16 @@ class Start(Order):
     """The run is just starting, so a `CheckGraph` must go before the claim."""
     is_last: bool = False
     """Nothing else of its DAG is expected to need the parse. A wrong guess only costs time."""
+    digest: str | None = None
+    """That of the run's version, if the graph is to be checked and the scheduler knows it."""
 
 
 class CheckGraph(Repeatable[None]):
     """The attempt's DAG as its parse made it. If the run moves to that, the claim is refused."""
 
     attempt: str
-    file: ParsedFile
+    file: ParsedFile | None
+    """`None` if it has the digest that the `Start` gave."""
 
 
 class Grant(Struct, frozen=True):

@@ -213,14 +213,15 @@ class AttemptRunner:
         except Unavailable as error:
             self._log.say(str(error), "warning")
         if isinstance(order, Start) and order.checks_graph and self._process.is_alive:
-            await self._check_graph(host, self._process)
+            await self._check_graph(host, self._process, order.digest)
         return self._process
 
-    async def _check_graph(self, host: Host, process: Process) -> None:
+    async def _check_graph(self, host: Host, process: Process, digest: str | None) -> None:
         process.output.sink = self._log.write
         file = await host.describe(self._order.key.dag_id, process)
         if file and file.dags:
-            self._link.post(CheckGraph(self.id, file), lazy=True)
+            is_same = host.digest_of(file) == digest
+            self._link.post(CheckGraph(self.id, None if is_same else file), lazy=True)
         elif file and file.problems:
             self._account.failed_phase = "parse"
             raise Invalid(file.problems[0].message)

@@ -5,6 +5,7 @@ import pytest
 from tests.support.core import task
 from tests.support.stepped import SteppedScheduler
 from turbofan.core.spec import DagSpec
+from turbofan.core.versions import digest
 from turbofan.procs.identity import ProcessId
 from turbofan.protocol import work
 from turbofan.protocol.commands import TriggerRun
@@ -39,3 +40,18 @@ def test_only_the_servers_own_parse_changes_what_is_served(
     assert start.checks_graph
     assert (site.fetch(RUNS)[0].version_id != before.version_id) is moves_run
     assert (site.fetch(DAGS)[0].version_id != before.version_id) is moves_dag
+
+
+def test_a_parse_with_the_runs_digest_settles_its_graph(database, monkeypatch):
+    site = SteppedScheduler(database, monkeypatch)
+    site.serve(task("a"))
+    site.call(TriggerRun("dag"))
+    site.settle()
+    (start,), (before,) = site.attempts.values(), site.fetch(RUNS)
+    served = DagSpec("dag", (task("a"),), is_paused_upon_creation=False)
+    other = DagSpec("dag", (task("a"), task("new")))
+    site.call(work.CheckGraph(start.attempt, None))
+    site.call(work.CheckGraph(start.attempt, ParsedFile(start.source, (other,))))
+
+    assert start.digest == digest(served, "")
+    assert site.fetch(RUNS)[0].version_id == before.version_id

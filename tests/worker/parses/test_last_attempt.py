@@ -3,6 +3,7 @@
 import signal
 
 from tests.support.worker import is_dead, title_of
+from turbofan.core.versions import digest
 from turbofan.protocol import work
 
 DAG = """
@@ -37,6 +38,16 @@ def test_a_host_becomes_its_only_task_and_leaves_nothing(bench):
     assert only.heard(work.CheckGraph).file.dags[0].dag_id == "d"
     assert is_dead(only.value["left"])
     assert processes_of(bench, run) == []
+
+
+def test_a_graph_is_sent_only_if_it_is_not_the_runs(bench):
+    run = run_of(bench)
+    served = bench.parse(run).file
+    same = bench.do(run, check_graph=True, digest=digest(*served.dags, served.code))
+    other = bench.do(run, check_graph=True, digest=digest(*served.dags, "older code"))
+
+    assert same.heard(work.CheckGraph).file is None
+    assert other.heard(work.CheckGraph).file.dags == served.dags
 
 
 def test_attempts_that_follow_after_all_get_a_new_parse_and_share_it(bench):

@@ -191,13 +191,13 @@ def check_graph(
     instance, parsed = tx.engine.world.attempts.get(message.attempt), message.file
     if not tx.worker or not instance or not first_parse.is_awaited(run := instance.run):
         return
-    (spec,) = parsed.dags
     # Another machine may have other settings or an older copy of the file. So its parse counts
     # only if it gives other tasks, and then only for this run.
     is_remote = tx.worker.info.kind == "remote"
-    if is_remote and first_parse.has_same_tasks(spec, run.spec):
+    if parsed is None or (is_remote and first_parse.has_same_tasks(parsed.dags[0], run.spec)):
         tx.engine.accept_first_parse(run, run.version)
         return
+    (spec,) = parsed.dags
     version = versions.store(tx, spec, parsed, run.version.id)
     # If the DAG has been served anew since the run started, that parse may be the later one.
     is_newest = run.dag.latest == run.version and not run.owner and not is_remote

@@ -22,7 +22,7 @@ class Versions:
         self._roster = roster
         self._graphs: WeakValueDictionary[int, Graph] = WeakValueDictionary()
         self._stored_from: WeakKeyDictionary[Graph, bytes] = WeakKeyDictionary()
-        """A hash of the spec and code. Each run's first parse usually brings the same again."""
+        """A hash of the spec and code. A file that is read again usually gives the same."""
 
     def graph(self, tx: Transaction, version_id: int) -> Graph:
         graph = self._graphs.get(version_id)
@@ -37,19 +37,14 @@ class Versions:
         known = self._graphs.get(current) if current else None
         if current and known and self._stored_from.get(known) == content:
             return Version(current, known, parsed.source)
+        steady = digest(spec, parsed.code)
         version_id = catalog.store_version(
-            tx.connection,
-            spec,
-            parsed.code,
-            digest(spec, parsed.code),
-            parsed.source,
-            tx.now,
-            current,
+            tx.connection, spec, parsed.code, steady, parsed.source, tx.now, current
         )
         graph = self._graphs.get(version_id)
         if graph is None or graph.spec != spec:
             graph = self._graphs[version_id] = Graph(spec)
-        self._stored_from[graph] = content
+        self._stored_from[graph], graph.digest = content, steady
         return Version(version_id, graph, parsed.source)
 
     def find(self, tx: Transaction, dag_id: str, owner: str | None) -> tuple[Version, str | None]:

@@ -47,6 +47,7 @@ class Dispatcher:
         run, roster = instance.run, self._roster
         if instance.attempt is not attempt:
             return
+        checks_graph = first_parse.is_awaited(run)
         start = Start(
             attempt.id,
             key_of(instance),
@@ -57,8 +58,9 @@ class Dispatcher:
             ready_at=instance.scheduled_at or tx.now,
             sent_at=tx.now,
             reuse_process=instance.spec.reuse_process,
-            checks_graph=first_parse.is_awaited(run),
+            checks_graph=checks_graph,
             is_last=_is_last(instance),
+            digest=run.version.graph.digest if checks_graph else None,
         )
         if self._executor and not run.owner:
             self._unclaimed[attempt.id] = _Sent(start, time.monotonic())

@@ -11,6 +11,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from turbofan.core.spec import DagSource
+from turbofan.core.versions import digest
 from turbofan.errors import Invalid, Unavailable
 from turbofan.protocol import control
 from turbofan.protocol.dags import ParsedFile, Problem
@@ -84,6 +85,7 @@ class Host:
         """Parsed for a task that has not come yet."""
         self._described: dict[str, ParsedFile] = {}
         self._describing: dict[str, asyncio.Lock] = {}
+        self._digests: dict[str, str] = {}
         self._link = link
         self._said_chars = 0
         self._asking = 0
@@ -179,6 +181,12 @@ class Host:
             file = replace(reply.file, parse_ms=self.parse.file.parse_ms)
             self._described[dag_id] = self._masked(process, file)
         return self._described[dag_id]
+
+    def digest_of(self, described: ParsedFile) -> str:
+        (dag,) = described.dags
+        if dag.dag_id not in self._digests:
+            self._digests[dag.dag_id] = digest(dag, described.code)
+        return self._digests[dag.dag_id]
 
     async def take(self, dag_id: str, reuse: bool, is_last: bool) -> tuple[Process, Permit | None]:
         """A process for one attempt, and the permit that it must end when it is done.
