@@ -173,10 +173,20 @@ class AttemptRunner:
                 self._log.say(str(error))
                 raise
             grant = await self._claim(ProcessId.of(process.pid) if process.pid else None)
+            await self._wait_for_a_core()
             # A process that died while it waited has run nothing, so another can take its place.
             if process.is_alive:
                 break
         self._hand_over(process, grant)
+
+    async def _wait_for_a_core(self) -> None:
+        """For a process that needed no fork, or whose permit ran out before the claim was granted.
+
+        This follows the claim, so that the claims of reused processes still share their commits.
+        """
+        assert self._need and self._need.host
+        if not self._permit or self._permit.has_ended:
+            self._permit = await self._need.host.gate.permit(self._order.key.dag_id)
 
     async def _get_process(self) -> Process:
         order, account = self._order, self._account

@@ -127,7 +127,7 @@ class GuestHosts(Hosts):
     async def acquire(self, need: Need) -> Host:
         await self._turn.acquire()
         order = control.ParseFile(need.source, str(need.root), self._info.id, False, need.key)
-        need.host = host = _GuestHost(order, self._link, clock.now())
+        need.host = host = _GuestHost(order, self._link, self._gate, clock.now())
         host.process, host.parse = self._zygote.guest, Parse(ParsedFile(need.source))
         return host
 

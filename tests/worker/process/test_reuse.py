@@ -4,6 +4,9 @@ import pytest
 
 from tests.support.worker import Run, is_dead
 from turbofan.core.outcomes import Succeeded
+from turbofan.protocol import work
+from turbofan.worker.parses import hosts
+from turbofan.worker.process.start_gate import CORES
 
 
 def two_tasks(bench, first, second="pass", top=""):
@@ -16,6 +19,23 @@ def two_tasks(bench, first, second="pass", top=""):
             for name, body in tasks.items()
         )
     )
+
+
+def test_a_reused_process_waits_while_the_starts_of_its_file_fill_the_cores(bench, monkeypatch):
+    monkeypatch.setattr(hosts, "START_PATIENCE_S", 3600)
+    run = two_tasks(bench, "pass")
+    first = bench.do(run, "first", reuse=True)
+    gate = bench.worker._hosts._gates_of_files[run.source]
+    permits = [bench.call(gate.permit("d")) for _ in range(CORES + 1)]
+
+    waiting = bench.start(run, "second", reuse=True).wait(work.Claim)
+    assert bench.do(two_tasks(bench, "return 1"), "first").value == 1
+    assert waiting.outcome is None
+
+    for permit in permits:
+        bench.loop.call_soon_threadsafe(permit.end)
+    assert isinstance(waiting.wait().outcome, Succeeded)
+    assert waiting.pid == first.pid
 
 
 def test_a_reused_process_is_reset_between_tasks(bench, tmp_path):

@@ -32,7 +32,6 @@ MAX_PARSE_EVENTS = 1000
 MAX_PARSE_CHARS = 4 * 1024 * 1024
 HANG_GRACE_S = 2
 """A parse reports its own timeout, unless it is stuck in native code that holds the GIL."""
-START_PATIENCE_S = 0.1
 REUSE_IDLE_S = 10
 DESCRIBE_TIMEOUT_S = 120
 
@@ -64,9 +63,16 @@ class WrongSeed(Exception):
 
 class Host:
     def __init__(
-        self, order: control.ParseFile, link: Link, not_before: datetime, seed: Parent | None = None
+        self,
+        order: control.ParseFile,
+        link: Link,
+        gate: StartGate,
+        not_before: datetime,
+        seed: Parent | None = None,
     ) -> None:
         self.order = order
+        self.gate = gate
+        """For the starts of tasks. All the hosts of one file share it."""
         self.seed = seed
         """Set if it serves only the tasks whose own imports are in this seed."""
         self.not_before = not_before
@@ -93,7 +99,6 @@ class Host:
         self._spares: Spares | None = None
         self._has_forked = False
         self._expects_more = True
-        self._gate = StartGate(START_PATIENCE_S)
         self._reusable: dict[Process, asyncio.TimerHandle] = {}
 
     @property
@@ -204,7 +209,7 @@ class Host:
         if not self._spares:
             return self.process, None
         self._has_forked = True
-        permit = await self._gate.permit(dag_id)
+        permit = await self.gate.permit(dag_id)
         if reuse and (process := self._take_reusable()):
             permit.end()
             return process, None

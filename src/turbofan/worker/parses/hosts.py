@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from turbofan import clock
 from turbofan.core.spec import DagSource
@@ -26,6 +27,7 @@ __all__ = ["Hosts", "Need", "Parse"]
 
 IDLE_S = 30
 PARSE_PATIENCE_S = 0.5
+START_PATIENCE_S = 0.1
 LOAD_ATTEMPTS = 3
 
 NO_PARSE = "this worker had no parse of the file"
@@ -71,6 +73,7 @@ class Hosts:
         self._max_idle = int(settings.number("TURBOFAN_MAX_IDLE_HOSTS", 8))
         self._seeds = Seeds(zygote, settings.number("TURBOFAN_SEED_MEMORY_MB", 512) * 2**20)
         self._gate = StartGate(PARSE_PATIENCE_S)
+        self._gates_of_files: WeakValueDictionary[DagSource, StartGate] = WeakValueDictionary()
         self._current: dict[Place, Host] = {}
         """The newest parse of each file, which may still be going on."""
         self._loads: dict[Host, asyncio.Task[Parse]] = {}
@@ -180,7 +183,8 @@ class Hosts:
         """A parse that is for no task describes the file."""
         suspects = unshared.signs if (unshared := self._unshared.get(source)) else ()
         order = control.ParseFile(source, str(root), self._info.id, key is None, key, suspects)
-        host = Host(order, self._link, not_before, seed)
+        gate = self._gates_of_files.setdefault(source, StartGate(START_PATIENCE_S))
+        host = Host(order, self._link, gate, not_before, seed)
         self._checkouts[host] = checkout = ExitStack()
         checkout.enter_context(self._bundles.in_use(order.source))
         self._loads[host] = load = asyncio.create_task(self._load(host))

@@ -1,4 +1,8 @@
-"""Limits how many processes start at once, since starting takes a whole core for a moment."""
+"""Limits how many processes start at once, since starting takes a whole core for a moment.
+
+A worker has one gate for all parses, and one for the tasks of each DAG file. So however many runs
+and tasks a file has, those of another file share the cores with only a few of them.
+"""
 
 import asyncio
 import os
@@ -30,6 +34,10 @@ class Permit:
         self._ends_at = time.monotonic() + patience_s
         self._loop = asyncio.get_running_loop()
         self._timer = self._loop.call_later(patience_s, self.end)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._room is None
 
     def follow(self, pid: int) -> None:
         if self._room:
