@@ -3,6 +3,7 @@
 import os
 import sys
 import sysconfig
+from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Origin(NamedTuple):
     line: int | None = None
 
 
+@cache
 def is_users(path: str) -> bool:
     return not path.startswith(_LIBRARIES) and not any(f in path for f in _PACKAGE_FOLDERS)
 
