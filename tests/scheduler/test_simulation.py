@@ -329,8 +329,12 @@ def test_no_run_succeeds_with_work_undone_and_no_work_repeats_unlisted(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(10, 300))
-def test_the_same_for_many_more_seeds_on_both_databases(database, monkeypatch, caplog, seed):
+@pytest.mark.parametrize(
+    ("store_settings", "seed"),
+    [(("sqlite", "postgresql", "pgbouncer")[seed % 3], seed) for seed in range(10, 300)],
+    indirect=["store_settings"],
+)
+def test_the_same_for_many_more_seeds_on_each_store_in_turn(database, monkeypatch, caplog, seed):
     simulate(database, monkeypatch, caplog, seed)
 
 
