@@ -5,7 +5,7 @@ import shutil
 import statistics
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from tests.support.waiting import wait_for
 RUNS_A_SENSOR = 20
 """The backfill has this many times as many runs as a crowd has sensors."""
 WINDOW_S = 5
-POKES_A_RUN = 8
+POKES_A_RUN = 10
 """With reuse, at least this many sensors poke in the time that the neighbour's run takes alone."""
 HEADERS = ("store", "beside", "alone, ms", "median", "worst", "trigger, ms", "health", "MiB")
 
@@ -138,17 +138,15 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.crowding", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     parser.add_argument("--size", type=int, default=5000, help="how many sensors")
-    parser.add_argument("--store", choices=("SQLite", "PostgreSQL"), help="only this one")
+    parser.add_argument("--store", choices=("SQLite", "PostgreSQL"), default="SQLite")
     options = parser.parse_args()
     rows = []
-    for store in [options.store] if options.store else ["SQLite", "PostgreSQL"]:
-        with ExitStack() as stack:
-            postgres = stack.enter_context(Postgres(durable=True)) if store != "SQLite" else None
-            for name in options.parts or parts:
-                env = {"TURBOFAN_DATABASE_URL": postgres.new_database()} if postgres else {}
-                for row in parts[name](env, options.size):
-                    rows.append((store, *row))
-                    print(*rows[-1], sep="  ", flush=True)
+    with Postgres(durable=True) if options.store == "PostgreSQL" else nullcontext() as postgres:
+        for name in options.parts or parts:
+            env = {"TURBOFAN_DATABASE_URL": postgres.new_database()} if postgres else {}
+            for row in parts[name](env, options.size):
+                rows.append((options.store, *row))
+                print(*rows[-1], sep="  ", flush=True)
     print(f"\n{tabulate(rows, HEADERS, 'github')}")
 
 
