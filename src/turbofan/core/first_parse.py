@@ -6,7 +6,7 @@ differs, the run moves to it, and what the core had decided on the old graph is 
 """
 
 from turbofan.core import attempts, runs
-from turbofan.core.model import Instance, Run, Version
+from turbofan.core.model import Attempt, Instance, Run, Version
 from turbofan.core.spec import DagSpec, TaskSpec
 from turbofan.core.states import RunState, TaskState
 from turbofan.core.world import World
@@ -40,6 +40,27 @@ def accept(world: World, run: Run, version: Version) -> None:
         world.growing.pop(node, None)
     runs.replace_version(world, run, version)
     world.to_judge.extend(run.instances())
+
+
+def attempt_in_the_way(world: World) -> Attempt | None:
+    """One that should give its place under `parallelism` to a DAG that has none.
+
+    A large file takes seconds to parse, and the first attempts of its run do nothing meanwhile. The
+    newest gives way. A run keeps at least one, or its parse might never be seen to its end.
+    """
+    gate = world.gate
+    if gate.parallelism.room != 0:
+        return None
+    for instance in reversed(gate.parallelism.holders):
+        run, attempt = instance.run, instance.attempt
+        if attempt and not attempt.claimed and run.live_attempts > 1 and is_awaited(run):
+            is_wanted = any(
+                not line.share.dag.under_way
+                and line.node.vertex.precedence >= instance.node.vertex.precedence
+                for line in gate.lines_short_of_a_process(world.now)
+            )
+            return attempt if is_wanted else None
+    return None
 
 
 def _place_in_graph(task: TaskSpec) -> tuple[object, ...]:

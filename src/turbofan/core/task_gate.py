@@ -190,6 +190,16 @@ class TaskGate:
             return instance
         return None
 
+    def lines_short_of_a_process(self, now: datetime) -> list[Line]:
+        """The first lines of the waitlists, where only `parallelism` stops them."""
+        busy = [each for each in self._busy if not each.is_for_steps]
+        return [
+            line
+            for line in filter(None, map(self._first_of, busy))
+            if all(slots <= pool.free for _, pool, slots in line.needs)
+            and line.next_turn(now.timestamp()) <= now.timestamp()
+        ]
+
     def next_deadline(self) -> datetime | None:
         """When a pool's next turn comes, or its patience runs out."""
         return self._precedence.look_again_at

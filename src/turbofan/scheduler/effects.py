@@ -102,8 +102,10 @@ def conclude(state: SchedulerState, tx: Transaction, *, housekeeping: bool) -> N
     tx.flush()
     if state.backfills.advance(tx):
         tx.flush()
-    while state.past_runs.answer(tx) | _create_runs(state, tx):
+    _follow_up(state, tx)
+    if state.dispatcher.make_room(tx):
         tx.flush()
+        _follow_up(state, tx)
     state.backfills.close_finished(tx)
     state.alarms.ring_due(tx)
     state.deadlines.fire_due(tx)
@@ -114,6 +116,11 @@ def conclude(state: SchedulerState, tx: Transaction, *, housekeeping: bool) -> N
     if housekeeping:
         state.telemetry.beat(tx)
     state.servers_secrets.assign(tx)
+
+
+def _follow_up(state: SchedulerState, tx: Transaction) -> None:
+    while state.past_runs.answer(tx) | _create_runs(state, tx):
+        tx.flush()
 
 
 def _create_runs(state: SchedulerState, tx: Transaction) -> bool:

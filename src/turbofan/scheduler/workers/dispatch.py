@@ -81,6 +81,16 @@ class Dispatcher:
         if attempt.worker and attempt.revoked:
             self._roster.order(tx, attempt.worker, Kill(attempt.id, attempt.revoked))
 
+    def make_room(self, tx: Transaction) -> bool:
+        """Put an attempt back in line that only waits for a parse, while another DAG could run."""
+        attempt = first_parse.attempt_in_the_way(tx.engine.world)
+        if attempt:
+            cause = "it gave way to another DAG while its file was parsed"
+            tx.engine.gone(attempt.id, cause)
+            if attempt.worker:
+                self._roster.order(tx, attempt.worker, Kill(attempt.id, cause))
+        return attempt is not None
+
     def resend_unclaimed(self, tx: Transaction) -> None:
         """A broker may lose a message. One that only waits its turn is harmless twice."""
         now = time.monotonic()
