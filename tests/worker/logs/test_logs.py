@@ -53,6 +53,27 @@ def test_prints_and_records_keep_their_order(bench):
     assert log == [*(f"line {n}" for n in range(200)), "between", "one line"]
 
 
+def test_a_very_long_record_keeps_its_text_its_level_and_its_masks(bench):
+    run = bench.dag("""
+        import logging
+        from airflow.sdk.log import mask_secret
+        with DAG("d"):
+            @task
+            def t():
+                mask_secret("s3cret" * 20)
+                print("one ", end="", flush=True)
+                logging.getLogger("mine").warning(("s3cret" * 20 + '"é\\n\\x01') * 25_000)
+                print("line")
+            t()
+    """)
+    attempt = bench.do(run)
+
+    pieces = [line for line in attempt.log if line["level"] == "warning"]
+    assert len(pieces) > 2 and pieces[-1]["logger"] == "mine"
+    assert "".join(piece["event"] for piece in pieces) == '***"é\n\x01' * 25_000
+    assert events(attempt, "task.stdout") == ["one line"]
+
+
 def test_secrets_are_masked_wherever_they_come_from_and_however_they_are_printed(bench):
     key = "-----BEGIN KEY-----\nfirst-line-of-key\nsecond-line-of-key"
     bench.variables |= {"db_password": "variable-secret", "plain": "plain-value", "api_key": key}

@@ -16,6 +16,8 @@ from turbofan.worker.logs.sink import Event, timestamp
 READ_BYTES = 16 * 1024
 MAX_LINE_CHARS = 1024 * 1024
 """A longer line becomes several events."""
+LONGEST_ESCAPE = len(r"\ud83d\ude00")
+"""In a JSON string, the most characters that stand for one."""
 READS_TO_DRAIN = 64
 """Enough for the largest pipe. The bound is for a process that keeps writing."""
 
@@ -106,9 +108,33 @@ class _Pipe:
             self._emit(lines)
         else:
             self._unfinished += rest
-        if len(self._unfinished) > MAX_LINE_CHARS + self._output.masker.longest:
+        is_too_long = len(self._unfinished) > MAX_LINE_CHARS + self._output.masker.longest
+        if is_too_long and not self._cut_message():
             self._cut_line()
         return len(data)
+
+    def _cut_message(self) -> bool:
+        """If the line is a record with a long message, emit the start of that at its level.
+
+        What stays is the start of the same record, with the rest of the message.
+        """
+        printed, mark, line = self._unfinished.rpartition(RECORD_MARK)
+        if not mark and self._stream != "log":
+            return False
+        longest = self._output.masker.longest
+        middle = MAX_LINE_CHARS // 2 + longest
+        for end in range(middle, middle + LONGEST_ESCAPE):
+            if record := self._record(line[:end] + '"}'):
+                break
+        else:
+            return False
+        if list(record)[-1] != "event" or (cut := len(record["event"]) - longest) <= 0:
+            return False
+        # The end may be the first part of a secret, so it waits for the rest.
+        kept = msgspec.json.encode(record | {"event": record["event"][cut:]}).decode()
+        self._unfinished = printed + mark + kept.removesuffix('"}') + line[end:]
+        self._output.sink([record | {"event": record["event"][:cut]}])
+        return True
 
     def _cut_line(self) -> None:
         # The end may be the first part of a secret, so it waits for the rest.
