@@ -31,7 +31,7 @@ START_PATIENCE_S = 0.1
 LOAD_ATTEMPTS = 3
 
 NO_PARSE = "this worker had no parse of the file"
-NO_SEEDED_PARSE = "this worker had no parse of the file that holds this task's imports"
+NO_SEEDED_PARSE = "this worker had no parse of the file with this task's imports loaded"
 OLD_PARSE = "the last parse began before this run or try was due"
 BUSY_PARSE = "the file was still being parsed for another task"
 NO_FORK = "processes are not forked here, so each one parses the file"
