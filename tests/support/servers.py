@@ -123,6 +123,11 @@ class Postgres(_Server):
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def drop_database(self, url):
+        """Its files are cheap to delete now, and slow once they have reached the disk."""
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")
+
 
 class PgBouncer(_Server):
     """In transaction mode, using its connections in turn, so that state is soon missed."""

@@ -20,11 +20,12 @@ def store_settings(request, tmp_path):
     """The settings of a store that does not exist yet."""
     url = ""
     if request.param != "sqlite":
-        server = request.getfixturevalue("postgres")
+        server = postgres = request.getfixturevalue("postgres")
         if request.param == "pgbouncer":
             server = PgBouncer(server).__enter__()
             request.addfinalizer(server.__exit__)
         url = server.new_database()
+        request.addfinalizer(lambda: postgres.drop_database(url))
     return Settings.load(
         {
             "TURBOFAN_HOME": str(tmp_path / "home"),
