@@ -2,6 +2,8 @@ import json
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from tests.support.streams import Scenarios
 
 PASSWORD = "hunter2-of-the-warehouse"
@@ -21,6 +23,13 @@ scenarios = Scenarios(
 outcome, scene = scenarios.fixtures()
 
 
+def division_error():
+    """Python's words for it differ between releases."""
+    with pytest.raises(ZeroDivisionError) as caught:
+        _ = 1 // 0
+    return f"ZeroDivisionError: {caught.value}"
+
+
 @scenarios.tasks("""
     @task(on_failure_callback=lambda context: note("callback"))
     def work(x):
@@ -38,7 +47,7 @@ def test_failed_items_stop_no_others_and_the_error_names_the_first_few(scene):
     assert scene.task("work")["items"] == {"total": 10, "succeeded": 5, "failed": 5, "skipped": 0}
     heading, *named = scene.error("work").splitlines()
     assert heading == "5 of 10 items failed:"
-    assert named[0] == "  item 0 {'x': 0}: ZeroDivisionError: integer division or modulo by zero"
+    assert named[0] == f"  item 0 {{'x': 0}}: {division_error()}"
     assert "SystemExit: 3" in named[1] and "cannot be sent" in named[2]
     assert named[3:] == ["  and 2 more"]
     failed = {line["item"] for line in scene.log("work") if line["event"] == "Item failed"}
@@ -128,7 +137,7 @@ def test_a_retry_policy_judges_each_items_error(scene):
 """)
 def test_tolerated_failures_use_their_tries_first_and_can_be_listed(scene):
     assert scene.value("show") == [6, 3, 6, 3]
-    error = "ZeroDivisionError: integer division or modulo by zero"
+    error = division_error()
     assert scene.value("failures") == [
         {"index": x, "input": {"x": x}, "error": error} for x in (0, 3)
     ]

@@ -21,6 +21,7 @@ from turbofan.protocol.link import Link
 from turbofan.settings import Settings
 from turbofan.worker.bundles import checkouts
 from turbofan.worker.bundles.config import SETTING, BundleConfig, configured, storage_root
+from turbofan.worker.shared_work import result_of
 
 if TYPE_CHECKING:
     from turbofan.worker.process.zygote import Zygote
@@ -173,7 +174,7 @@ class Bundles:
         if key not in self._fetches:
             self._fetches[key] = asyncio.create_task(self._fetch(config, version, record))
             self._fetches[key].add_done_callback(forget)
-        return await asyncio.shield(self._fetches[key])
+        return await result_of(self._fetches[key])
 
     async def _fetch(
         self, config: BundleConfig, version: str | None, record: Path | None

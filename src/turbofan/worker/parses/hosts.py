@@ -22,6 +22,7 @@ from turbofan.worker.parses.host import Host, Parse, Place, WrongSeed
 from turbofan.worker.parses.seeds import MAX_REMEMBERED, Parent, Seeds, code_of
 from turbofan.worker.process.start_gate import StartGate
 from turbofan.worker.process.zygote import Zygote
+from turbofan.worker.shared_work import result_of
 
 __all__ = ["Hosts", "Need", "Parse"]
 
@@ -88,7 +89,7 @@ class Hosts:
     async def parse(self, source: DagSource, root: Path, *, keep: bool) -> Parse:
         host = self._start(source, root, None, clock.now() - self._link.skew)
         try:
-            parse = await asyncio.shield(self._loads[host])
+            parse = await result_of(self._loads[host])
             if keep and host.is_shareable:
                 host.is_ahead = True
                 self._make_current(host)
@@ -132,7 +133,7 @@ class Hosts:
         need.host = host = self._start(need.source, need.root, need.key, not_before, seed)
         if not unshared:
             self._make_current(host)
-        parse = await asyncio.shield(self._loads[host])
+        parse = await result_of(self._loads[host])
         if parse.unshared:
             need.cold_reason = _not_shared(parse.unshared)
         elif not host.forks:

@@ -26,6 +26,7 @@ from turbofan.worker.logs.spans import NOTABLE_S
 from turbofan.worker.parses.task_imports import TaskLists, Timed
 from turbofan.worker.process.process import Process, Spares
 from turbofan.worker.process.zygote import Zygote
+from turbofan.worker.shared_work import result_of
 
 HOST = "turbofan.bridge.parse.host:main"
 NEGLIGIBLE_S = 0.005
@@ -172,7 +173,7 @@ class Seeds:
         return self._usages.get(source)
 
     async def _get(self, imports: tuple[Import, ...]) -> Parent | None:
-        seed = await asyncio.shield(self._seed(imports, await self.bare()))
+        seed = await result_of(self._seed(imports, await self.bare()))
         return seed if isinstance(seed, Parent) and seed.spares.parent.is_alive else None
 
     def _take_usage(self, source: DagSource) -> _Usage | None:

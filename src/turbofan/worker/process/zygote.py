@@ -24,6 +24,7 @@ from turbofan.settings import Settings
 from turbofan.worker.logs.output import Sink
 from turbofan.worker.logs.sink import Event
 from turbofan.worker.process.process import Process, Wiring, describe_exit, to_own_log
+from turbofan.worker.shared_work import result_of
 
 log = logging.getLogger(__name__)
 
@@ -133,8 +134,7 @@ class Zygote:
             return self._ready
         if not self._starting or self._starting.done():
             self._starting = asyncio.create_task(self._start())
-            self._starting.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(self._starting)
+        return await result_of(self._starting)
 
     async def spawn(
         self, entry: str, *, link: Link | None = None, log: Sink = to_own_log

@@ -114,7 +114,8 @@ def _in_code(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[int | 
         elif step.opname == "IMPORT_NAME" and name.startswith("airflow.") and _missing(name):
             error = ModuleNotFoundError(repr(name), name=_missing(name))
             yield line, f"imports {name}. {remedies.for_error(error)}"
-        if step.opname != "BINARY_SUBSCR":
+        # Python 3.14 has made a subscript one of the binary operations.
+        if step.opname != "BINARY_SUBSCR" and (step.opname, step.argrepr) != ("BINARY_OP", "[]"):
             owner = name if step.opname.startswith(_LOADS) else None
             # The lowest bit has the load prepare a call.
             is_called = step.opname == "LOAD_GLOBAL" and bool(step.arg & 1)
