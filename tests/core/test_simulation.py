@@ -213,7 +213,9 @@ class Simulation:
             pools = spec.pools_of_step(demand.step)
             rated = [pool for pool in pools if self.rates[pool]]
             for pool in rated if demand.refusal else ():
-                self.paused_until[pool] = now + 10
+                # A pool that is made again later owes no pause for a refusal while it was gone.
+                if pool in self.core.pools:
+                    self.paused_until[pool] = now + 10
                 self.starts[pool] = [when for when in self.starts[pool] if when <= now]
             if (turns := allowance.turns) and len(rated) == 1:
                 for turn in range(turns.count):
