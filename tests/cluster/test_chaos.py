@@ -130,7 +130,8 @@ def freeze_worker(chaos):
     chaos.cluster.freeze(chaos.victim, whole=False)
     chaos.await_loss(chaos.victim)
     spare = chaos.cluster.work(env=SHORT_LEASE)
-    wait_for(lambda: chaos.churn.ticking() >= SLOTS, what="the lost tasks to be tried again")
+    # RabbitMQ goes on giving it messages, each of which waits until the scheduler sends it again.
+    wait_for(lambda: chaos.churn.ticking() >= SLOTS, 400, "the lost tasks to be tried again")
     chaos.cluster.thaw()
     wait_for(lambda: chaos.is_connected(chaos.victim), what="the worker to join again")
     chaos.victim.terminate()
@@ -184,6 +185,7 @@ def test_the_same_through_pgbouncer(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("broker", [Redis, RabbitMQ])
 def test_the_same_under_every_fault_in_any_order(tmp_path, broker):
     faults = EVERY_FAULT * 2

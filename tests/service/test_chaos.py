@@ -67,8 +67,10 @@ def chaos(product, kills, seed):
         main = psutil.Process(server.process.pid)
         family = main.children(recursive=True)
         tasks = [p for p in family if p.pid in {span.pid for span in service.spans()[-5:]}]
+        # Just after a kill, the server may not have replaced its children yet.
+        any_two = rng.sample(family, min(2, len(family)))
         victims = rng.choice(
-            [[main], [main, *family], main.children(), tasks, rng.sample(family, 2), family[2:3]]
+            [[main], [main, *family], main.children(), tasks, any_two, family[2:3]]
         )
         for victim in victims:
             with suppress(psutil.NoSuchProcess):
