@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import socket
 import ssl
 import subprocess
@@ -127,6 +128,27 @@ def test_an_attempt_may_outlive_its_connection_and_its_slot_is_then_used_again(b
     both = {ends.publish("e") for _ in range(2)}
     wait_for(lambda: both <= set(taker.taken))
     assert "Traceback" not in taker.output
+
+
+@pytest.mark.slow
+def test_rabbitmq_gives_the_messages_of_a_frozen_worker_to_another(tmp_path):
+    with RabbitMQ() as broker, Ends(tmp_path, broker.url) as ends:
+        frozen = ends.taker("f", 4)
+        first = ends.publish("f")
+        wait_for(lambda: frozen.taken == [first])
+        frozen.process.send_signal(signal.SIGSTOP)
+        ends.callback(frozen.process.send_signal, signal.SIGCONT)
+        other = ends.taker("f", 4)
+        other.finish()
+        sent = {ends.publish("f") for _ in range(4)}
+        # At RabbitMQ's own interval between heartbeats, this takes over two minutes.
+        wait_for(lambda: sent <= set(other.taken), 90)
+
+        frozen.finish()
+        frozen.process.send_signal(signal.SIGCONT)
+        other.close()
+        later = ends.publish("f")
+        wait_for(lambda: later in frozen.taken)
 
 
 def carries_attempts(ends):

@@ -130,8 +130,7 @@ def freeze_worker(chaos):
     chaos.cluster.freeze(chaos.victim, whole=False)
     chaos.await_loss(chaos.victim)
     spare = chaos.cluster.work(env=SHORT_LEASE)
-    # RabbitMQ goes on giving it messages, each of which waits until the scheduler sends it again.
-    wait_for(lambda: chaos.churn.ticking() >= SLOTS, 400, "the lost tasks to be tried again")
+    wait_for(lambda: chaos.churn.ticking() >= SLOTS, 90, "the lost tasks to be tried again")
     chaos.cluster.thaw()
     wait_for(lambda: chaos.is_connected(chaos.victim), what="the worker to join again")
     chaos.victim.terminate()

@@ -62,6 +62,8 @@ class Broker:
             broker_connection_max_retries=None,
             broker_connection_retry_on_startup=True,
             broker_channel_error_retry=True,
+            # RabbitMQ goes on delivering to a frozen worker until it has missed two of these.
+            broker_heartbeat=TIMEOUT_S,
             accept_content=["json"],
             task_serializer="json",
             task_ignore_result=True,
