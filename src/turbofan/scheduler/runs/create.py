@@ -50,7 +50,7 @@ def create_run(
     return _add(tx, run, triggered_by=triggered_by)
 
 
-@handles(TriggerRun)
+@handles(TriggerRun, reads_runs=False)
 def trigger_run(
     tx: Transaction,
     command: TriggerRun,
@@ -73,7 +73,8 @@ def trigger_run(
 
     slot = _slot(tx, timetables, command, spec, owner)
     run_id = command.run_id or run_id_for(spec, command.run_type, slot)
-    existing = state_reads.run_by_id(tx.connection, dag_id, run_id)
+    is_new = not command.run_id and _is_named_by_chance(command.run_type, slot)
+    existing = None if is_new else state_reads.run_by_id(tx.connection, dag_id, run_id)
     if existing and parent and existing.triggering_attempt == parent.attempt_id:
         return run_id
     if existing and not command.run_id:
@@ -114,9 +115,11 @@ def run_id_for(spec: DagSpec, run_type: RunType, slot: RunSlot) -> str:
         prefix = "dataset_triggered" if run_type is RunType.ASSET_TRIGGERED else prefix
         return f"{prefix}__{slot.logical_date.isoformat()}"
     run_id = f"{prefix}__{slot.run_after.isoformat()}"
-    if slot.logical_date is None and run_type is not RunType.SCHEDULED:
-        return _with_suffix(run_id)
-    return run_id
+    return _with_suffix(run_id) if _is_named_by_chance(run_type, slot) else run_id
+
+
+def _is_named_by_chance(run_type: RunType, slot: RunSlot) -> bool:
+    return slot.logical_date is None and run_type is not RunType.SCHEDULED
 
 
 def free_id(tx: Transaction, dag_id: str, run_id: str) -> str:

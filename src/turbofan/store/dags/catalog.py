@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, select
 
 from turbofan.core.spec import DagSource, DagSpec, RunSlot, ScheduleSpec
 from turbofan.protocol.dags import Problem
+from turbofan.store import batch
 from turbofan.store.dags.specs import load_spec
 from turbofan.store.database import insert, upsert
 from turbofan.store.tables.dags import (
@@ -38,7 +39,7 @@ def ensure_dag(connection: Connection, dag_id: str) -> None:
 
 
 def update_dag(connection: Connection, dag_id: str, **values: Any) -> None:
-    connection.execute(dags.update().where(dags.c.dag_id == dag_id), values)
+    batch.update(connection, dags, [{"dag_id": dag_id, **values}])
 
 
 def set_next_slot(connection: Connection, dag_id: str, slot: RunSlot | None) -> None:
