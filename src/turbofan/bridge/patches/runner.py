@@ -129,13 +129,14 @@ def keeping_result(push: Any) -> Any:
             return
         owner = {name: getattr(ti, name) for name in ("dag_id", "task_id", "run_id", "map_index")}
         stored: Any = XCom.serialize_value(value=value, key=key, **owner)
-        supervision.result = SetXCom(
+        request = SetXCom(
             key=key,
             value=stored,
             dag_result=ti.task.returns_dag_result,
             mapped_length=mapped_length,
             **owner,
-        ).model_dump()
+        )
+        supervision.result = dict(request)  # `model_dump` would walk the whole value once more.
 
     return push_or_keep
 

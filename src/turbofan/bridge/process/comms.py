@@ -17,7 +17,13 @@ from typing import Any
 import msgspec
 from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
 from airflow.sdk.execution_time import task_runner
-from airflow.sdk.execution_time.comms import ErrorResponse, ToTask
+from airflow.sdk.execution_time.comms import (
+    ErrorResponse,
+    ToTask,
+    XComResult,
+    XComSequenceIndexResult,
+    XComSequenceSliceResult,
+)
 from pydantic import BaseModel
 
 from turbofan.bridge import sdk
@@ -40,6 +46,8 @@ _REPLIES: dict[str, type[BaseModel]] = {
     model.model_fields["type"].default: model
     for model in ToTask.__origin__.__args__  # type: ignore[attr-defined]
 }
+_STORED_VALUES = (XComResult, XComSequenceIndexResult, XComSequenceSliceResult)
+"""These hold the store's JSON, which validation would only copy, with a call for each part."""
 
 
 class Comms:
@@ -65,6 +73,8 @@ class Comms:
         if kind in control.ENDINGS:
             self.was_heard = reply is None
         model = None if reply is None or isinstance(msg, dict) else _REPLIES.get(reply.get("type"))
+        if model and model in _STORED_VALUES:
+            return model.model_construct(**reply)
         return model.model_validate(reply) if model else reply
 
     async def asend(self, msg: BaseModel | dict[str, Any]) -> Any:

@@ -20,6 +20,8 @@ LONGEST_ESCAPE = len(r"\ud83d\ude00")
 """In a JSON string, the most characters that stand for one."""
 READS_TO_DRAIN = 64
 """Enough for the largest pipe. The bound is for a process that keeps writing."""
+SHORTEST_PAUSE_S = 0.001
+"""The loop rounds each wait up to this."""
 
 Stream = Literal["log", "stdout", "stderr"]
 Sink = Callable[[list[Event]], None]
@@ -62,6 +64,7 @@ class _Pipe:
         self._interrupted = ""
         """The start of a printed line, which a record came in the middle of."""
         self._loop = asyncio.get_running_loop()
+        self._flood_s = 0.0
         self.closed = False
         os.set_blocking(fd, False)
         self._listen()
@@ -90,9 +93,12 @@ class _Pipe:
     def _on_readable(self) -> None:
         began = time.monotonic()
         if self._read() == READ_BYTES:
+            self._flood_s += time.monotonic() - began
+        if self._flood_s > SHORTEST_PAUSE_S:
             # A flood gets half of the loop's time at most, and its writer waits on a full pipe.
             self._loop.remove_reader(self._fd)
-            self._loop.call_later(time.monotonic() - began, self._listen)
+            self._loop.call_later(self._flood_s, self._listen)
+            self._flood_s = 0
 
     def _read(self) -> int:
         try:
