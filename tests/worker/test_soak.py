@@ -9,7 +9,7 @@ from tests.support.waiting import wait_for
 from tests.support.worker import Bench, Run, is_dead
 from turbofan.core.outcomes import Succeeded
 from turbofan.protocol.work import Kill
-from turbofan.worker.attempt import AttemptRunner
+from turbofan.worker.attempts.runner import AttemptRunner
 
 TASK = '\nwith DAG("d"): task(task_id="t")(lambda: os.system("setsid sleep 600 &"))()'
 

@@ -18,7 +18,8 @@ from turbofan.protocol.messages import Order
 from turbofan.protocol.secrets import LookUp
 from turbofan.protocol.telemetry import Measurements
 from turbofan.settings import Settings
-from turbofan.worker.attempt import AttemptRunner, SharedParts
+from turbofan.worker.attempts.runner import AttemptRunner
+from turbofan.worker.attempts.shared import SharedParts
 from turbofan.worker.bundles.bundles import Bundles
 from turbofan.worker.guest import GuestHosts, GuestZygote
 from turbofan.worker.logs.sink import Logs

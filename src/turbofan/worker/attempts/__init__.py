@@ -1,0 +1,1 @@
+"""An attempt on a worker: getting its process, answering it, and seeing it to its end."""
