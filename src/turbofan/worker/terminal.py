@@ -17,7 +17,7 @@ class Terminal:
         self._typed: asyncio.Future[str] | None = None
 
     async def prompt(self, attempt: str, title: str, text: str) -> str:
-        """Show the text, and return the line that is typed. It is empty at the end of the input."""
+        """Show the text, and return the line that is typed. It is empty at the end of a pipe."""
         if self._holder != attempt:
             await self._turn.acquire()
             self._holder = attempt
@@ -43,5 +43,7 @@ def _read_line(typed: asyncio.Future[str]) -> None:
     with suppress(OSError):
         while not line.endswith(b"\n") and (byte := os.read(0, 1)):
             line += byte
+    if not line and os.isatty(0):
+        line = b"EOF\n"  # The debugger's name for Ctrl-D, at which it quits.
     with suppress(RuntimeError):  # The command has ended.
         typed.get_loop().call_soon_threadsafe(typed.set_result, line.decode(errors="replace"))

@@ -22,6 +22,7 @@ DAG = """
 
         fail(look.expand(n=[20, 30]))
 """
+ONE_STOP = DAG.replace("fail(look.expand(n=[20, 30]))", "look(20)")
 
 
 def test_tasks_take_turns_at_the_prompt_and_a_failure_opens_one(product):
@@ -33,18 +34,28 @@ def test_tasks_take_turns_at_the_prompt_and_a_failure_opens_one(product):
         assert shown in done.stderr
 
 
-def test_run_lends_its_terminal_and_says_so_when_it_has_none(product):
-    file = product.write("bugs.py", DAG.replace("fail(look.expand(n=[20, 30]))", "look(20)"))
-    assert "The debugger has no terminal here" in product.cli("run", file).stdout
-
+def run_in_a_terminal(product, file, typed):
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     with subprocess.Popen([COMMAND, "run", file], env=product.env, **streams) as process:
         os.close(theirs)
-        os.write(ours, b"p n + 1000\nc\n")
+        os.write(ours, typed)
         shown = b""
         with suppress(OSError):
             while piece := os.read(ours, 4096):
                 shown += piece
     os.close(ours)
-    assert process.returncode == 0 and b"(Pdb) 1020" in shown, shown
+    return process.returncode, shown
+
+
+def test_run_lends_its_terminal_and_says_so_when_it_has_none(product):
+    file = product.write("bugs.py", ONE_STOP)
+    assert "The debugger has no terminal here" in product.cli("run", file).stdout
+
+    code, shown = run_in_a_terminal(product, file, b"p n + 1000\nc\n")
+    assert code == 0 and b"(Pdb) 1020" in shown, shown
+
+
+def test_ctrl_d_at_the_prompt_quits_the_debugger(product):
+    code, shown = run_in_a_terminal(product, product.write("bugs.py", ONE_STOP), b"\x04")
+    assert code == 1 and b"BdbQuit" in shown and b"no terminal" not in shown, shown
