@@ -166,7 +166,8 @@ def test_a_backfill_is_previewed_created_paused_and_cancelled(rest):
         return rest.column("dags/daily/dagRuns", "state", run_type="backfill")
 
     wait_for(lambda: states() == ["running"])
-    assert rest.get(path)["runs"]["not_started"] == 2
+    shown = rest.get(path)
+    assert (shown["runs"]["not_started"], shown["has_unlisted_runs"]) == (2, False)
     rest.post("backfills", body, 409)
     assert rest.call("PUT", f"{path}/pause")["is_paused"]
     assert not rest.call("PUT", f"{path}/unpause")["is_paused"]

@@ -242,6 +242,7 @@ def test_without_a_server_dags_are_parsed_planned_and_queued(tmp_path):
         turbofan("backfill", "cancel", created[0]["backfill_id"])
         (listed,) = turbofan.json("backfill", "list")
         assert (listed["state"], listed["runs"]) == ("cancelled", {"not_started": 2})
+        assert listed["has_unlisted_runs"] is False
         assert turbofan.json("dags", "list-runs", "daily") == []
 
         queued = turbofan.attempt("dags", "trigger", "etl", "-r", "later")

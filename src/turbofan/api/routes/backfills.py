@@ -115,4 +115,5 @@ def _document(actor: Actor, backfill: BackfillRecord) -> Document:
         "state": backfill.state,
         "cancelled_at": backfill.cancelled_at,
         "runs": counts,
+        "has_unlisted_runs": backfill.has_unlisted_runs,
     }

@@ -72,6 +72,7 @@ def list_(
     rows = [
         {name: getattr(backfill, name) for name in (*names, "created_at", "completed_at")}
         | {"runs": {state: count for state, count in counts[backfill.id].items() if count}}
+        | {"has_unlisted_runs": backfill.has_unlisted_runs}
         for backfill in found
     ]
     show(rows, output)
