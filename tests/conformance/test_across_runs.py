@@ -59,8 +59,8 @@ DAGS = """
             ExternalTaskSensor(task_id=name, external_dag_id="child", **options)
 
         watch("run")
-        # Airflow sometimes fails a task whose next poke is due at once.
-        watch("task", external_task_id="group.work", mode="reschedule", poke_interval=5)
+        # Airflow fails a task that is due before its last supervisor ends, which can take 5 s.
+        watch("task", external_task_id="group.work", mode="reschedule", poke_interval=10)
         watch("task_group", external_task_group_id="group")
         watch("deferred", external_task_ids=["group.work"], deferrable=True)
         watch("fails", allowed_states=["failed"], failed_states=["success"])
