@@ -8,11 +8,23 @@ import asyncio
 import logging
 import signal
 import sys
+import threading
 from pathlib import Path
+
+import amqp
 
 from turbofan.executors.broker import Broker
 from turbofan.executors.consumer import CeleryConsumer
 from turbofan.settings import Settings
+
+
+def noting_other_threads(read):
+    def note_and_read(*args, **kwargs):
+        if threading.current_thread().name != "celery":
+            print("A second thread reads the connection", file=sys.stderr)
+        return read(*args, **kwargs)
+
+    return note_and_read
 
 
 async def main(folder, queues, concurrency):
@@ -37,4 +49,5 @@ async def main(folder, queues, concurrency):
 
 if __name__ == "__main__":
     logging.basicConfig()
+    amqp.Connection.blocking_read = noting_other_threads(amqp.Connection.blocking_read)
     asyncio.run(main(Path(sys.argv[1]), sys.argv[2].split(","), int(sys.argv[3])))

@@ -127,7 +127,7 @@ def test_an_attempt_may_outlive_its_connection_and_its_slot_is_then_used_again(b
     taker.finish(second)
     both = {ends.publish("e") for _ in range(2)}
     wait_for(lambda: both <= set(taker.taken))
-    assert "Traceback" not in taker.output
+    assert "Traceback" not in taker.output and "second thread" not in taker.output
 
 
 @pytest.mark.slow

@@ -71,6 +71,9 @@ class Broker:
             # Together, these leave a message to other workers while this one is full.
             task_acks_late=True,
             worker_prefetch_multiplier=1,
+            # After a lost connection Celery would lower the prefetch, and raise it again from a
+            # task's thread. On AMQP two threads then read one socket, and the worker may hang.
+            worker_enable_prefetch_count_reduction=not urls[0].scheme.startswith("amqp"),
         )
 
     def connect(self) -> Any:
