@@ -154,7 +154,7 @@ def stock(bench):
     from tests.support.stock_airflow import TUNED, StockAirflow
 
     folder = bench.product.folder / "stock"
-    with Postgres() as postgres:
+    with Postgres(durable=True) as postgres:
         airflow = StockAirflow(folder, postgres.new_database(), env=TUNED, triggerer=False)
         airflow.write("expand.py", STOCK_DAG)
         with airflow:
