@@ -7,9 +7,9 @@ needs as keyword-only parameters, and is given each by its type:
     def delete_pool(tx: Transaction, command: DeletePool, *, pools: Pools) -> None: ...
 
 The core's changes are written before a handler is called, so its queries see all earlier messages.
-The few handlers on the path of every task say `reads_runs=False`, so that their changes are written
-in one batch. If such a handler reads a run's or an instance's row after all, the changes are
-written just before that query (see `transaction.py`).
+The few handlers on the path of every task or run say `reads_runs=False`, so that their changes are
+written in one batch. If such a handler reads a run's or an instance's row after all, the changes
+are written just before that query (see `transaction.py`).
 """
 
 import inspect
